@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test lint simulate mutants bench lock
+
+run: .venv/run.stamp
+	$(BIN)/python manage.py raft_dev $(ARGS)
+
+test: .venv/dev.stamp
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+lint: .venv/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+simulate: .venv/dev.stamp
+	$(BIN)/python -m tests.simulation $(ARGS)
+
+mutants: .venv/dev.stamp
+	$(BIN)/python -m tests.simulation.mutants $(ARGS)
+
+bench: .venv/dev.stamp
+	$(BIN)/python -m tests.bench $(ARGS)
+
+# Needs uv. Django stays on the release that every supported Python can run.
+lock:
+	echo 'django<6' | uv pip compile pyproject.toml --extra dev --constraints - --universal \
+		--python-version 3.11 --no-annotate --custom-compile-command 'make lock' -q -o requirements.txt
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "raftstore needs Python 3.11 or later: run make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/run.stamp: requirements.txt | $(BIN)/python
+	$(BIN)/pip install -q -c requirements.txt -e .
+	touch $@
+
+.venv/dev.stamp: requirements.txt | $(BIN)/python
+	$(BIN)/pip install -q -r requirements.txt -e .
+	touch $@ .venv/run.stamp

@@ -1,0 +1,1 @@
+"""A replicated configuration store. Applications use `raftstore.config`, scripts `raftstore.client`."""

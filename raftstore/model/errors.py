@@ -1,0 +1,101 @@
+"""The ways in which a request fails, each with its HTTP status and problem code."""
+
+from http import HTTPStatus
+from typing import Any, ClassVar
+
+
+class StoreError(Exception):
+    """`detail` names the cause; `facts` are the further members of the problem reply."""
+
+    status: ClassVar[int] = 500
+    code: ClassVar[str] = "internal"
+
+    def __init__(self, detail: str, /, **facts: Any) -> None:
+        super().__init__(detail)
+        self.detail = detail
+        self.facts = facts
+
+    def to_problem(self) -> dict[str, Any]:
+        """The body of an `application/problem+json` reply (RFC 9457)."""
+        title = HTTPStatus(self.status).phrase
+        return {"title": title, "status": self.status, "code": self.code, "detail": self.detail} | self.facts
+
+    @staticmethod
+    def from_problem(problem: dict[str, Any]) -> "StoreError":
+        kind = next((kind for kind in ERRORS if kind.code == problem["code"]), StoreError)
+        facts = {name: problem[name] for name in problem.keys() - {"title", "status", "code", "detail"}}
+        return kind(problem["detail"], **facts)
+
+
+class Invalid(StoreError):
+    status, code = 400, "invalid"
+
+
+class Unauthenticated(StoreError):
+    status, code = 401, "unauthenticated"
+
+
+class Forbidden(StoreError):
+    status, code = 403, "forbidden"
+
+
+class NotFound(StoreError):
+    status, code = 404, "not_found"
+
+
+class MethodNotAllowed(StoreError):
+    status, code = 405, "method_not_allowed"
+
+
+class Conflict(StoreError):
+    status, code = 409, "conflict"
+
+    @property
+    def revision(self) -> int | None:
+        """The current revision of what was checked; 0 for a key that does not exist."""
+        return self.facts.get("revision")
+
+
+class Compacted(StoreError):
+    status, code = 410, "compacted"
+
+    @property
+    def oldest_revision(self) -> int | None:
+        return self.facts.get("oldest_revision")
+
+
+class TooLarge(StoreError):
+    status, code = 413, "too_large"
+
+
+class SchemaViolation(StoreError):
+    """Its facts are `key`, `place` (a JSON pointer) and `rule` (a JSON Schema keyword)."""
+
+    status, code = 422, "schema_violation"
+
+
+class Overloaded(StoreError):
+    """Not applied."""
+
+    status, code = 429, "overloaded"
+
+
+class Unavailable(StoreError):
+    """This attempt was not applied, and never will be."""
+
+    status, code = 503, "unavailable"
+
+
+class OutcomeUnknown(StoreError):
+    """The write may have been applied, or may yet be."""
+
+    status, code = 504, "outcome_unknown"
+
+
+class QuotaExceeded(StoreError):
+    """Not applied. Reads, deletes and compaction still work."""
+
+    status, code = 507, "quota"
+
+
+ERRORS = tuple(StoreError.__subclasses__())

@@ -1,0 +1,69 @@
+"""Keys, and prefixes that match whole segments."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from raftstore.model.errors import Invalid, TooLarge
+from raftstore.model.limits import MAX_KEY_BYTES
+
+# A half-open range of keys. Code points sort as their UTF-8 bytes do.
+Span = tuple[str, str]
+_PAST_EVERY_KEY = "\U0010ffff" * MAX_KEY_BYTES
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_BAD_SEGMENTS = frozenset(("", ".", ".."))
+
+
+def check_key(key: str) -> str:
+    if len(key.encode(errors="replace")) > MAX_KEY_BYTES:
+        raise TooLarge(f"The key {key[:40]!r}... is longer than the limit of {MAX_KEY_BYTES} bytes.")
+    if found := _UNPRINTABLE.search(key):
+        raise Invalid(f"The key {key!r} holds {found[0]!r}, a control character or invalid Unicode.")
+    if not _BAD_SEGMENTS.isdisjoint(key.split("/")):
+        raise Invalid(f"The key {key!r} has an empty, '.' or '..' segment. Write keys like shop/page_size.")
+    return key
+
+
+def check_prefix(prefix: str) -> str:
+    """The prefix without its optional final slash. The empty prefix is everything."""
+    prefix = prefix.removesuffix("/")
+    return prefix and check_key(prefix)
+
+
+def is_under(key: str, prefix: str) -> bool:
+    return not prefix or key == prefix or key.startswith(prefix + "/")
+
+
+def prefixes_of(key: str) -> Iterator[str]:
+    """Every prefix that covers the key, from the key itself to the empty one."""
+    while key:
+        yield key
+        key = key.rpartition("/")[0]
+    yield ""
+
+
+def outermost(prefixes: Iterable[str]) -> list[str]:
+    """The prefixes that no other one covers, sorted."""
+    given = set(prefixes)
+    return sorted(prefix for prefix in given if len(given.intersection(prefixes_of(prefix))) == 1)
+
+
+def overlap(these: Iterable[str], those: Iterable[str]) -> list[str]:
+    """Prefixes for exactly the keys that both sides cover."""
+    one, other = set(these), set(those)
+    return outermost(
+        prefix
+        for prefix in one | other
+        if not one.isdisjoint(prefixes_of(prefix)) and not other.isdisjoint(prefixes_of(prefix))
+    )
+
+
+def spans(prefixes: Iterable[str], after: str | None = None) -> list[Span]:
+    """The ranges that the prefixes cover, in key order, from just past `after`."""
+    found: list[Span] = []
+    for prefix in outermost(prefixes):
+        # `shop-old` sorts between `shop` and `shop/a`, so a prefix is two ranges. "0" follows "/".
+        found += (
+            [(prefix, prefix + "\1"), (prefix + "/", prefix + "0")] if prefix else [("", _PAST_EVERY_KEY)]
+        )
+    start = "" if after is None else after + "\1"
+    return [(max(low, start), high) for low, high in sorted(found) if start < high]

@@ -1,0 +1,213 @@
+"""What requests answer. A field named `raw` is a value's JSON text, and `value` the same for Python."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Raw, Struct, field
+
+from raftstore.model.errors import Forbidden
+from raftstore.model.rights import Rights
+from raftstore.model.values import ABSENT, decode_value
+
+Op = Literal["put", "delete"]
+
+
+class Reply(Struct, omit_defaults=True, kw_only=True):
+    pass
+
+
+class Valued(Reply, kw_only=True):
+    """`raw` is absent after a deletion, and for a secret that the reader may not see."""
+
+    key: str
+    raw: Raw = field(name="value", default=ABSENT)
+    secret: bool = False
+
+    @property
+    def value(self) -> Any:
+        if self.raw:
+            return decode_value(self.raw)
+        if self.secret:
+            raise Forbidden(f"The value of {self.key!r} is secret. Use a token with the secrets right.")
+        return None
+
+
+class Item(Valued, kw_only=True):
+    revision: int
+    updated_at: datetime
+    updated_by: str
+    expires_at: datetime | None = None
+
+
+class Page(Reply):
+    revision: int
+    items: list[Item]
+    next: str | None
+
+
+class Child(Reply):
+    """One segment below a prefix: a key, or a folder that holds `keys` keys."""
+
+    path: str
+    keys: int = 0
+    item: Item | None = None
+
+
+class Folder(Reply):
+    revision: int
+    keys: int
+    items: list[Child]
+    next: str | None
+
+
+class Done(Reply):
+    """The cluster's revision once the request took effect."""
+
+    revision: int
+
+
+class Written(Reply):
+    key: str
+    revision: int
+    warning: str | None = None
+
+
+class Accepted(Reply):
+    """A change that waits for its time."""
+
+    id: int
+
+
+class Change(Valued, kw_only=True):
+    op: Op
+
+
+class Difference(Change, kw_only=True):
+    """`raw_previous` is absent where the key did not exist, or was a secret that the reader may not see."""
+
+    raw_previous: Raw = field(name="previous", default=ABSENT)
+    created: bool = False
+
+    @property
+    def previous(self) -> Any:
+        return decode_value(self.raw_previous) if self.raw_previous else None
+
+
+class Differences(Reply):
+    revision: int
+    items: list[Difference]
+    next: str | None
+
+
+class HistoryItem(Difference, kw_only=True):
+    revision: int
+    author: str
+    at: datetime
+    comment: str
+    on_behalf_of: str = ""
+
+
+class HistoryPage(Reply):
+    items: list[HistoryItem]
+    next: str | None
+
+
+class AuditItem(Reply):
+    """`action` is such as `token.create`, `schema.put`, `member.remove` or `secret.reveal`."""
+
+    action: str
+    subject: str
+    detail: str
+    author: str
+    at: datetime
+    comment: str
+    on_behalf_of: str = ""
+
+
+class AuditPage(Reply):
+    items: list[AuditItem]
+    next: str | None
+
+
+class Event(Reply):
+    """One revision, as a watch delivers it."""
+
+    revision: int
+    changes: list[Change]
+
+
+class Progress(Reply):
+    """A watch has delivered everything up to this revision."""
+
+    revision: int
+    cluster_id: str
+
+
+class Schema(Reply):
+    prefix: str
+    raw: Raw = field(name="schema")
+
+    @property
+    def schema(self) -> Any:
+        return decode_value(self.raw)
+
+
+class Schemas(Reply):
+    items: list[Schema]
+
+
+class Pending(Valued, kw_only=True):
+    """A change that a timer will make: a scheduled one, or the way back from a temporary one."""
+
+    op: Op
+    author: str
+    comment: str
+    on_behalf_of: str = ""
+
+
+class ScheduledItem(Pending, kw_only=True):
+    id: int
+    apply_at: datetime
+    status: Literal["pending", "failed"]
+    reason: str = ""
+    ttl: float | None = None
+    if_revision: int | None = None
+
+
+class ScheduledPage(Reply):
+    items: list[ScheduledItem]
+    next: str | None
+
+
+class TemporaryItem(Pending, kw_only=True):
+    expires_at: datetime
+
+
+class TemporaryPage(Reply):
+    items: list[TemporaryItem]
+    next: str | None
+
+
+class AccountInfo(Reply):
+    name: str
+    rights: Rights
+    active: bool
+    created_at: datetime
+    expires_at: datetime | None
+
+
+class Accounts(Reply):
+    items: list[AccountInfo]
+
+
+class Identity(Reply):
+    author: str
+    rights: Rights
+
+
+class NewToken(Reply):
+    token: str
+
+
+class NewSecret(Reply):
+    secret: str

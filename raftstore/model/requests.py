@@ -1,0 +1,382 @@
+"""Every request of the API, with its route and its reply.
+
+The DRF views, the fast lane, the OpenAPI description and the client are all made from these classes. A
+field that the path names travels there; the others travel in the body of a POST or PUT, or else in the query.
+"""
+
+from datetime import datetime
+from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
+
+from msgspec import Meta, Raw, Struct
+
+from raftstore.model import replies
+from raftstore.model.limits import DEFAULT_PAGE_ITEMS, MAX_REVISION, MAX_TTL_S
+from raftstore.model.status import ClusterStatus
+
+API_ROOT = "/api/v1/"
+# Holds an `Acting` as percent-encoded JSON.
+ACTING_HEADER = "Raftstore-Acting"
+# Holds a watcher's percent-encoded host name, for the cluster page.
+HOST_HEADER = "Raftstore-Host"
+
+R = TypeVar("R")
+Revision = Annotated[int, Meta(ge=0, le=MAX_REVISION)]
+Limit = Annotated[int, Meta(ge=1)]
+Moment = Annotated[datetime, Meta(tz=True)]
+Consistency = Literal["linearizable", "local"]
+
+
+class Route(Struct, frozen=True):
+    method: str
+    path: str
+    reply: Any
+    status: int = 200
+
+    @property
+    def parameter(self) -> str:
+        """The field that ends the path, if any. It may hold slashes."""
+        return self.path.partition("{")[2].removesuffix("}")
+
+    @property
+    def stem(self) -> str:
+        return self.path.partition("{")[0]
+
+    @property
+    def has_body(self) -> bool:
+        return self.method in ("POST", "PUT")
+
+
+class Request(Struct, Generic[R], forbid_unknown_fields=True, omit_defaults=True):
+    route: ClassVar[Route]
+
+
+class Read(Request[R], kw_only=True):
+    consistency: Consistency = "linearizable"
+    min_revision: Revision = 0
+
+
+class Paged(Read[R], kw_only=True):
+    """A page ends early once it holds 8 MiB. Go on until `next` is null."""
+
+    limit: Limit = DEFAULT_PAGE_ITEMS
+    after: str | None = None
+
+
+class Write(Request[R], kw_only=True):
+    comment: str = ""
+
+
+class GetKey(Read[replies.Item]):
+    """Read a key, now or as of a revision."""
+
+    route = Route("GET", "keys/{key}", replies.Item)
+    key: str = ""
+    revision: Revision | None = None
+
+
+class PutKey(Write[replies.Written | replies.Accepted]):
+    """Set a key: for good, for `ttl` seconds, or at `apply_at`."""
+
+    route = Route("PUT", "keys/{key}", replies.Written)
+    value: Raw
+    key: str = ""
+    if_revision: Revision | None = None
+    secret: bool | None = None
+    ttl: Annotated[float, Meta(gt=0, le=MAX_TTL_S)] | None = None
+    apply_at: Moment | None = None
+
+
+class DeleteKey(Write[replies.Done]):
+    """Delete a key."""
+
+    route = Route("DELETE", "keys/{key}", replies.Done)
+    key: str = ""
+    if_revision: Revision | None = None
+
+
+class ListKeys(Paged[replies.Page]):
+    """List keys in order. `search` keeps the present keys whose names hold that text, in any case."""
+
+    route = Route("GET", "keys", replies.Page)
+    prefix: str = ""
+    revision: Revision | None = None
+    search: str = ""
+
+
+class ListFolder(Paged[replies.Folder]):
+    """List the keys and folders one segment below a prefix."""
+
+    route = Route("GET", "folders", replies.Folder)
+    prefix: str = ""
+
+
+class Check(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
+    """The key has this revision (0: it does not exist), or nothing under the prefix changed after it."""
+
+    revision: Revision
+    key: str | None = None
+    prefix: str | None = None
+
+
+class Put(Struct, tag_field="op", tag="put", forbid_unknown_fields=True, omit_defaults=True):
+    key: str
+    value: Raw
+    secret: bool | None = None
+
+
+class Delete(Struct, tag_field="op", tag="delete", forbid_unknown_fields=True, omit_defaults=True):
+    key: str | None = None
+    prefix: str | None = None
+
+
+class Txn(Write[replies.Done]):
+    """Apply all operations as one revision if every check holds, or else none."""
+
+    route = Route("POST", "txn", replies.Done)
+    ops: list[Put | Delete]
+    checks: list[Check] = []
+
+
+class History(Paged[replies.HistoryPage]):
+    """List changes, newest first. `since` and `until` are inclusive, and take a revision or a time."""
+
+    route = Route("GET", "history", replies.HistoryPage)
+    key: str | None = None
+    prefix: str = ""
+    author: str | None = None
+    since: str | None = None
+    until: str | None = None
+
+
+class Audit(Paged[replies.AuditPage]):
+    """List changes to schemas, accounts and members, and reveals of secrets, newest first."""
+
+    route = Route("GET", "audit", replies.AuditPage)
+
+
+class Diff(Paged[replies.Differences]):
+    """List the keys whose values differ between two revisions. `to_revision` defaults to the present."""
+
+    route = Route("GET", "diff", replies.Differences)
+    from_revision: Revision
+    to_revision: Revision | None = None
+    prefix: str = ""
+
+
+class Revert(Write[replies.Done]):
+    """Undo one `revision`, or put `prefix` back as it was at `to_revision`.
+
+    With a prefix, `if_revision` refuses if anything under it changed after that revision, and `partial`
+    puts back only as many keys as one revision holds.
+    """
+
+    route = Route("POST", "revert", replies.Done)
+    revision: Revision | None = None
+    prefix: str | None = None
+    to_revision: Revision | None = None
+    if_revision: Revision | None = None
+    partial: bool = False
+
+
+class Reveal(Write[replies.Item]):
+    """Read a secret, and put on record who did."""
+
+    route = Route("POST", "reveal", replies.Item)
+    key: str
+    revision: Revision | None = None
+
+
+class Compact(Write[replies.Done]):
+    """Drop the history before a revision or a time. Answers with the oldest revision kept."""
+
+    route = Route("POST", "compact", replies.Done)
+    before: Revision | str
+
+
+class Watch(Request[Any]):
+    """Follow the revisions that touch any of the prefixes, as server-sent events."""
+
+    route = Route("GET", "watch", "text/event-stream")
+    prefix: list[str] = []
+    after: Revision | None = None
+
+
+class ListScheduled(Paged[replies.ScheduledPage]):
+    """List the scheduled changes that wait or have failed."""
+
+    route = Route("GET", "scheduled", replies.ScheduledPage)
+    prefix: str = ""
+
+
+class CancelScheduled(Write[replies.Done]):
+    """Cancel a scheduled change, or dismiss a failed one."""
+
+    route = Route("DELETE", "scheduled/{id}", replies.Done)
+    id: str = ""
+
+
+class ListTemporary(Paged[replies.TemporaryPage]):
+    """List the temporary changes in force, each with what its key goes back to."""
+
+    route = Route("GET", "temporary", replies.TemporaryPage)
+    prefix: str = ""
+
+
+class EndTemporary(Write[replies.Done]):
+    """Take a temporary change back now or, with `keep`, make it permanent."""
+
+    route = Route("DELETE", "temporary/{key}", replies.Done)
+    key: str = ""
+    keep: bool = False
+    if_revision: Revision | None = None
+
+
+class ListSchemas(Read[replies.Schemas]):
+    """List the schemas at, above and below a prefix."""
+
+    route = Route("GET", "schemas", replies.Schemas)
+    prefix: str = ""
+
+
+class GetSchema(Read[replies.Schema]):
+    """Read the schema of exactly this prefix."""
+
+    route = Route("GET", "schemas/{prefix}", replies.Schema)
+    prefix: str = ""
+
+
+class PutSchema(Write[replies.Done]):
+    """Set the JSON Schema for every key at or under a prefix. `"writeOnly": true` makes their writes secret."""
+
+    route = Route("PUT", "schemas/{prefix}", replies.Done)
+    schema: Raw
+    prefix: str = ""
+
+
+class DeleteSchema(Write[replies.Done]):
+    """Remove a schema."""
+
+    route = Route("DELETE", "schemas/{prefix}", replies.Done)
+    prefix: str = ""
+
+
+class Grant(Write[R], kw_only=True):
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    secrets: bool = False
+    backup: bool = False
+    admin: bool = False
+
+
+class WhoAmI(Read[replies.Identity]):
+    """Show the caller's name and rights."""
+
+    route = Route("GET", "me", replies.Identity)
+
+
+class ListTokens(Read[replies.Accounts]):
+    """List the tokens, without their values."""
+
+    route = Route("GET", "tokens", replies.Accounts)
+
+
+class CreateToken(Grant[replies.NewToken]):
+    """Make a token. It is shown only in this reply."""
+
+    route = Route("POST", "tokens", replies.NewToken, status=201)
+    name: str
+    expires_at: Moment | None = None
+
+
+class RevokeToken(Write[replies.Done]):
+    """Revoke a token, and end its watches."""
+
+    route = Route("DELETE", "tokens/{name}", replies.Done)
+    name: str = ""
+
+
+class ListUsers(Read[replies.Accounts]):
+    """List the users of the nodes' admin."""
+
+    route = Route("GET", "users", replies.Accounts)
+
+
+class CreateUser(Grant[replies.Done]):
+    """Make a user."""
+
+    route = Route("POST", "users", replies.Done, status=201)
+    name: str
+    password: str
+
+
+class UpdateUser(Grant[replies.Done]):
+    """Replace a user's rights. Deactivation ends their sessions."""
+
+    route = Route("PUT", "users/{name}", replies.Done)
+    name: str = ""
+    active: bool = True
+
+
+class DeleteUser(Write[replies.Done]):
+    """Delete a user."""
+
+    route = Route("DELETE", "users/{name}", replies.Done)
+    name: str = ""
+
+
+class SetPassword(Write[replies.Done]):
+    """Set a user's password and end their sessions. Users may set their own, given `old_password`."""
+
+    route = Route("PUT", "passwords/{name}", replies.Done)
+    password: str
+    name: str = ""
+    old_password: str | None = None
+
+
+class EndSessions(Write[replies.Done]):
+    """Log a user out on every node. Users may end their own sessions."""
+
+    route = Route("DELETE", "sessions/{name}", replies.Done)
+    name: str = ""
+
+
+class GetCluster(Request[ClusterStatus]):
+    """Show the cluster, also without a quorum. `activity` adds each node's recent work and watchers."""
+
+    route = Route("GET", "cluster", ClusterStatus)
+    activity: bool = False
+
+
+class MoveMember(Write[replies.Done]):
+    """Change the addresses at which the others reach a member."""
+
+    route = Route("PUT", "members/{name}", replies.Done)
+    name: str = ""
+    url: str | None = None
+    peer: str | None = None
+
+
+class RemoveMember(Write[replies.Done]):
+    """Remove a member, unless that would cost the quorum."""
+
+    route = Route("DELETE", "members/{name}", replies.Done)
+    name: str = ""
+
+
+class TransferLeadership(Write[ClusterStatus]):
+    """Hand leadership to the named voter, or to the one that is furthest along."""
+
+    route = Route("POST", "transfer", ClusterStatus)
+    name: str | None = None
+
+
+class RotateSecret(Write[replies.NewSecret]):
+    """Replace the cluster secret. Every member must be running."""
+
+    route = Route("POST", "rotate", replies.NewSecret)
+
+
+class Backup(Request[Any]):
+    """Download a consistent backup: a SQLite file, followed by its SHA-256 in 32 bytes."""
+
+    route = Route("GET", "backup", "application/octet-stream")

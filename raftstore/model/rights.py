@@ -1,0 +1,57 @@
+"""What a token or a user may do."""
+
+from msgspec import Struct
+
+from raftstore.model.keys import is_under, overlap
+
+
+class Rights(Struct, frozen=True):
+    """Writing includes reading, and an administrator may do everything."""
+
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    secrets: bool = False
+    backup: bool = False
+    admin: bool = False
+
+    @property
+    def writable(self) -> tuple[str, ...]:
+        return ("",) if self.admin else self.write
+
+    @property
+    def readable(self) -> tuple[str, ...]:
+        return self.writable + self.read
+
+    @property
+    def sees_secrets(self) -> bool:
+        return self.admin or self.secrets
+
+    @property
+    def backs_up(self) -> bool:
+        return self.admin or self.backup
+
+    def may_read(self, key: str) -> bool:
+        return self.admin or any(is_under(key, prefix) for prefix in self.readable)
+
+    def may_write(self, key: str) -> bool:
+        return self.admin or any(is_under(key, prefix) for prefix in self.write)
+
+    def within(self, limit: "Rights") -> "Rights":
+        """What both allow."""
+        return Rights(
+            read=tuple(overlap(self.readable, limit.readable)),
+            write=tuple(overlap(self.writable, limit.writable)),
+            secrets=self.sees_secrets and limit.sees_secrets,
+            backup=self.backs_up and limit.backs_up,
+            admin=self.admin and limit.admin,
+        )
+
+
+EVERYTHING = Rights(admin=True)
+
+
+class Acting(Struct, frozen=True):
+    """A program that holds a token says whom it acts for, and may narrow its own rights to theirs."""
+
+    person: str
+    rights: Rights = EVERYTHING

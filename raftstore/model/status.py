@@ -1,0 +1,87 @@
+"""The cluster as one node sees it."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+Role = Literal["leader", "follower", "candidate", "learner"]
+Health = Literal["ok", "degraded", "no_quorum"]
+
+
+class Sample(Struct):
+    """One second of a node's work. The means are None for a second without any."""
+
+    at: datetime
+    writes: int
+    commit_ms: float | None
+    entries_per_fsync: float | None
+
+
+class RoleChange(Struct):
+    at: datetime
+    term: int
+    role: Role
+    reason: str
+
+
+class Application(Struct):
+    """The watches that one host holds with one credential. `revision` is the lowest sent to any of them."""
+
+    host: str
+    author: str
+    watches: int
+    revision: int
+    lost_at: datetime | None = None
+
+
+class Activity(Struct):
+    """Oldest first. Samples cover the last two minutes, and lost applications the last ten."""
+
+    samples: list[Sample]
+    role_changes: list[RoleChange]
+    applications: list[Application]
+
+
+class NodeStatus(Struct, kw_only=True):
+    """`lag` counts entries that are committed but not applied there.
+
+    For a node that does not answer, the figures are the last heard, or None.
+    """
+
+    name: str
+    url: str
+    peer: str
+    role: Role
+    reachable: bool
+    lag: int | None
+    safe_to_stop: bool
+    term: int | None = None
+    applied_index: int | None = None
+    commit_index: int | None = None
+    last_index: int | None = None
+    wal_bytes: int | None = None
+    database_bytes: int | None = None
+    free_bytes: int | None = None
+    clock_offset_ms: int | None = None
+    fault: str | None = None
+    activity: Activity | None = None
+
+
+class ClusterStatus(Struct, kw_only=True):
+    """`summary` is one sentence on health; each warning says what is wrong and what to do."""
+
+    cluster_id: str
+    label: str
+    node: str
+    leader: str | None
+    term: int
+    revision: int
+    oldest_revision: int
+    keys: int
+    live_bytes: int
+    health: Health
+    failures_tolerated: int
+    summary: str
+    warnings: list[str]
+    nodes: list[NodeStatus]
