@@ -57,13 +57,15 @@ def overlap(these: Iterable[str], those: Iterable[str]) -> list[str]:
     )
 
 
+def only(key: str) -> list[Span]:
+    return [(key, key + "\1")]
+
+
 def spans(prefixes: Iterable[str], after: str | None = None) -> list[Span]:
     """The ranges that the prefixes cover, in key order, from just past `after`."""
     found: list[Span] = []
     for prefix in outermost(prefixes):
         # `shop-old` sorts between `shop` and `shop/a`, so a prefix is two ranges. "0" follows "/".
-        found += (
-            [(prefix, prefix + "\1"), (prefix + "/", prefix + "0")] if prefix else [("", _PAST_EVERY_KEY)]
-        )
+        found += [*only(prefix), (prefix + "/", prefix + "0")] if prefix else [("", _PAST_EVERY_KEY)]
     start = "" if after is None else after + "\1"
     return [(max(low, start), high) for low, high in sorted(found) if start < high]

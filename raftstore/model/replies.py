@@ -3,11 +3,11 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from msgspec import Raw, Struct, field
+from msgspec import UNSET, Raw, Struct, UnsetType, field
 
 from raftstore.model.errors import Forbidden
 from raftstore.model.rights import Rights
-from raftstore.model.values import ABSENT, decode_value
+from raftstore.model.values import decode_value
 
 Op = Literal["put", "delete"]
 
@@ -17,10 +17,10 @@ class Reply(Struct, omit_defaults=True, kw_only=True):
 
 
 class Valued(Reply, kw_only=True):
-    """`raw` is absent after a deletion, and for a secret that the reader may not see."""
+    """`raw` is unset after a deletion, and for a secret that the reader may not see."""
 
     key: str
-    raw: Raw = field(name="value", default=ABSENT)
+    raw: Raw | UnsetType = field(name="value", default=UNSET)
     secret: bool = False
 
     @property
@@ -83,9 +83,9 @@ class Change(Valued, kw_only=True):
 
 
 class Difference(Change, kw_only=True):
-    """`raw_previous` is absent where the key did not exist, or was a secret that the reader may not see."""
+    """`raw_previous` is unset where the key did not exist, or was a secret that the reader may not see."""
 
-    raw_previous: Raw = field(name="previous", default=ABSENT)
+    raw_previous: Raw | UnsetType = field(name="previous", default=UNSET)
     created: bool = False
 
     @property

@@ -18,6 +18,9 @@ API_ROOT = "/api/v1/"
 ACTING_HEADER = "Raftstore-Acting"
 # Holds a watcher's percent-encoded host name, for the cluster page.
 HOST_HEADER = "Raftstore-Host"
+# In the reply to a watch: the cluster's id, and the revision after which the events start.
+CLUSTER_HEADER = "Raftstore-Cluster"
+REVISION_HEADER = "Raftstore-Revision"
 
 R = TypeVar("R")
 Revision = Annotated[int, Meta(ge=0, le=MAX_REVISION)]
@@ -48,6 +51,10 @@ class Route(Struct, frozen=True):
 
 class Request(Struct, Generic[R], forbid_unknown_fields=True, omit_defaults=True):
     route: ClassVar[Route]
+
+    @property
+    def reply_type(self) -> Any:
+        return self.route.reply
 
 
 class Read(Request[R], kw_only=True):
@@ -84,6 +91,10 @@ class PutKey(Write[replies.Written | replies.Accepted]):
     secret: bool | None = None
     ttl: Annotated[float, Meta(gt=0, le=MAX_TTL_S)] | None = None
     apply_at: Moment | None = None
+
+    @property
+    def reply_type(self) -> Any:
+        return replies.Accepted if self.apply_at else replies.Written
 
 
 class DeleteKey(Write[replies.Done]):
@@ -246,7 +257,7 @@ class GetSchema(Read[replies.Schema]):
 
 
 class PutSchema(Write[replies.Done]):
-    """Set the JSON Schema for every key at or under a prefix. `"writeOnly": true` makes their writes secret."""
+    """Set the JSON Schema for the keys at or under a prefix. `"writeOnly": true` makes writes secret."""
 
     route = Route("PUT", "schemas/{prefix}", replies.Done)
     schema: Raw

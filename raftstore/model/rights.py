@@ -36,6 +36,15 @@ class Rights(Struct, frozen=True):
     def may_write(self, key: str) -> bool:
         return self.admin or any(is_under(key, prefix) for prefix in self.write)
 
+    def describe(self) -> str:
+        if self.admin:
+            return "administrator"
+        scopes = {"read": self.read, "write": self.write}
+        parts = [
+            f"{verb} {', '.join(p or 'everything' for p in scope)}" for verb, scope in scopes.items() if scope
+        ]
+        return "; ".join(parts + ["secrets"] * self.secrets + ["backup"] * self.backup) or "no rights"
+
     def within(self, limit: "Rights") -> "Rights":
         """What both allow."""
         return Rights(

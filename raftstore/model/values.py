@@ -13,8 +13,6 @@ from msgspec import Raw
 from raftstore.model.errors import Invalid, TooLarge
 from raftstore.model.limits import MAX_NESTING, MAX_NUMBER_DIGITS, MAX_VALUE_BYTES
 
-# Stands where there is no value: a deletion, or a secret that the reader may not see. It is falsy.
-ABSENT = Raw()
 TOO_DEEP = f"The value is nested deeper than the limit of {MAX_NESTING} levels."
 
 

@@ -1,0 +1,3 @@
+from raftstore.project.cli import main
+
+main()

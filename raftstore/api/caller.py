@@ -1,0 +1,111 @@
+"""Who is calling, and with what rights."""
+
+import time
+from hashlib import sha256
+
+from msgspec import Struct
+
+from raftstore.model.errors import Forbidden, Unauthenticated
+from raftstore.model.keys import check_key, check_prefix, overlap
+from raftstore.model.rights import EVERYTHING, Acting, Rights
+from raftstore.state.commands import OPERATOR
+from raftstore.state.documents import Account
+from raftstore.state.state import State
+
+
+class Credentials(Struct, frozen=True, gc=False):
+    """A token, or a user with their session's epoch, or the cluster secret. `host` only labels a watch."""
+
+    token: str | None = None
+    user: str | None = None
+    epoch: str = ""
+    is_operator: bool = False
+    acting: Acting | None = None
+    host: str = ""
+
+
+class Caller(Struct, frozen=True, gc=False):
+    author: str
+    account: Account
+    rights: Rights
+    person: str = ""
+
+    def is_current(self, state: State) -> bool:
+        """Whether the account is still as it was when the caller was let in."""
+        account = self.account
+        return not account.stamp or (state.accounts.get(self.author) is account and _is_valid(account))
+
+    def readable_key(self, key: str) -> str:
+        return self._allow(self.rights.may_read(check_key(key)), "read", key)
+
+    def writable_key(self, key: str) -> str:
+        return self._allow(self.rights.may_write(check_key(key)), "write", key)
+
+    def readable_prefix(self, prefix: str) -> str:
+        prefix = check_prefix(prefix)
+        return self._allow(self.rights.may_read(prefix), "read all of", prefix)
+
+    def writable_prefix(self, prefix: str) -> str:
+        prefix = check_prefix(prefix)
+        return self._allow(self.rights.may_write(prefix), "write all of", prefix)
+
+    def visible(self, prefix: str) -> list[str]:
+        """The parts of a prefix that the caller may read. One that is wholly out of scope is refused."""
+        prefix = check_prefix(prefix)
+        parts = overlap([prefix], self.rights.readable)
+        self._allow(bool(parts) or not prefix, "read", prefix)
+        return parts
+
+    def require(self, is_allowed: bool, right: str) -> None:
+        if not is_allowed:
+            raise Forbidden(
+                f"This needs the {right} right, which {self.person or self.author} does not have."
+            )
+
+    def require_admin(self) -> None:
+        self.require(self.rights.admin, "admin")
+
+    def _allow(self, is_allowed: bool, verb: str, name: str) -> str:
+        if not is_allowed:
+            raise Forbidden(
+                f"{self.person or self.author} may not {verb} {repr(name) if name else 'the keys'}."
+            )
+        return name
+
+
+_OPERATOR_ACCOUNT = Account("", EVERYTHING)
+
+
+def token_proof(token: str) -> str:
+    """Tokens are random, so a fast hash is enough."""
+    return sha256(token.encode()).hexdigest()
+
+
+def identify(state: State, credentials: Credentials) -> Caller:
+    if credentials.token is not None:
+        author = state.token_names.get(token_proof(credentials.token), "")
+        account = state.accounts.get(author)
+        if account is None or not _is_valid(account):
+            raise Unauthenticated("The token has expired." if account else "The token is unknown or revoked.")
+    elif credentials.user is not None:
+        author = f"user:{credentials.user}"
+        account = state.accounts.get(author)
+        if account is None or account.epoch != credentials.epoch or not account.active:
+            raise Unauthenticated("The session has ended. Log in again.")
+    elif credentials.is_operator:
+        author, account = OPERATOR.author, _OPERATOR_ACCOUNT
+    else:
+        raise no_credentials()
+    if acting := credentials.acting:
+        return Caller(author, account, account.rights.within(acting.rights), acting.person)
+    return Caller(author, account, account.rights)
+
+
+def no_credentials() -> Unauthenticated:
+    return Unauthenticated(
+        "Send a token in the header 'Authorization: Bearer TOKEN', or log in to the admin."
+    )
+
+
+def _is_valid(account: Account) -> bool:
+    return account.is_valid(time.time() * 1000)

@@ -1,0 +1,123 @@
+"""Runs a node: uvicorn on the main thread and Raft beside it, until a signal or a failure."""
+
+import asyncio
+import gc
+import logging
+import signal
+import socket
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import uvicorn
+
+from raftstore.api.asgi import Entry
+from raftstore.api.caller import Credentials
+from raftstore.api.connection import Connection
+from raftstore.api.local import LocalStore
+from raftstore.api.service import Service
+from raftstore.model import requests
+from raftstore.model.errors import OutcomeUnknown, StoreError, Unavailable
+from raftstore.node.addresses import listen_on
+from raftstore.node.driver.host import Tuning
+from raftstore.node.node import Node
+from raftstore.node.quota import Quota
+from raftstore.storage.directory import DataDirectory
+
+logger = logging.getLogger("raftstore")
+QUERY_THREADS = 3
+# Longer than the idle time of common clients and proxies, so that they are the ones to close.
+KEEP_ALIVE_S = 75
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, node: Node) -> None:
+        super().__init__(config)
+        self._node = node
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """uvicorn's own raises the signal again at the end, so a clean stop would look like a kill."""
+        for number in (signal.SIGINT, signal.SIGTERM):
+            self._node.loop.add_signal_handler(number, setattr, self, "should_exit", True)
+        yield
+
+    async def on_tick(self, counter: int) -> bool:
+        return await super().on_tick(counter) or self._node.stopped.is_set()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._node.watches.close()
+        await self._node.step_aside()
+        await super().shutdown(sockets)
+
+
+async def serve(
+    directory: DataDirectory,
+    tuning: Tuning,
+    quota: Quota,
+    make_django: Callable[[Node], Any],
+    *,
+    has_moved: bool = False,
+) -> Exception | None:
+    """Returns what stopped the node, unless a signal did."""
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(QUERY_THREADS, "query"))
+    addresses = directory.identity.addresses
+    listener = listen_on(addresses.listen)
+    node = Node(directory, tuning)
+    service = LocalStore.service = Service(node, quota)
+    config = uvicorn.Config(
+        Entry(service, make_django(node)),
+        http=Connection,
+        ws="none",
+        interface="asgi3",
+        lifespan="off",
+        workers=1,
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        timeout_keep_alive=KEEP_ALIVE_S,
+        timeout_graceful_shutdown=6,
+        ssl_certfile=addresses.tls_cert or None,
+        ssl_keyfile=addresses.tls_key or None,
+    )
+    config.load()
+    _tune_interpreter()
+    node.thread.start()
+    logger.info("Serving %s, with peers at %s", addresses.url, addresses.peer_listen)
+    chores = [
+        service.peers.keep_informed(),
+        service.peers.keep_measuring(),
+        *([_announce(service)] if has_moved else []),
+    ]
+    tasks = [asyncio.create_task(chore) for chore in chores]
+    try:
+        await _Server(config, node).serve([listener])
+    finally:
+        for task in tasks:
+            task.cancel()
+        await node.stop()
+    return node.thread.failure
+
+
+def _tune_interpreter() -> None:
+    """The Raft thread waits for any thread that runs, and for the garbage collector. Keep both short."""
+    sys.setswitchinterval(0.001)
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 50)
+
+
+async def _announce(service: Service) -> None:
+    identity = service.node.identity
+    move = requests.MoveMember(identity.name, identity.addresses.url, identity.addresses.peer)
+    while True:
+        try:
+            await service.run(move, Credentials(is_operator=True))
+        except (Unavailable, OutcomeUnknown):
+            continue
+        except StoreError as error:
+            logger.error("The cluster refused this node's new addresses: %s", error)
+        return

@@ -1,0 +1,176 @@
+"""Sends a request to one node after another, until one answers or the time is up."""
+
+import itertools
+import os
+import random
+import ssl
+import time
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import httpx
+import msgspec
+
+from raftstore.model import errors, requests
+from raftstore.model.keys import check_key, check_prefix
+from raftstore.model.limits import MAX_BODY_BYTES
+from raftstore.model.names import check_name
+
+CONNECT_TIMEOUT_S = 1
+# A frozen node is left after the first. A running one answers within the second.
+FIRST_ATTEMPT_S = 2
+ATTEMPT_S = 5.5
+# These take as long as they take, or cannot be repeated.
+_PATIENT = (
+    requests.Compact,
+    requests.Backup,
+    requests.CreateToken,
+    requests.RotateSecret,
+    requests.TransferLeadership,
+)
+# A node gives these whether or not an earlier attempt was applied.
+_UNSETTLING = (errors.Unauthenticated, errors.Forbidden, errors.QuotaExceeded)
+_NOT_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
+_PATH_CHECKS = {"key": check_key, "prefix": check_prefix, "name": check_name, "id": check_name}
+
+
+class Nodes:
+    def __init__(self, urls: str | Sequence[str], token: str, ca_file: str | None) -> None:
+        given = urls.split(",") if isinstance(urls, str) else urls
+        self.urls = [_check_url(url.strip()) for url in given if url.strip()]
+        if not self.urls:
+            raise errors.Invalid("Give the URL of at least one node.")
+        token = token.strip()
+        if not (token and token.isascii() and token.isprintable()):
+            raise errors.Invalid("The token is empty, or holds characters that no token has.")
+        self.url = self.urls[0]
+        self._token, self._ca_file = token, ca_file
+        self._pool: tuple[int, httpx.Client] | None = None
+
+    def close(self) -> None:
+        if self._pool and self._pool[0] == os.getpid():
+            self._pool[1].close()
+        self._pool = None
+
+    def move_on(self, failed_url: str) -> None:
+        self.url = self.urls[(self.urls.index(failed_url) + 1) % len(self.urls)]
+
+    def send(
+        self,
+        request: requests.Request[Any],
+        headers: dict[str, str],
+        timeout_s: float,
+        *,
+        stream_s: float | None = None,
+    ) -> tuple[str, httpx.Response]:
+        """A node's URL and its good reply. With `stream_s` the body is unread, and may pause so long."""
+        target, body = _encode(request)
+        deadline, is_unknown = time.monotonic() + timeout_s, False
+        causes: dict[str, errors.StoreError] = {}
+        for attempt in itertools.count():
+            url, left_s = self.url, max(deadline - time.monotonic(), 0.05)
+            wait_s = stream_s or min(left_s, FIRST_ATTEMPT_S if attempt + 1 < len(self.urls) else ATTEMPT_S)
+            if isinstance(request, _PATIENT):
+                wait_s = 3600 if isinstance(request, requests.Compact | requests.Backup) else ATTEMPT_S
+            timeout = httpx.Timeout(wait_s, connect=min(CONNECT_TIMEOUT_S, left_s))
+            try:
+                prepared = self._http.build_request(
+                    request.route.method, url + target, content=body, headers=headers, timeout=timeout
+                )
+                response = self._http.send(prepared, stream=stream_s is not None)
+                if response.is_success:
+                    return url, response
+                error = _problem(response)
+            except httpx.RequestError as failure:
+                kind = errors.Unavailable if isinstance(failure, _NOT_SENT) else errors.OutcomeUnknown
+                error = kind(str(failure) or type(failure).__name__)
+            if not isinstance(error, errors.Unavailable | errors.OutcomeUnknown | errors.Overloaded):
+                raise _unknown(error.detail) if is_unknown and isinstance(error, _UNSETTLING) else error
+            is_unknown |= isinstance(error, errors.OutcomeUnknown) and isinstance(request, requests.Write)
+            causes[url] = error
+            self.move_on(url)
+            if (attempt + 1) % len(self.urls) == 0:
+                pause_s = min(0.01 * 2 ** min(attempt // len(self.urls), 10), 0.5) * random.uniform(0.5, 1)
+                time.sleep(max(min(pause_s, deadline - time.monotonic()), 0))
+            if time.monotonic() >= deadline:
+                break
+        raise _gave_up(causes, is_unknown)
+
+    @property
+    def _http(self) -> httpx.Client:
+        """A forked process must not share its parent's connections."""
+        if (pool := self._pool) is None or pool[0] != os.getpid():
+            headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
+            limits = httpx.Limits(max_connections=None, max_keepalive_connections=64)
+            pool = self._pool = (
+                os.getpid(),
+                httpx.Client(headers=headers, verify=self._tls(), limits=limits, trust_env=False),
+            )
+        return pool[1]
+
+    def _tls(self) -> ssl.SSLContext:
+        if not any(url.startswith("https:") for url in self.urls):
+            return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading the system's CAs would cost 20 ms
+        try:
+            return ssl.create_default_context(cafile=self._ca_file)
+        except OSError as error:
+            raise errors.Invalid(f"The CA file {self._ca_file} cannot be used: {error}.") from None
+
+
+def _check_url(url: str) -> str:
+    try:
+        parsed = httpx.URL(url)
+    except httpx.InvalidURL:
+        parsed = httpx.URL()
+    if parsed.scheme not in ("http", "https") or not parsed.host or parsed.userinfo or parsed.query:
+        raise errors.Invalid(
+            f"{url.rpartition('@')[2]!r} is not a node's URL. Write it like http://127.0.0.1:8001."
+        )
+    return url.rstrip("/")
+
+
+def _encode(request: requests.Request[Any]) -> tuple[str, bytes]:
+    """The path with its query, and the body."""
+    route = request.route
+    path = requests.API_ROOT + route.stem
+    try:
+        fields = msgspec.to_builtins(request, builtin_types=(msgspec.Raw,))
+        if route.parameter:
+            # Checked here too, since httpx would turn the path `a/../b` into that of another key.
+            path += quote(_PATH_CHECKS[route.parameter](fields.pop(route.parameter, "")))
+        if not route.has_body:
+            given = {
+                name: str(value).lower() if isinstance(value, bool) else value
+                for name, value in fields.items()
+            }
+            return path + "?" * bool(given) + urlencode(given, doseq=True), b""
+        body = msgspec.json.encode(fields)
+    except UnicodeError:
+        raise errors.Invalid("The request holds text that is not valid Unicode.") from None
+    if len(body) > MAX_BODY_BYTES:
+        raise errors.TooLarge(f"The request is {len(body):,} bytes; the limit is {MAX_BODY_BYTES:,} (8 MiB).")
+    return path, body
+
+
+def _problem(response: httpx.Response) -> errors.StoreError:
+    try:
+        return errors.StoreError.from_problem(msgspec.json.decode(response.read(), type=dict[str, Any]))
+    except (ValueError, KeyError):
+        # Not a node's reply. A proxy that failed may well have passed the request on.
+        kind = errors.OutcomeUnknown if response.is_server_error else errors.StoreError
+        return kind(f"{response.url.netloc.decode()} answered HTTP {response.status_code}, unlike a node.")
+
+
+def _unknown(cause: str) -> errors.OutcomeUnknown:
+    return errors.OutcomeUnknown(
+        f"The write may or may not have been applied; read the key to find out. {cause}"
+    )
+
+
+def _gave_up(causes: dict[str, errors.StoreError], is_unknown: bool) -> errors.StoreError:
+    tried = "; ".join(f"{url}: {cause.detail.removesuffix('.')}" for url, cause in causes.items())
+    if is_unknown:
+        return _unknown(f"{tried}.")
+    is_busy = any(isinstance(cause, errors.Overloaded) for cause in causes.values())
+    return (errors.Overloaded if is_busy else errors.Unavailable)(f"No node served the request. {tried}.")

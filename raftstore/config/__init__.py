@@ -1,0 +1,1 @@
+"""Typed settings for applications, read from memory. Imports `client` and `model`, and no server code."""

@@ -1,0 +1,80 @@
+"""Addresses as operators write them."""
+
+import ipaddress
+import socket
+import ssl
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from raftstore.model.errors import Invalid
+from raftstore.storage.directory import Addresses
+
+
+def split_address(address: str) -> tuple[str, int]:
+    try:
+        parts = urlsplit(f"//{address}")
+        if parts.hostname and parts.port and parts.netloc == address and address.isprintable():
+            parts.hostname.encode("idna")
+            return parts.hostname, parts.port
+    except ValueError:
+        pass
+    raise Invalid(f"{address!r} is not an address. Write HOST:PORT, such as 10.0.0.1:9001 or [::1]:9001.")
+
+
+def check_url(url: str) -> str:
+    scheme, _, address = url.removesuffix("/").partition("://")
+    if scheme not in ("http", "https") or not address or set(address) & set("/?#@ ") or not url.isprintable():
+        raise Invalid(f"{url!r} is not a node's URL. Write it like https://n1.example.com:8001.")
+    return f"{scheme}://{address}"
+
+
+def make_addresses(
+    listen: str,
+    peer_listen: str,
+    url: str = "",
+    peer: str = "",
+    tls_cert: str = "",
+    tls_key: str = "",
+    behind_proxy: bool = False,
+) -> Addresses:
+    host, peer_host = split_address(listen)[0], split_address(peer_listen)[0]
+    if listen == peer_listen:
+        raise Invalid(f"--listen and --peer-listen are both {listen}. Give them different ports.")
+    if tls_cert or tls_key:
+        tls_cert, tls_key = str(Path(tls_cert).absolute()), str(Path(tls_key).absolute())
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(tls_cert, tls_key, password="")
+        except OSError as error:
+            raise Invalid(
+                f"--tls-cert and --tls-key must name a PEM certificate and its key: {error}."
+            ) from None
+    elif not (behind_proxy or _is(host, "is_loopback") or host == "localhost"):
+        raise Invalid(
+            f"{listen} is not a loopback address, so tokens and passwords would cross the network in clear. "
+            "Give --tls-cert and --tls-key, or --behind-proxy if a proxy ends TLS."
+        )
+    for bound, advertised, option in ((host, url, "--advertise-url"), (peer_host, peer, "--advertise-peer")):
+        if _is(bound, "is_unspecified") and not advertised:
+            raise Invalid(f"Others cannot reach this node at {bound}. Give {option}.")
+    split_address(peer or peer_listen)
+    url = check_url(url or f"{'https' if tls_cert else 'http'}://{listen}")
+    return Addresses(listen, peer_listen, url, peer or peer_listen, tls_cert, tls_key, behind_proxy)
+
+
+def listen_on(address: str) -> socket.socket:
+    host, port = split_address(address)
+    try:
+        return socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
+        )
+    except OSError as error:
+        raise Invalid(
+            f"Cannot listen on {address}: {error.strerror}. Free that port or choose another."
+        ) from None
+
+
+def _is(host: str, quality: str) -> bool:
+    try:
+        return bool(getattr(ipaddress.ip_address(host), quality))
+    except ValueError:
+        return False

@@ -1,0 +1,218 @@
+"""One node's turn: take in what has arrived, then persist, send, apply and answer, in that order."""
+
+import logging
+from copy import copy
+from functools import partial
+from math import inf
+from random import Random
+
+from raftstore.node.driver import messages
+from raftstore.node.driver.drift import DriftCheck
+from raftstore.node.driver.host import Answer, Host, Retired, Tuning
+from raftstore.node.driver.intake import Intake
+from raftstore.node.driver.messages import DriverMessage
+from raftstore.node.driver.proposals import Proposals
+from raftstore.node.driver.reads import Reads
+from raftstore.node.driver.saving import Saver
+from raftstore.node.driver.snapshots import SnapshotReceiver, SnapshotSender
+from raftstore.raft.core import LogRolledBack, Raft
+from raftstore.raft.leader import Leader
+from raftstore.raft.log import Batch
+from raftstore.raft.membership import NodeId
+from raftstore.state import machine
+from raftstore.state.documents import Row
+from raftstore.state.state import State
+from raftstore.storage.checkpoint import Checkpoint
+from raftstore.storage.wal import Wal
+
+logger = logging.getLogger("raftstore")
+
+
+class Driver:
+    """Put work in `inbox`, `proposals` and `reads`, and call `turn`; again by `next_turn_ms` at the latest.
+
+    Afterwards empty `answers`, `changes`, `syncs` and `raft.transitions`. If a turn raises, call `abandon`.
+    """
+
+    def __init__(
+        self, me: NodeId, wal: Wal, checkpoint: Checkpoint, host: Host, tuning: Tuning, random: Random
+    ) -> None:
+        self._wal, self._host, self._tuning = wal, host, tuning
+        self.state = checkpoint.load()
+        summary = self.state.summary
+        found = wal.recover(summary.position, summary.members)
+        if found.torn:
+            logger.warning("%s", found.torn)
+        self.raft = Raft(
+            me,
+            found.log,
+            tuning.timing,
+            random,
+            term=found.term,
+            vote=found.vote,
+            commit_index=found.commit_index,
+            was_torn=bool(found.torn),
+        )
+        self.raft.restore(summary.position, summary.members)
+
+        self.inbox: list[tuple[NodeId, DriverMessage]] = []
+        self.answers: list[Answer] = []
+        self.changes: list[Row] = []
+        # The entries in each fsync, and its milliseconds.
+        self.syncs: list[tuple[int, float]] = []
+        self.proposals = Proposals(random.getrandbits(62) + 1, tuning, self.answers)
+        self.reads = Reads(random.getrandbits(62), tuning, self.answers)
+        self.saver = Saver(checkpoint, copy(summary), host, tuning)
+        self._sender = SnapshotSender(self.raft, checkpoint, host, tuning, random)
+        self._receiver = SnapshotReceiver(self.raft, checkpoint, host, self._on_installed)
+        self._drift = DriftCheck()
+        self._intake: Intake | None = None
+        self._now_ms = self._chores_due_ms = self._compare_due_ms = host.monotonic_ms()
+
+    @property
+    def next_turn_ms(self) -> float:
+        if self.inbox or self._can_apply():
+            return self._now_ms
+        return min(self._chores_due_ms, self._now_ms + self.raft.next_tick_ms - self.raft.now_ms)
+
+    def turn(self) -> None:
+        raft, now_ms = self.raft, self._host.monotonic_ms()
+        # Time for which this process stood still is not its peers' silence, so Raft is not told of it.
+        raft.now_ms += min(now_ms - self._now_ms, raft.timing.heartbeat_ms)
+        self._now_ms = now_ms
+        inbox, self.inbox = self.inbox, []
+        for sender, message in inbox:
+            self._receive(sender, message)
+        raft.tick()
+        self._apply()
+        self.proposals.dispatch(raft.leader, raft.term, self._send)
+        if intake := self._current_intake():
+            intake.admit(self.state, self._host.wall_ms())
+        if now_ms >= self._chores_due_ms:
+            self._do_chores()
+        self._persist()
+        self._exchange()
+        self.reads.serve(self.state)
+        if not self._receiver.is_installing:
+            self.saver.advance(self.state, now_ms)
+
+    def abandon(self, cause: str) -> None:
+        """Answers all that waits, as the node stops."""
+        self.proposals.expire(inf, cause)
+        self.reads.expire(inf, cause)
+
+    def _receive(self, sender: NodeId, message: DriverMessage) -> None:
+        if sender in self.state.summary.removed and not isinstance(message, messages.Removed):
+            self._host.send(sender, messages.Removed())
+            return
+        match message:
+            case messages.Packet():
+                self._receive_packet(sender, message)
+            case _:
+                try:
+                    self.raft.step(sender, message)
+                except LogRolledBack as error:
+                    raise Retired(f"its directory was rolled back: {error}") from error
+
+    def _receive_packet(self, sender: NodeId, packet: messages.Packet) -> None:
+        match packet:
+            case messages.Forward() if intake := self._current_intake():
+                intake.receive(sender, packet)
+            case messages.Refused():
+                self.proposals.on_refused(packet)
+            case messages.Chunk():
+                self._receiver.on_chunk(sender, packet)
+            case messages.WantChunk():
+                self._sender.on_want(sender, packet)
+            case messages.Digests():
+                self._drift.compare(sender, packet, self.raft.log.members)
+            case messages.Removed():
+                raise Retired("it was removed from the cluster", is_removed=True)
+            case messages.LinkClosed():
+                self.raft.link_closed(sender)
+            case messages.StillReceiving():
+                self.raft.still_receiving(sender)
+
+    def _send(self, to: NodeId, packet: messages.Forward | messages.Refused) -> None:
+        if to == self.raft.me:
+            self._receive_packet(to, packet)
+        else:
+            self._host.send(to, packet)
+
+    def _current_intake(self) -> Intake | None:
+        if not isinstance(role := self.raft.role, Leader):
+            self._intake = None
+        elif self._intake is None or self._intake.leader is not role:
+            self._intake = Intake(self.raft, role, self._tuning, self._send)
+        return self._intake
+
+    def _persist(self) -> None:
+        if batch := self.raft.take_batch():
+            job = partial(
+                self._wal.write, batch, min(self.raft.log.base.index, self.saver.saved.position.index)
+            )
+            self._host.run("wal", job, partial(self._on_persisted, batch, self._now_ms))
+
+    def _on_persisted(self, batch: Batch, started_ms: float, _: None) -> None:
+        self.raft.persisted(batch)
+        if batch.entries:
+            self.syncs.append((len(batch.entries), self._host.monotonic_ms() - started_ms))
+
+    def _exchange(self) -> None:
+        """Sends Raft's messages. Reads that are confirmed make way for the next ones at once."""
+        raft = self.raft
+        while True:
+            self.reads.ask(raft)
+            for to, message in raft.take_messages():
+                self._host.send(to, message)
+            if not raft.confirmed_reads:
+                return
+            for read_id, index in raft.confirmed_reads:
+                self.reads.confirm(read_id, index)
+            raft.confirmed_reads.clear()
+
+    def _can_apply(self) -> bool:
+        has_entries = self.state.summary.position.index < self.raft.applicable_index
+        return has_entries and not self._receiver.is_installing and not self.saver.is_backlogged(self.state)
+
+    def _apply(self) -> None:
+        if not self._can_apply():
+            return
+        state, log, sent = self.state, self.raft.log, self.proposals.sent
+        summary, interval_ms = state.summary, self._tuning.compare_interval_ms
+        index, row_count = summary.position.index, len(state.delta.rows)
+        next_mark_ms = (summary.time_ms // interval_ms + 1) * interval_ms
+        for entry in log.between(index, self.raft.applicable_index, self._tuning.apply_bytes_per_turn):
+            index += 1
+            outcome = machine.apply(state, index, entry)
+            if entry.proposal in sent:
+                self.proposals.on_applied(entry.proposal, outcome)
+            if entry.time_ms >= next_mark_ms:  # by the log's clock, so every node marks the same entries
+                self._drift.mark(index, state.digest)
+                next_mark_ms = (summary.time_ms // interval_ms + 1) * interval_ms
+        summary.position = log.position(index)
+        self.proposals.on_term_applied(summary.position.term)
+        self.changes += state.delta.rows[row_count:]
+
+    def _do_chores(self) -> None:
+        raft, now_ms = self.raft, self._now_ms
+        self._chores_due_ms = now_ms + min(raft.timing.heartbeat_ms, 50)
+        self.proposals.expire(now_ms)
+        self.reads.expire(now_ms)
+        if intake := self._current_intake():
+            intake.do_chores(self.state, self._host.wall_ms())
+        self._sender.advance()
+        raft.log.trim_through(self.saver.spare_index(raft))
+        if now_ms >= self._compare_due_ms:
+            self._compare_due_ms = now_ms + self._tuning.compare_interval_ms
+            if applied := self.state.summary.position.index:
+                self._drift.mark(applied, self.state.digest)
+            for member in raft.log.members.without(raft.me).members:
+                self._host.send(member.id, self._drift.message())
+
+    def _on_installed(self, state: State) -> None:
+        self.state = state
+        self.saver.on_installed(copy(state.summary))
+        self.raft.restore(state.summary.position, state.summary.members)
+        self.proposals.lose_track(self.proposals.sent, "This node had to catch up from a snapshot")
+        logger.info("Installed a snapshot at revision %d", state.summary.revision)

@@ -1,0 +1,61 @@
+"""Which changes of membership are safe."""
+
+from collections.abc import Collection
+
+from msgspec.structs import replace
+
+from raftstore.model.errors import Conflict, NotFound
+from raftstore.raft.membership import MAX_VOTERS, Member, Membership, NodeId
+from raftstore.state.commands import ChangeMember
+
+
+def next_voter(members: Membership, caught_up: Collection[NodeId]) -> Member | None:
+    """A lone voter waits for two learners, since two voters survive no failure and need both."""
+    ready = [member for member in members.members if not member.voter and member.id in caught_up]
+    return ready[0] if len(ready) >= (2 if len(members.voters) == 1 else 1) else None
+
+
+def changed(
+    members: Membership, change: ChangeMember, up: Collection[NodeId], removed: Collection[NodeId]
+) -> Membership:
+    member, present = change.member, members.get(change.member.id)
+    for other in members.without(member.id).members:
+        if other.name == member.name:
+            raise Conflict(
+                f"The cluster already has a member named {member.name}. To replace it, "
+                f"first run raft_member remove {member.name}."
+            )
+        if member.peer and other.peer == member.peer and change.verb in ("add", "move"):
+            raise Conflict(f"{other.name} already has the peer address {member.peer}. Choose another.")
+    if present is None:
+        if change.verb != "add":
+            raise no_such_member(member.name)
+        if member.id in removed:
+            raise Conflict(f"{member.name} was removed from the cluster. Join again with an empty directory.")
+        if len(members.members) >= MAX_VOTERS:
+            raise Conflict(f"A cluster has at most {MAX_VOTERS} members. Remove one first.")
+        return members.including(replace(member, voter=False))
+    if change.verb == "promote":
+        return members.including(replace(present, voter=True))
+    if change.verb == "remove":
+        return _without(members, present, up)
+    return members.including(
+        replace(present, url=member.url or present.url, peer=member.peer or present.peer)
+    )
+
+
+def no_such_member(name: str) -> NotFound:
+    return NotFound(f"There is no member named {name!r}. See raft_member list.")
+
+
+def _without(members: Membership, leaving: Member, up: Collection[NodeId]) -> Membership:
+    rest = members.without(leaving.id)
+    if not rest.voters:
+        raise Conflict(f"Cannot remove {leaving.name}: it is the only voter.")
+    if not rest.is_quorum(up):
+        down = " and ".join(member.name for member in rest.members if member.voter and member.id not in up)
+        raise Conflict(
+            f"Cannot remove {leaving.name}: {down} is down or behind, so the cluster would lose its quorum. "
+            f"Bring {down} back or remove it first."
+        )
+    return rest

@@ -1,0 +1,103 @@
+"""The writes that this node was asked for, from their arrival until their outcome is known.
+
+A proposal is sent to the leader of one term, and only that leader appends it, in the order sent. The node
+learns the outcome by applying the entry itself. Once it applies a later proposal of its own, or any entry of
+a later term, an earlier proposal that it has not met can never be committed, and is safe to make again.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from msgspec import Struct
+
+from raftstore.model.errors import OutcomeUnknown, Overloaded, StoreError, Unavailable
+from raftstore.node.driver.host import Answer, Tuning
+from raftstore.node.driver.messages import Forward, Refused
+from raftstore.raft.leader import MAX_APPEND_BYTES
+from raftstore.raft.membership import NodeId
+from raftstore.state.commands import Stale
+from raftstore.state.machine import Outcome
+
+
+class Proposal(Struct, gc=False):
+    command: bytes
+    ticket: Any
+    arrived_ms: float
+    deadline_ms: float
+    term: int = 0
+
+
+class Proposals:
+    def __init__(self, run: int, tuning: Tuning, answers: list[Answer]) -> None:
+        self._run = self._next_id = run
+        self._tuning, self._answers = tuning, answers
+        self._waiting: list[Proposal] = []
+        self.sent: OrderedDict[int, Proposal] = OrderedDict()
+        self._size_bytes = 0
+        self._leadership: tuple[NodeId | None, int] = (None, 0)
+        self.last_arrived_ms: float | None = None
+
+    def add(self, proposal: Proposal) -> None:
+        is_full = self._size_bytes >= self._tuning.max_pending_bytes
+        if is_full or len(self._waiting) + len(self.sent) >= self._tuning.max_pending_requests:
+            self._answers.append((proposal.ticket, too_many_writes()))
+        else:
+            self._size_bytes += len(proposal.command)
+            self._waiting.append(proposal)
+
+    def dispatch(self, leader: NodeId | None, term: int, send: Callable[[NodeId, Forward], None]) -> None:
+        is_new, self._leadership = (leader, term) != self._leadership, (leader, term)
+        if leader is None:
+            return
+        if is_new:  # a link that closed may have lost some, and the leader ignores those that it has seen
+            for id_, proposal in self.sent.items():
+                if proposal.term == term:
+                    send(leader, Forward(term, self._run, id_, [proposal.command]))
+        commands: list[bytes] = []
+        size_bytes = 0
+        for proposal in self._waiting:
+            proposal.term = term
+            self.sent[self._next_id] = proposal
+            self._next_id += 1
+            commands.append(proposal.command)
+            size_bytes += len(proposal.command)
+            if size_bytes >= MAX_APPEND_BYTES or proposal is self._waiting[-1]:
+                send(leader, Forward(term, self._run, self._next_id - len(commands), commands))
+                commands, size_bytes = [], 0
+        self._waiting.clear()
+
+    def on_applied(self, id_: int, outcome: Outcome) -> None:
+        """For an id that is in `sent`."""
+        while (first := self.sent.popitem(last=False))[0] != id_:
+            self._answer(first[1], Stale())
+        self._answer(first[1], outcome)
+        self.last_arrived_ms = first[1].arrived_ms
+
+    def on_term_applied(self, term: int) -> None:
+        while self.sent and next(iter(self.sent.values())).term < term:
+            self._answer(self.sent.popitem(last=False)[1], Stale())
+
+    def on_refused(self, refused: Refused) -> None:
+        if proposal := self.sent.pop(refused.id, None):
+            self._answer(proposal, StoreError.from_problem(refused.problem) if refused.problem else Stale())
+
+    def expire(self, now_ms: float, cause: str = "No quorum answered in time") -> None:
+        for proposal in self._waiting:
+            if proposal.deadline_ms <= now_ms:
+                self._answer(proposal, Unavailable(f"{cause}. The write was not applied."))
+        self._waiting = [proposal for proposal in self._waiting if proposal.deadline_ms > now_ms]
+        self.lose_track([id_ for id_, proposal in self.sent.items() if proposal.deadline_ms <= now_ms], cause)
+
+    def lose_track(self, ids: Iterable[int], cause: str) -> None:
+        detail = f"{cause}. The write may have been applied; repeat it with the same Idempotency-Key."
+        for id_ in list(ids):
+            self._answer(self.sent.pop(id_), OutcomeUnknown(detail))
+
+    def _answer(self, proposal: Proposal, outcome: Outcome) -> None:
+        self._size_bytes -= len(proposal.command)
+        self._answers.append((proposal.ticket, outcome))
+
+
+def too_many_writes() -> Overloaded:
+    return Overloaded("Too many writes are waiting. This one was not applied; try again shortly.")

@@ -1,0 +1,154 @@
+"""The four ways in which a data directory gets a node: a new cluster, a join, a restore and a recovery."""
+
+import secrets
+import shutil
+import time
+from contextlib import closing
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from raftstore.model.errors import Invalid
+from raftstore.model.names import check_node_name
+from raftstore.node import wire
+from raftstore.node.operator import ask_node
+from raftstore.node.vault import ClusterSecret
+from raftstore.raft.log import Entry, Position
+from raftstore.raft.membership import Member, Membership
+from raftstore.state import commands, machine
+from raftstore.state.commands import OPERATOR, Command, encode_command
+from raftstore.state.documents import Account, Summary
+from raftstore.state.state import State
+from raftstore.storage.backup import read_backup
+from raftstore.storage.checkpoint import SqliteCheckpoint
+from raftstore.storage.directory import Addresses, DataDirectory, Identity, Secret
+from raftstore.storage.errors import Damage
+
+# Added by a restore or a recovery, so that no revision that the lost cluster used is used again.
+REVISION_JUMP = 1_000_000_000
+
+
+def new_identity(name: str, addresses: Addresses) -> Identity:
+    return Identity(_new_id(), check_node_name(name), addresses)
+
+
+def member_of(identity: Identity, *, voter: bool = False) -> Member:
+    return Member(identity.id, identity.name, voter, identity.addresses.url, identity.addresses.peer)
+
+
+def init(
+    path: Path, identity: Identity, secret: ClusterSecret, label: str, accounts: dict[str, Account]
+) -> Summary:
+    state = State(Summary("", label, Membership(), secret.wrap(1)))
+    _found_cluster(
+        state,
+        identity,
+        [commands.SetAccount(name, account, 0, "create") for name, account in accounts.items()],
+    )
+    with DataDirectory(path).create() as directory:
+        _lay_out(directory, state, secret)
+        directory.save_identity(identity)
+    return state.summary
+
+
+def join(path: Path, identity: Identity, secret: ClusterSecret, through: str) -> Summary:
+    """The node's id is on disk before it enrols, so a repeat enrols the same member."""
+    directory = DataDirectory(path)
+    with directory if directory.is_node or directory.joining else directory.create():
+        if earlier := directory.identity if directory.is_node else directory.joining:
+            if directory.is_node and earlier.name != identity.name:
+                raise Invalid(f"{path} already holds the node {earlier.name}. Use an empty directory.")
+            identity = replace(identity, id=earlier.id)
+        directory.check_not_retired()
+        if directory.is_node:
+            with closing(SqliteCheckpoint(directory.database)) as checkpoint:
+                cluster_id = checkpoint.summary().cluster_id
+        else:
+            cluster_id = ""
+            directory.save_joining(identity)
+        cluster: Summary = ask_node(through, secret, wire.Enrol(member_of(identity), cluster_id), Summary)
+        if not directory.is_node:
+            # An empty state. The leader sends a snapshot once the node runs.
+            empty = Summary(cluster.cluster_id, cluster.label, cluster.members, cluster.keyring)
+            _lay_out(directory, State(empty), secret)
+        directory.save_identity(identity)
+    return cluster
+
+
+def check_backup(backup: Path, secret: ClusterSecret | None) -> State:
+    state = read_backup(backup)
+    if secret and secret.fingerprint != state.summary.keyring.fingerprint:
+        raise Invalid(f"{backup} was made under another cluster secret. Put that one in RAFTSTORE_SECRET.")
+    return state
+
+
+def restore(backup: Path, path: Path, identity: Identity, secret: ClusterSecret) -> Summary:
+    state = check_backup(backup, secret)
+    _found_cluster(state, identity, [commands.Note("cluster.restore", state.summary.cluster_id)], jump=True)
+    with DataDirectory(path).create() as directory:
+        _lay_out(directory, state, secret, backup)
+        directory.save_identity(identity)
+    return state.summary
+
+
+def recover(directory: DataDirectory) -> tuple[Summary, str | None]:
+    """Applies the whole log, since its uncommitted tail may be acknowledged. Also returns any damage."""
+    identity, damage = directory.identity, None
+    with closing(SqliteCheckpoint(directory.database)) as checkpoint:
+        state = checkpoint.load()
+        summary = state.summary
+        if summary.position.index == 0:
+            raise Invalid(f"{identity.name} never caught up, so it holds no data. Recover another node.")
+        try:
+            found = directory.wal().recover(summary.position, summary.members)
+        except Damage as error:
+            damage = error.what
+        else:
+            if found.log.holds(summary.position):
+                _apply(state, found.log.between(summary.position.index, found.log.last.index))
+            # Past everything in the old log, which the node then discards as it starts.
+            summary.position = Position(
+                max(found.term, summary.position.term), max(found.log.last.index, summary.position.index)
+            )
+        _found_cluster(state, identity, [commands.Note("cluster.recover", summary.cluster_id)], jump=True)
+        checkpoint.save(*state.take_delta())
+    if damage:
+        directory.wal_folder.path.rename(directory.path / f"wal-damaged-{summary.cluster_id}")
+        directory.wal().create()
+    directory.retire(None)
+    return summary, damage
+
+
+def _found_cluster(
+    state: State, identity: Identity, actions: list[commands.Action], *, jump: bool = False
+) -> None:
+    """Makes the state that of a new cluster, with this node as its only member."""
+    summary, now_ms = state.summary, time.time_ns() // 1_000_000
+    term = summary.position.term + 1
+    _apply(state, [Entry(term, encode_command(Command(action, OPERATOR)), 0, now_ms) for action in actions])
+    summary.cluster_id, summary.removed = _new_id(), ()
+    summary.members = Membership((member_of(identity, voter=True),))
+    if jump:
+        summary.revision = summary.floor_revision = summary.revision + REVISION_JUMP
+
+
+def _apply(state: State, entries: list[Entry]) -> None:
+    for entry in entries:
+        state.summary.position = Position(entry.term, state.summary.position.index + 1)
+        machine.apply(state, state.summary.position.index, entry)
+
+
+def _lay_out(
+    directory: DataDirectory, state: State, secret: ClusterSecret, backup: Path | None = None
+) -> None:
+    shutil.rmtree(directory.wal_folder.path, ignore_errors=True)  # of a join that was cut short
+    directory.save_secrets([Secret(state.summary.keyring.generation, secret.text)])
+    directory.wal().create()
+    with closing(SqliteCheckpoint(directory.database, create=True)) as checkpoint:
+        if backup:
+            checkpoint.overwrite(backup)
+        checkpoint.save(*state.take_delta())
+
+
+def _new_id() -> str:
+    return secrets.token_hex(8)

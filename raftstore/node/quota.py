@@ -1,0 +1,70 @@
+"""Refuses to grow past the quotas, or into the last of any member's disk."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from raftstore.model import limits
+from raftstore.model.errors import QuotaExceeded
+from raftstore.node.peers import Peers
+from raftstore.state.state import State
+
+WARN_AT = 0.8
+# A disk draws a warning once its free space is down to this many times the reserve.
+WARN_AT_RESERVES = 4
+
+
+class Gauge(NamedTuple):
+    room_bytes: int
+    is_low: bool
+    problem: str
+
+
+@dataclass(frozen=True, slots=True)
+class Quota:
+    live_bytes: int = limits.DEFAULT_LIVE_QUOTA_BYTES
+    history_bytes: int = limits.DEFAULT_HISTORY_QUOTA_BYTES
+    reserve_bytes: int = limits.DEFAULT_DISK_RESERVE_BYTES
+
+    def check(self, state: State, peers: Peers, written_bytes: int, growth_bytes: int) -> None:
+        """A write that does not add to the live values is not held to their quota."""
+        if (
+            (growth_bytes > 0 and state.live_bytes + growth_bytes > self.live_bytes)
+            or peers.space.database_bytes + written_bytes > self.history_bytes
+            or min(peers.free_bytes.values()) - written_bytes < self.reserve_bytes
+        ):
+            raise QuotaExceeded(f"{min(self._gauges(state, peers)).problem} The write was not applied.")
+
+    def warnings(self, state: State, peers: Peers) -> list[str]:
+        return [gauge.problem for gauge in self._gauges(state, peers) if gauge.is_low]
+
+    def _gauges(self, state: State, peers: Peers) -> list[Gauge]:
+        quotas = (
+            ("Live values take", state.live_bytes, self.live_bytes, "Delete keys, or raise --quota-mb"),
+            (
+                "Values and history take",
+                peers.space.database_bytes,
+                self.history_bytes,
+                "Run raft_config compact, or raise --history-quota-mb",
+            ),
+        )
+        gauges = [
+            Gauge(
+                limit - used,
+                used > limit * WARN_AT,
+                f"{what} {_mib(used)} of a quota of {_mib(limit)}. {cure}.",
+            )
+            for what, used, limit, cure in quotas
+        ]
+        for name, free in peers.free_bytes.items():
+            problem = (
+                f"The disk of {name} has {_mib(free)} free, and writes stop at {_mib(self.reserve_bytes)}. "
+                "Free some space, or run raft_config compact."
+            )
+            gauges.append(
+                Gauge(free - self.reserve_bytes, free < self.reserve_bytes * WARN_AT_RESERVES, problem)
+            )
+        return gauges
+
+
+def _mib(size_bytes: int) -> str:
+    return f"{size_bytes / limits.MIB:,.1f} MiB"

@@ -1,0 +1,111 @@
+"""The cluster's status, from what each member says when asked."""
+
+from collections.abc import Iterator
+from typing import cast
+
+from raftstore.model.status import ClusterStatus, Health, NodeStatus, Role
+from raftstore.node.node import Node
+from raftstore.node.peers import Peers, Report
+from raftstore.node.quota import Quota
+from raftstore.node.wire import AskReport
+from raftstore.raft.membership import Member
+
+MAX_CLOCK_SKEW_MS = 1000
+
+
+async def cluster_status(node: Node, peers: Peers, quota: Quota, *, activity: bool = False) -> ClusterStatus:
+    reports = await peers.reports(AskReport(probe=True, activity=activity))
+    state, members = node.state, node.driver.raft.log.members
+    ready = {node_id: report for node_id, report in reports.items() if report.is_ready}
+    latest = max(ready.values(), key=lambda report: (report.term, report.leader is not None), default=None)
+    leader = members.get(latest.leader) if latest else None
+    spare = max(len(ready.keys() & members.voters) - members.quorum, 0)
+    commit_index = max((report.commit_index for report in reports.values()), default=0)
+
+    nodes = []
+    for member in members.members:
+        is_counted = member.voter and member.id in ready
+        status = NodeStatus(
+            name=member.name,
+            url=member.url,
+            peer=member.peer,
+            role=_role(member, reports.get(member.id)),
+            reachable=member.id in reports,
+            lag=None,
+            safe_to_stop=member.id not in reports or (leader is not None and (spare > 0 or not is_counted)),
+            fault=peers.faults.get(member.id),
+        )
+        if report := peers.last_reports.get(member.id):
+            _add_figures(status, report, commit_index)
+            status.activity = reports[member.id].activity if status.reachable else None
+        nodes.append(status)
+
+    troubles = [
+        trouble
+        for member, status in zip(members.members, nodes, strict=True)
+        if (trouble := _trouble(member, status, is_ready=member.id in ready or not leader))
+    ]
+    if len(members.voters) == 2:
+        troubles.append("Two voters survive no failure. Add a third with raft_join.")
+    health: Health = "no_quorum" if leader is None else "degraded" if troubles else "ok"
+    return ClusterStatus(
+        cluster_id=state.summary.cluster_id,
+        label=state.summary.label,
+        node=node.identity.name,
+        leader=leader.name if leader else None,
+        term=max(node.driver.raft.term, latest.term if latest else 0),
+        revision=state.summary.revision,
+        oldest_revision=state.summary.oldest_revision,
+        keys=len(state.keys.records),
+        live_bytes=state.live_bytes,
+        health=health,
+        failures_tolerated=spare,
+        summary=_summary(health, spare, len(reports.keys() & members.voters), len(members.voters)),
+        warnings=[*troubles, *_skewed_clocks(nodes, node.identity.name), *quota.warnings(state, peers)],
+        nodes=nodes,
+    )
+
+
+def _role(member: Member, report: Report | None) -> Role:
+    if not member.voter:
+        return "learner"
+    return cast(Role, report.role) if report and report.role != "learner" else "follower"
+
+
+def _add_figures(status: NodeStatus, report: Report, commit_index: int) -> None:
+    status.lag = max(commit_index - report.applied_index, 0)
+    status.term, status.clock_offset_ms = report.term, report.clock_offset_ms
+    status.applied_index, status.commit_index = report.applied_index, report.commit_index
+    status.last_index = report.last_index
+    status.wal_bytes, status.database_bytes = report.space.wal_bytes, report.space.database_bytes
+    status.free_bytes = report.space.free_bytes
+
+
+def _trouble(member: Member, status: NodeStatus, *, is_ready: bool) -> str | None:
+    name = member.name
+    if status.fault:
+        return f"{name} has stopped because {status.fault}. Its log says what to do."
+    if not status.reachable:
+        return f"{name} does not answer. Start it, or if it is lost run raft_member remove {name}."
+    if not is_ready:
+        return f"{name} is catching up, or cannot reach the leader."
+    if not member.voter:
+        return f"{name} is a learner. It votes once it has caught up and the cluster has three members."
+    return None
+
+
+def _skewed_clocks(nodes: list[NodeStatus], own_name: str) -> Iterator[str]:
+    for status in nodes:
+        if status.reachable and abs(offset_ms := status.clock_offset_ms or 0) > MAX_CLOCK_SKEW_MS:
+            yield (
+                f"The clock of {status.name} is {abs(offset_ms) / 1000:.1f} s "
+                f"{'ahead of' if offset_ms > 0 else 'behind'} that of {own_name}. "
+                "Timers follow the leader's clock, so check NTP."
+            )
+
+
+def _summary(health: Health, spare: int, answering: int, voters: int) -> str:
+    if health == "no_quorum":
+        return f"The cluster has no quorum: {answering} of {voters} voters answer, and it takes no writes."
+    survives = {0: "no more failures", 1: "1 more failure"}.get(spare, f"{spare} more failures")
+    return f"The cluster is {'healthy' if health == 'ok' else 'degraded'} and survives {survives}."

@@ -1,0 +1,187 @@
+"""The Raft thread: an event loop of its own that gives the driver a clock, peers and workers."""
+
+import asyncio
+import logging
+import sqlite3
+import time
+from collections.abc import Callable
+from functools import partial
+from math import inf
+from random import Random
+from threading import Thread
+from typing import Any, TypeVar, get_args
+
+import uvloop
+
+from raftstore.node.activity import Recorder
+from raftstore.node.driver.driver import Driver
+from raftstore.node.driver.host import Retired, Tuning, Worker
+from raftstore.node.driver.messages import DriverMessage
+from raftstore.node.keychain import Keychain
+from raftstore.node.links import TEND_INTERVAL_S, Link, Links
+from raftstore.node.wire import Ask, Farewell, Hello, Tell, WireMessage
+from raftstore.node.workers import WorkerThread
+from raftstore.raft.membership import NodeId
+from raftstore.storage.checkpoint import SqliteCheckpoint
+from raftstore.storage.directory import DataDirectory
+from raftstore.storage.errors import StorageError
+
+logger = logging.getLogger("raftstore")
+T = TypeVar("T")
+CLOSE_TIMEOUT_S = 5
+
+
+def monotonic_ms() -> float:
+    return time.monotonic() * 1000
+
+
+class RaftThread:
+    """Other threads reach it only through `loop.call_soon_threadsafe`. Its callbacks run on it."""
+
+    monotonic_ms = staticmethod(monotonic_ms)
+
+    def __init__(
+        self,
+        directory: DataDirectory,
+        tuning: Tuning,
+        *,
+        after_turn: Callable[[], None],
+        on_talk: Callable[[Link, NodeId, Ask | Tell | Farewell], None],
+        on_stopped: Callable[[], None],
+    ) -> None:
+        self._directory, self._after_turn, self._on_talk, self._on_stopped = (
+            directory,
+            after_turn,
+            on_talk,
+            on_stopped,
+        )
+        identity = directory.identity
+        self.loop = uvloop.new_event_loop()
+        self.keychain = Keychain(directory)
+        self._checkpoint, self.wal = SqliteCheckpoint(directory.database), directory.wal()
+        self.driver = Driver(identity.id, self.wal, self._checkpoint, self, tuning, Random())
+        summary = self.driver.state.summary
+        self.keychain.switch(summary.keyring)
+        self.recorder = Recorder(summary.members, summary.revision)
+        hello = Hello(summary.cluster_id, identity.id)
+        self.links = Links(hello, identity.addresses.peer_listen, self.keychain, self._deliver)
+        self.failure: Exception | None = None
+        self._workers = {
+            name: WorkerThread(name, self.loop.call_soon_threadsafe) for name in get_args(Worker)
+        }
+        self._stopping = asyncio.Event()
+        self._is_turn_due = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_ms = inf
+        self._thread = Thread(target=self._run, name="raft", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self, failure: Exception | None = None) -> None:
+        if not self._stopping.is_set():
+            self.failure = failure
+            self._stopping.set()
+
+    def wall_ms(self) -> int:
+        return time.time_ns() // 1_000_000
+
+    def send(self, to: NodeId, message: DriverMessage) -> None:
+        self.links.send(to, message)
+
+    def run(self, worker: Worker, job: Callable[[], T], done: Callable[[T], None]) -> None:
+        self._workers[worker].submit(job, partial(self._finish, done))
+
+    def wake(self) -> None:
+        """The turn follows whatever else this pass of the loop brings, so one turn serves it all."""
+        if not self._is_turn_due:
+            self._is_turn_due = True
+            self.loop.call_soon(self._turn)
+
+    def _deliver(self, link: Link, sender: NodeId, message: WireMessage) -> None:
+        if isinstance(message, Ask | Tell | Farewell):
+            self._on_talk(link, sender, message)
+        elif sender and not isinstance(message, Hello):
+            self.driver.inbox.append((sender, message))
+            self.wake()
+
+    def _finish(self, done: Callable[[Any], None], result: Any, error: Exception | None) -> None:
+        if error:
+            self.stop(error)
+        elif not self._stopping.is_set():
+            done(result)
+            self.wake()
+
+    def _turn(self) -> None:
+        self._is_turn_due = False
+        if self._stopping.is_set():
+            return
+        driver = self.driver
+        driver.turn()
+        self.links.flush()
+        self._after_turn()
+        if driver.proposals.last_arrived_ms is not None:
+            self.recorder.commits_ms.append(monotonic_ms() - driver.proposals.last_arrived_ms)
+            driver.proposals.last_arrived_ms = None
+        while driver.raft.transitions:
+            self.recorder.note_transition(driver.raft.transitions.pop(0))
+        self.recorder.note_members(driver.state.summary.members)
+        if (due_ms := driver.next_turn_ms) < self._timer_ms:
+            if self._timer:
+                self._timer.cancel()
+            # Through a timer even when it is due now, so that the loop reads its sockets first.
+            self._timer_ms = due_ms
+            self._timer = self.loop.call_later(max(due_ms - monotonic_ms(), 1) / 1000, self._on_timer)
+
+    def _on_timer(self) -> None:
+        self._timer, self._timer_ms = None, inf
+        self.wake()
+
+    async def _tend(self) -> None:
+        driver, next_second = self.driver, time.monotonic() + 1
+        while True:
+            if (keyring := driver.saver.saved.keyring).fingerprint != self.keychain.current.fingerprint:
+                self.run("checkpoint", partial(self.keychain.switch, keyring), lambda _: None)
+            await self.links.tend(driver.raft.log.members.without(driver.raft.me).members)
+            if time.monotonic() >= next_second:
+                next_second = max(next_second + 1, time.monotonic() + 0.5)
+                self.recorder.close_second(driver.state.summary.revision, driver.syncs)
+            await asyncio.sleep(TEND_INTERVAL_S)
+
+    def _run(self) -> None:
+        self.loop.set_exception_handler(self._on_loop_error)
+        try:
+            self.loop.run_until_complete(self._serve())
+        finally:
+            self._on_stopped()
+
+    def _on_loop_error(self, _: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        """Any error on this thread stops the node, except a socket's."""
+        error = context.get("exception")
+        if isinstance(error, Exception) and not ("transport" in context and isinstance(error, OSError)):
+            self.stop(error)
+
+    async def _serve(self) -> None:
+        tending = asyncio.create_task(self._tend())
+        tending.add_done_callback(lambda task: task.cancelled() or task.result())
+        self.wake()
+        await self._stopping.wait()
+        tending.cancel()
+        if self.failure:
+            for member in self.driver.raft.log.members.members:
+                self.links.send(member.id, Farewell(describe_failure(self.failure)))
+        self.links.close()
+        self.driver.abandon("The node is stopping")
+        self._after_turn()
+        await asyncio.sleep(0.02)  # for the last frames to leave
+        is_idle = all([worker.stop(CLOSE_TIMEOUT_S) for worker in self._workers.values()])  # noqa: C419 - stop each
+        if isinstance(self.failure, Retired):
+            self._directory.retire(str(self.failure))
+        if is_idle:
+            self._checkpoint.close()
+
+
+def describe_failure(failure: Exception) -> str:
+    if isinstance(failure, OSError | sqlite3.Error | StorageError):
+        return f"its storage failed: {failure}"
+    return str(failure) if isinstance(failure, Retired) else f"of an internal error: {failure!r}"

@@ -1,0 +1,78 @@
+import logging
+import os
+import resource
+from argparse import ArgumentParser
+from typing import Any
+
+import uvloop
+from django.core.management.base import CommandError
+from msgspec.structs import replace
+
+from cluster_admin.management import node_options
+from cluster_admin.management.base import RaftCommand
+from raftstore.api.server import serve
+from raftstore.model.limits import MIB
+from raftstore.node.driver.host import Retired, Tuning
+from raftstore.node.quota import Quota
+from raftstore.node.thread import describe_failure
+from raftstore.project.serving import make_django
+from raftstore.raft.roles import Timing
+from raftstore.storage.directory import DataDirectory
+
+logger = logging.getLogger("raftstore")
+
+
+class Command(RaftCommand):
+    help = "Runs a node until SIGTERM. Address options, given all anew, replace the node's stored ones."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        node_options.add_data_dir(parser)
+        timing, quota = Timing(), Quota()
+        for option, default, meaning in (
+            ("--heartbeat-ms", timing.heartbeat_ms, "between the leader's heartbeats"),
+            ("--election-ms", timing.election_ms, "the election timeout is drawn from this to twice this"),
+            ("--quota-mb", quota.live_bytes // MIB, "for the present keys and values"),
+            ("--history-quota-mb", quota.history_bytes // MIB, "for the same with their history"),
+            (
+                "--disk-reserve-mb",
+                quota.reserve_bytes // MIB,
+                "writes stop when a disk has less than this free",
+            ),
+        ):
+            parser.add_argument(option, type=int, default=default, metavar="N", help=f"{meaning} ({default})")
+        node_options.add_addresses(parser, required=False)
+
+    def handle(self, **options: Any) -> None:
+        if not 0 < 2 * options["heartbeat_ms"] <= options["election_ms"]:
+            raise CommandError("--heartbeat-ms must be above 0, and --election-ms at least twice as long.")
+        tuning = Tuning(Timing(options["heartbeat_ms"], options["election_ms"]))
+        quota = Quota(*(options[name] * MIB for name in ("quota_mb", "history_quota_mb", "disk_reserve_mb")))
+        directory = DataDirectory(options["data_dir"])
+        identity = directory.identity
+        _prepare_process()
+        with directory:
+            directory.check_not_retired()
+            if has_moved := any(options[name] for name in node_options.ADDRESS_OPTIONS):
+                if not (options["listen"] and options["peer_listen"]):
+                    raise CommandError("To change a node's addresses, give both --listen and --peer-listen.")
+                directory.save_identity(replace(identity, addresses=node_options.addresses_from(options)))
+            failure = uvloop.run(serve(directory, tuning, quota, make_django, has_moved=has_moved))
+            if isinstance(failure, Retired) and failure.is_removed:
+                logger.info(
+                    "%s has stopped because %s. Its directory can be deleted.", identity.name, failure
+                )
+            elif failure:
+                directory.check_not_retired()
+                reason = describe_failure(failure)
+                if "internal error" in reason:
+                    logger.error("The Raft thread failed", exc_info=failure)
+                raise CommandError(
+                    f"{identity.name} has stopped because {reason}. Mend that, then start it again."
+                )
+
+
+def _prepare_process() -> None:
+    os.umask(0o077)
+    # Each watcher is a connection, and the usual soft limit is 1,024.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 10_240 if hard < 0 else min(hard, 65_536)), hard))

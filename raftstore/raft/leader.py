@@ -1,0 +1,181 @@
+"""The leader's state and its part of replication: what to send to whom, and what is committed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from raftstore.raft.log import Entry, Log
+from raftstore.raft.membership import NodeId
+from raftstore.raft.messages import Append, Appended, Message, Rejected, TakeOver
+from raftstore.raft.roles import Timing
+
+MAX_APPEND_BYTES = 1 << 20
+MAX_IN_FLIGHT_BYTES = 4 << 20
+
+
+@dataclass(slots=True)
+class Progress:
+    """While `probing`, the leader looks for where the logs agree and sends no entries."""
+
+    next_index: int
+    heard_ms: float
+    match_index: int = 0
+    probing: bool = True
+    needs_snapshot: bool = False
+    round: int = 0
+    told_commit_index: int = 0
+
+
+class PendingRead(NamedTuple):
+    read_id: int
+    round: int
+
+
+class Handover(NamedTuple):
+    to: NodeId
+    deadline_ms: float
+
+
+class Leader:
+    def __init__(
+        self, me: NodeId, term: int, log: Log, timing: Timing, send: Callable[[NodeId, Message], None]
+    ) -> None:
+        self.me, self.term, self.log, self.timing, self._send = me, term, log, timing, send
+        self.first_index = log.last.index + 1
+        self.progress: dict[NodeId, Progress] = {}
+        self.reads: dict[NodeId, PendingRead] = {}
+        self.handover: Handover | None = None
+        self.round = 0
+        self.heartbeat_due_ms = 0.0
+        # The commit index at the last two heartbeats. Under load no follower is level with the present one.
+        self._recent_commits = (self.first_index, self.first_index)
+
+    def track_members(self, now_ms: float) -> None:
+        """A removed member is dropped at once, so it never holds the entry that removes it."""
+        self.progress = {
+            member.id: self.progress.get(member.id) or Progress(self.log.last.index, now_ms)
+            for member in self.log.members.members
+            if member.id != self.me
+        }
+        self.heartbeat_due_ms = now_ms
+
+    def active(self, now_ms: float) -> list[NodeId]:
+        """This node and those that it has heard from lately."""
+        since_ms = now_ms - self.timing.silence_ms
+        return [self.me, *(node for node, peer in self.progress.items() if peer.heard_ms > since_ms)]
+
+    def caught_up(self, now_ms: float) -> list[NodeId]:
+        return [
+            node
+            for node in self.active(now_ms)
+            if node == self.me or self.progress[node].match_index >= self._recent_commits[0]
+        ]
+
+    def committable_index(self) -> int:
+        """What a majority has on disk, if that ends in an entry of this term (§5.4.2, figure 8)."""
+        index = self._majority(self.log.durable_index, lambda peer: peer.match_index)
+        return index if index >= self.first_index else 0
+
+    def add_read(self, reader: NodeId, read_id: int) -> None:
+        """Only a round that starts after the read shows that this node still led then (thesis §6.4)."""
+        if reader not in self.reads or self.reads[reader].read_id != read_id:
+            self.reads[reader] = PendingRead(read_id, self.round + 1)
+
+    def take_confirmed_reads(self, commit_index: int) -> list[tuple[NodeId, int]]:
+        # Until its own no-op commits, a leader may not know all that is committed.
+        if not self.reads or commit_index < self.first_index:
+            return []
+        confirmed = self._majority(self.round, lambda peer: peer.round)
+        readers = [reader for reader, read in self.reads.items() if read.round <= confirmed]
+        return [(reader, self.reads.pop(reader).read_id) for reader in readers]
+
+    def on_appended(self, sender: NodeId, reply: Appended, now_ms: float) -> None:
+        if not (peer := self._heard(sender, reply.round, now_ms)):
+            return
+        peer.match_index = max(peer.match_index, reply.durable_index)
+        if peer.probing and reply.verified_index >= self.log.base.index:
+            peer.probing = peer.needs_snapshot = False
+            peer.next_index = reply.verified_index + 1
+        peer.next_index = max(peer.next_index, peer.match_index + 1)
+        self.urge_successor(sender)
+
+    def on_rejected(self, sender: NodeId, reply: Rejected, now_ms: float, commit_index: int) -> None:
+        if not (peer := self._heard(sender, reply.round, now_ms)):
+            return
+        if reply.torn:
+            peer.match_index = 0
+        is_late = peer.probing and reply.index != self._previous_index(peer)
+        if is_late or reply.index <= peer.match_index:
+            return
+        peer.probing = True
+        peer.next_index = max(self.log.last_possible_match(reply.hint), peer.match_index) + 1
+        peer.needs_snapshot = peer.next_index <= self.log.base.index
+        if not peer.needs_snapshot:
+            self._append(sender, peer, [], commit_index, self.round)
+
+    def best_successor(self, now_ms: float, among: list[NodeId]) -> NodeId | None:
+        able = set(among).intersection(self.active(now_ms), self.log.members.voters)
+        ranked = [
+            (peer.match_index, peer.heard_ms, node) for node, peer in self.progress.items() if node in able
+        ]
+        return max(ranked)[2] if ranked else None
+
+    def urge_successor(self, node: NodeId) -> None:
+        if (
+            self.handover
+            and self.handover.to == node
+            and self.progress[node].match_index == self.log.last.index
+        ):
+            self._send(node, TakeOver(self.term))
+
+    def replicate(self, now_ms: float, commit_index: int) -> None:
+        """Sends new entries without waiting for replies or for this node's fsync (thesis §10.2)."""
+        is_due = now_ms >= self.heartbeat_due_ms
+        if is_due:
+            self.heartbeat_due_ms = now_ms + self.timing.heartbeat_ms
+            self._recent_commits = (self._recent_commits[1], max(commit_index, self.first_index))
+        new_round = is_due or any(read.round > self.round for read in self.reads.values())
+        self.round += new_round
+        for node, peer in self.progress.items():
+            unasked_round = self.round if new_round else 0
+            while entries := self._next_entries(peer):
+                self._append(node, peer, entries, commit_index, unasked_round)
+                unasked_round = 0
+            # A follower with entries in flight hears of the commit with the message after its reply.
+            is_idle = not peer.probing and peer.next_index == peer.match_index + 1
+            if unasked_round or (is_idle and peer.told_commit_index < commit_index):
+                self._append(node, peer, [], commit_index, unasked_round)
+
+    def _next_entries(self, peer: Progress) -> list[Entry]:
+        sent = peer.next_index - 1
+        if sent < self.log.base.index:
+            peer.probing = True
+        if peer.probing or sent == self.log.last.index:
+            return []
+        if self.log.bytes_between(peer.match_index, sent) >= MAX_IN_FLIGHT_BYTES:
+            return []
+        return self.log.between(sent, self.log.last.index, MAX_APPEND_BYTES)
+
+    def _append(
+        self, node: NodeId, peer: Progress, entries: list[Entry], commit_index: int, round: int
+    ) -> None:
+        previous = self.log.position(self._previous_index(peer))
+        self._send(node, Append(self.term, previous, entries, commit_index, peer.match_index, round))
+        peer.next_index += len(entries)
+        peer.told_commit_index = commit_index
+
+    def _previous_index(self, peer: Progress) -> int:
+        return max(peer.next_index - 1, self.log.base.index)
+
+    def _heard(self, sender: NodeId, round: int, now_ms: float) -> Progress | None:
+        if peer := self.progress.get(sender):
+            peer.heard_ms = now_ms
+            peer.round = max(peer.round, round)
+        return peer
+
+    def _majority(self, own: int, measure: Callable[[Progress], int]) -> int:
+        """The highest value that a majority of the voters has reached."""
+        values = sorted(
+            own if node == self.me else measure(self.progress[node]) for node in self.log.members.voters
+        )
+        return values[(len(values) - 1) // 2]

@@ -1,0 +1,137 @@
+"""What the state holds, and what it hands to the checkpoint."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from raftstore.model.rights import Rights
+from raftstore.raft.log import Position
+from raftstore.raft.membership import Membership, NodeId
+
+# A change's id is its revision followed by its place in that revision.
+PLACE_BITS = 14
+# No JSON text starts with this byte.
+SEALED = b"\0"
+# A key whose `secret_until` is this is secret now.
+FOREVER = 2**62
+
+# id, key, value (None for a deletion), author, person, time_ms, comment (in a revision's first row only)
+Row = tuple[int, str, bytes | None, str, str, int, str]
+# action, subject, detail, author, person, time_ms, comment
+AuditRow = tuple[str, str, str, str, str, int, str]
+
+
+class Record(Struct, frozen=True, gc=False):
+    value: bytes
+    revision: int
+    time_ms: int
+    author: str
+
+
+class Op(Struct, frozen=True, array_like=True, gc=False):
+    """A put, or without a value a delete. With `secret` None the key stays as secret as it is."""
+
+    key: str
+    value: bytes | None
+    secret: bool | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        """A put in clear text whose writer has not said that the key is no secret."""
+        return self.secret is None and self.value is not None and not self.value.startswith(SEALED)
+
+
+class Signature(Struct, frozen=True, array_like=True, gc=False):
+    """Who asks, and why. `stamp` is the version of their account that was checked; the cluster's own is 0."""
+
+    author: str
+    stamp: int = 0
+    person: str = ""
+    comment: str = ""
+
+
+class Account(Struct, frozen=True):
+    """A token or a user. `proof` is a hash of the token or password.
+
+    `created` and `stamp` are the log indexes of its first and last change. Sessions carry `epoch`.
+    """
+
+    proof: str
+    rights: Rights
+    active: bool = True
+    expires_ms: int | None = None
+    epoch: str = ""
+    created_ms: int = 0
+    created: int = 0
+    stamp: int = 0
+
+    def is_valid(self, time_ms: float) -> bool:
+        return self.active and (self.expires_ms is None or time_ms < self.expires_ms)
+
+
+class Temporary(Struct, frozen=True):
+    due_ms: int
+    way_back: Op
+    by: Signature
+
+
+class Scheduled(Struct, frozen=True):
+    """One that has failed stays, with its `failure`, until it is dismissed."""
+
+    due_ms: int
+    op: Op
+    ttl_ms: int | None
+    if_revision: int | None
+    by: Signature
+    failure: str = ""
+
+
+class Keyring(Struct, frozen=True):
+    """The keys of secret values, wrapped under the cluster secret that has this fingerprint."""
+
+    generation: int
+    fingerprint: str
+    wrapped: bytes
+
+
+class Receipt(Struct, frozen=True, array_like=True, gc=False):
+    """The outcome of a command with an idempotency key: a number, or a problem."""
+
+    index: int
+    key: bytes
+    fingerprint: bytes
+    time_ms: int
+    outcome: int | dict[str, Any]
+
+
+class Summary(Struct):
+    """All of the state that is not a table.
+
+    History is kept from `oldest_revision`. What followed a revision below `floor_revision` is unknown,
+    through a compaction or a restore. `digest` is the sum of the checksums of all keys and documents.
+    """
+
+    cluster_id: str
+    label: str
+    members: Membership
+    keyring: Keyring
+    position: Position = Position(0, 0)
+    removed: tuple[NodeId, ...] = ()
+    time_ms: int = 0
+    revision: int = 0
+    oldest_revision: int = 0
+    floor_revision: int = 0
+    schemas_stamp: int = 0
+    schedule_stamp: int = 0
+    first_receipt: int = 0
+    digest: int = 0
+
+
+class Delta(Struct):
+    """What has changed since the last checkpoint. A document that is None has been deleted."""
+
+    rows: list[Row] = []
+    documents: dict[tuple[str, str], bytes | None] = {}
+    receipts: list[Receipt] = []
+    audit: list[AuditRow] = []
+    size_bytes: int = 0

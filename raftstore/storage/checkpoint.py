@@ -1,0 +1,194 @@
+"""The state as of one log position, with its history. A copy of it is a snapshot, and a backup."""
+
+import errno
+import os
+import sqlite3
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import msgspec
+from sqlite_utils import Database
+
+from raftstore.model.keys import spans
+from raftstore.raft.log import Position
+from raftstore.state.documents import PLACE_BITS, Delta, Receipt, Summary
+from raftstore.state.state import State
+from raftstore.storage import database
+from raftstore.storage.errors import Damage
+from raftstore.storage.history import latest_rows
+
+ROWS_PER_STATEMENT = 512
+ROWS_PER_SWEEP = 2000
+# Reads a file that nothing writes, and leaves no journal beside it.
+IMMUTABLE = "immutable=1"
+
+
+class Export(NamedTuple):
+    position: Position
+    size_bytes: int
+
+
+class Checkpoint(Protocol):
+    """`save` and `install` are atomic and durable."""
+
+    def load(self) -> State: ...
+    def save(self, summary: Summary, delta: Delta) -> None: ...
+    def sweep(self) -> bool:
+        """Deletes some compacted history, and says whether there is more."""
+
+    def export(self) -> Export:
+        """Sets a copy aside for `read_export`, in place of any earlier one. May raise `OSError`."""
+
+    def read_export(self, offset: int, size: int) -> bytes: ...
+    def discard_export(self) -> None: ...
+    def receive(self, offset: int, data: bytes) -> None:
+        """Adds to the copy that `install` takes. Offset 0 starts a new one."""
+
+    def install(self) -> State: ...
+
+
+class SqliteCheckpoint:
+    """The export methods have connections of their own. The others share one, and one thread."""
+
+    def __init__(self, path: Path, *, create: bool = False) -> None:
+        self.path = path
+        self._outgoing, self._incoming = (
+            path.with_name("outgoing.partial"),
+            path.with_name("incoming.partial"),
+        )
+        try:
+            self._db = database.open_for_writing(path, create=create)
+        except sqlite3.DatabaseError as error:
+            raise Damage(f"{path} cannot be opened: {error}") from error
+
+    def close(self) -> None:
+        self._db.close()
+
+    def summary(self) -> Summary:
+        return database.read_summary(self._db)
+
+    def load(self) -> State:
+        return load_state(self.path)
+
+    def save(self, summary: Summary, delta: Delta) -> None:
+        db, documents = self._db, delta.documents.items()
+        with db.atomic():
+            _insert(db, "changes", delta.rows)
+            _insert(db, "audit", [(None, *row) for row in delta.audit])
+            _insert(
+                db, "documents", [(*name, body) for name, body in documents if body is not None], "REPLACE"
+            )
+            gone = [name for name, body in documents if body is None]
+            db.conn.executemany("DELETE FROM documents WHERE kind = ? AND name = ?", gone)
+            if delta.receipts:
+                _insert(
+                    db, "receipts", [(None, delta.receipts[-1].index, msgspec.msgpack.encode(delta.receipts))]
+                )
+            db.execute("DELETE FROM receipts WHERE last_index < ?", [summary.first_receipt])
+            db.execute("UPDATE summary SET body = ?", [msgspec.msgpack.encode(summary)])
+
+    def sweep(self) -> bool:
+        """Of the compacted changes each key keeps its last put, which later ones need as `previous`."""
+        db = self._db
+        [start] = db.execute("SELECT swept_id FROM summary").fetchone()
+        boundary = self.summary().oldest_revision << PLACE_BITS
+        if start >= boundary:
+            return False
+        following = "SELECT id FROM changes WHERE id >= ? ORDER BY id LIMIT 1 OFFSET ?"
+        end = min([boundary, *(db.execute(following, [start, ROWS_PER_SWEEP]).fetchone() or ())])
+        window = {"start": start, "end": end}
+        with db.atomic():
+            db.execute(
+                """DELETE FROM changes WHERE id IN (
+                    SELECT (SELECT max(id) FROM changes WHERE key = later.key AND id < later.id)
+                    FROM changes AS later WHERE id >= :start AND id < :end)""",
+                window,
+            )
+            db.execute(
+                "DELETE FROM changes WHERE id >= :start AND id < :end AND length(value) IS NULL", window
+            )
+            db.execute("UPDATE summary SET swept_id = :end", window)
+        db.executescript("PRAGMA incremental_vacuum")
+        if end == boundary:
+            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        return end < boundary
+
+    def export(self) -> Export:
+        return copy_database(self.path, self._outgoing)
+
+    def read_export(self, offset: int, size: int) -> bytes:
+        with self._outgoing.open("rb") as file:
+            return os.pread(file.fileno(), size, offset)
+
+    def discard_export(self) -> None:
+        self._outgoing.unlink(missing_ok=True)
+
+    def receive(self, offset: int, data: bytes) -> None:
+        with self._incoming.open("ab" if offset else "wb") as file:
+            file.write(data)
+
+    def install(self) -> State:
+        state = load_state(self._incoming, IMMUTABLE)
+        self.overwrite(self._incoming)
+        self._incoming.unlink()
+        return state
+
+    def overwrite(self, copy: Path) -> None:
+        """One transaction rather than a rename, so that readers of the history need not be stopped."""
+        with database.reading(copy, IMMUTABLE) as source:
+            source.conn.backup(self._db.conn)
+        database.migrate(self._db)
+        self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def load_state(path: Path, mode: str = "mode=ro") -> State:
+    try:
+        with database.reading(path, mode) as db:
+            database.check_format(db, path)
+            summary = database.read_summary(db)
+            receipts = (
+                receipt
+                for (body,) in db.execute("SELECT body FROM receipts ORDER BY id")
+                for receipt in msgspec.msgpack.decode(body, type=list[Receipt])
+                if receipt.index >= summary.first_receipt
+            )
+            rows = latest_rows(db, spans([""]), summary.revision)
+            state = State.load(summary, rows, db.execute("SELECT kind, name, body FROM documents"), receipts)
+    except (sqlite3.DatabaseError, msgspec.DecodeError, TypeError) as error:
+        raise Damage(f"{path} cannot be read: {error}") from error
+    if state.digest != summary.digest:
+        raise Damage(f"The data in {path} does not match its checksum")
+    return state
+
+
+def copy_database(path: Path, to: Path) -> Export:
+    """A consistent copy of a live file. In one step, since in several it starts again after each write."""
+    to.unlink(missing_ok=True)
+    target = database.connect(to, "mode=rwc")
+    try:
+        target.execute("PRAGMA journal_mode = OFF")
+        target.execute("PRAGMA synchronous = OFF")
+        with database.reading(path) as source:
+            position = database.read_summary(source).position
+            source.conn.backup(target.conn)
+        target.execute("PRAGMA journal_mode = DELETE")
+    except sqlite3.OperationalError as error:
+        to.unlink()
+        raise OSError(errno.EIO, f"cannot copy the database: {error}", str(to)) from error
+    finally:
+        target.close()
+    return Export(position, to.stat().st_size)
+
+
+def _insert(db: Database, table: str, rows: Sequence[tuple[Any, ...]], verb: str = "INSERT") -> None:
+    """Many rows to a statement: `executemany` gives up the interpreter's lock for each, and waits for it."""
+    start = 0
+    while start < len(rows):
+        # Powers of two, so that only a few statements are ever compiled.
+        count = min(ROWS_PER_STATEMENT, 1 << (len(rows) - start).bit_length() - 1)
+        row = f"({','.join('?' * len(rows[0]))})"
+        values = list(chain.from_iterable(rows[start : start + count]))
+        db.conn.execute(f"{verb} INTO {table} VALUES {','.join([row] * count)}", values)
+        start += count

@@ -1,0 +1,79 @@
+"""The SQLite file's tables, and connections to it.
+
+`changes` is both the history and the present keys: a key's value is that of its last row.
+"""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+from sqlite_utils import Database, Migrations
+
+from raftstore.state import FORMAT_VERSION
+from raftstore.state.documents import Summary
+from raftstore.storage.errors import check_version
+
+migrations = Migrations("raftstore")
+
+
+@migrations()
+def create_tables(db: Database) -> None:
+    signed = {"author": str, "person": str, "time_ms": int, "comment": str}
+    changes = db.create_table("changes", {"id": int, "key": str, "value": bytes} | signed, pk="id")
+    changes.create_index(["key"], index_name="by_key")
+    changes.create_index(["author"], index_name="by_author")
+    db.create_table("audit", {"id": int, "action": str, "subject": str, "detail": str} | signed, pk="id")
+    db.create_table("documents", {"kind": str, "name": str, "body": bytes}, pk=("kind", "name"))
+    db.create_table("receipts", {"id": int, "last_index": int, "body": bytes}, pk="id")
+    # One row. Compaction has dealt with the changes below `swept_id`.
+    db.create_table("summary", {"body": bytes, "swept_id": int}).insert({"swept_id": 0})
+
+
+def connect(path: Path, mode: str) -> Database:
+    """`mode` is the query of a SQLite URI, such as `mode=ro`."""
+    uri = f"{path.absolute().as_uri()}?{mode}"
+    connection = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False, timeout=30)
+    return Database(connection, execute_plugins=False, recursive_triggers=False)
+
+
+def open_for_writing(path: Path, *, create: bool = False) -> Database:
+    db = connect(path, "mode=rwc" if create else "mode=rw")
+    check_format(db, path)
+    if create:
+        db.execute("PRAGMA auto_vacuum = INCREMENTAL")  # cannot be switched on later
+    db.enable_wal()
+    for pragma in (
+        "synchronous = FULL",
+        "fullfsync = ON",
+        "journal_size_limit = 67108864",
+        "cache_size = -16384",
+    ):
+        db.execute(f"PRAGMA {pragma}")
+    migrate(db)
+    return db
+
+
+def migrate(db: Database) -> None:
+    migrations.apply(db)
+    db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+
+def check_format(db: Database, path: Path) -> None:
+    check_version(path, db.execute("PRAGMA user_version").fetchone()[0], FORMAT_VERSION)
+
+
+@contextmanager
+def reading(path: Path, mode: str = "mode=ro") -> Iterator[Database]:
+    """A connection of its own, which sees one moment."""
+    db = connect(path, mode)
+    try:
+        with db.atomic():
+            yield db
+    finally:
+        db.close()
+
+
+def read_summary(db: Database) -> Summary:
+    return msgspec.msgpack.decode(db.execute("SELECT body FROM summary").fetchone()[0], type=Summary)
