@@ -31,9 +31,8 @@ class TokenAuthentication(BaseAuthentication):
     """Only finds the credentials. The operation checks them, as it does on the fast lane."""
 
     def authenticate(self, request: Request) -> tuple[None, Credentials] | None:
-        if (token := http.bearer_token(headers := _headers(request))) is None:
-            return None
-        return None, http.credentials(token, headers, request.META["asgi.scope"]["client"])
+        credentials = http.credentials(_headers(request), request.META["asgi.scope"]["client"])
+        return None if credentials.token is None else (None, credentials)
 
 
 class AdminSessionAuthentication(SessionAuthentication):
@@ -121,7 +120,7 @@ class EndpointView(BaseView):
             call, idempotency_key=http.idempotency_key(headers)
         )
         if isinstance(reply, Stream):
-            scope[asgi.STREAM] = (call.route.reply, reply)
+            scope[asgi.STREAM] = reply
             return Response()
         return Response(reply, http.status_of(call, reply), headers={"Cache-Control": "no-store"})
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
 
+from cluster_admin.management.terminal import printable
 from raftstore.model.errors import StoreError
 
 
@@ -16,4 +17,4 @@ class RaftCommand(BaseCommand):
         try:
             return super().execute(*args, **options)
         except (StoreError, OSError, sqlite3.Error) as error:
-            raise CommandError(str(error)) from error
+            raise CommandError(printable(str(error))) from error

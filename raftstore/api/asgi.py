@@ -1,20 +1,15 @@
-"""The ASGI entry. API calls with a token go straight to the operations, and everything else to Django.
-
-Django's handler costs more than the whole of Raft. `?format=` sends a call through its DRF view instead.
-"""
+"""The ASGI entry: the fast lane, the probes, and Django in a small pool of threads."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from typing import Any
 
-import msgspec
 from a2wsgi import WSGIMiddleware
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from raftstore.api import http, metrics
+from raftstore.api import http, lane, metrics
 from raftstore.api.call import Stream, new_deadline_ms
-from raftstore.api.caller import no_credentials
 from raftstore.api.service import Service
 from raftstore.model import requests
 from raftstore.model.errors import Invalid, Overloaded, StoreError, TooLarge, Unavailable
@@ -32,42 +27,34 @@ POOL_WAIT_S = 3
 MAX_BUFFERED_BYTES = 16 * MAX_BODY_BYTES
 # Keys of the ASGI scope. A DRF view leaves a stream there, since streaming would hold its thread.
 DEADLINE, STREAM = "raftstore.deadline_ms", "raftstore.stream"
-_ROOT = requests.API_ROOT.encode()
-_JSON = [(b"content-type", b"application/json"), (b"cache-control", b"no-store")]
-_encode = msgspec.json.Encoder().encode
 
 
 class Entry:
     def __init__(self, service: Service, django: Any) -> None:
-        self._service = service
+        self.service = service
         self._django: Any = WSGIMiddleware(django, workers=DJANGO_THREADS)
         self._waiting_threads = asyncio.Semaphore(DJANGO_THREADS // 2)
         self._buffered_bytes = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers, path, query = dict(scope["headers"]), scope["raw_path"], scope["query_string"]
-        body = bytearray()
+        headers, body = dict(scope["headers"]), bytearray()
         try:
-            if b"content-length" in headers or b"transfer-encoding" in headers:
-                await self._read_body(headers, receive, body)
-            token = http.bearer_token(headers)
-            if token is None or not _is_for_fast_lane(path, query):
-                return await self._serve_other(scope, headers, bytes(body), receive, send)
-            request = http.parse(scope["method"], path, query, headers, bytes(body))
-            credentials = http.credentials(token, headers, scope["client"])
-            reply = await self._service.run(request, credentials, http.idempotency_key(headers))
+            await self._read_body(headers, receive, body)
+            reply = await self._route(scope, headers, bytes(body))
         except StoreError as error:
-            return await _send_problem(send, error)
+            reply = http.problem(error)
         finally:
             self._buffered_bytes -= len(body)
+        del body
         if isinstance(reply, Stream):
-            return await _send_stream(scope, receive, send, request.route.reply, reply)
-        return await _send(send, http.status_of(request, reply), _JSON, _encode(reply))
+            await _send_stream(scope, receive, send, reply)
+        else:
+            await _send(send, *reply)
 
     async def _read_body(self, headers: http.Headers, receive: Receive, body: bytearray) -> None:
         expected_bytes = int(headers.get(b"content-length", 0))
         while max(expected_bytes, len(body)) <= MAX_BODY_BYTES:
-            if self._buffered_bytes > MAX_BUFFERED_BYTES:
+            if self._buffered_bytes > MAX_BUFFERED_BYTES and (expected_bytes or body):
                 raise Overloaded("Too many large requests are waiting. This one was not applied.")
             event = await receive()
             if event["type"] != "http.request":
@@ -78,33 +65,24 @@ class Entry:
                 return
         raise TooLarge(f"The request body is past the limit of {MAX_BODY_BYTES:,} bytes (8 MiB).")
 
-    async def _serve_other(
-        self, scope: Scope, headers: http.Headers, body: bytes, receive: Receive, send: Send
-    ) -> None:
-        service = self._service
-        match scope["path"]:
-            case "/healthz":
+    async def _route(self, scope: Scope, headers: http.Headers, body: bytes) -> http.Reply | Stream:
+        service, path, query = self.service, scope["raw_path"], scope["query_string"]
+        if lane.takes(path, query, headers):
+            return await lane.answer(service, scope["method"], path, query, headers, body, scope["client"])
+        match path:
+            case b"/healthz":
                 await service.node.read(lambda _: None, monotonic_ms() + 2000, False)
-                await _send(send, 200, _JSON, b'{"status":"ok"}')
-            case "/readyz":
+                return 200, http.JSON_HEADERS, b'{"status":"ok"}'
+            case b"/readyz":
                 if not await service.peers.is_ready() or service.node.watches.is_closed:
                     raise Unavailable("This node has no quorum, is catching up, or is stopping.")
-                await _send(send, 200, _JSON, b'{"status":"ready"}')
-            case "/metrics":
-                if (token := http.bearer_token(headers)) is None:
-                    raise no_credentials()
-                await service.run(
-                    requests.WhoAmI(consistency="local"), http.credentials(token, headers, None)
-                )
-                await _send(
-                    send, 200, [(b"content-type", CONTENT_TYPE_PLAIN_0_0_4.encode())], metrics.render(service)
-                )
-            case _:
-                await self._serve_django(scope, body, send)
-                if STREAM in scope:
-                    await _send_stream(scope, receive, send, *scope[STREAM])
+                return 200, http.JSON_HEADERS, b'{"status":"ready"}'
+            case b"/metrics":
+                await service.run(requests.WhoAmI(consistency="local"), http.credentials(headers, None))
+                return 200, http.encoded({"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}), metrics.render(service)
+        return await self._serve_django(scope, body)
 
-    async def _serve_django(self, scope: Scope, body: bytes, send: Send) -> None:
+    async def _serve_django(self, scope: Scope, body: bytes) -> http.Reply | Stream:
         """The pool's threads never wait for a client: the request is read, and the reply sent, from here."""
         events: list[Event] = []
 
@@ -130,14 +108,10 @@ class Entry:
         finally:
             if may_wait:
                 self._waiting_threads.release()
-        if STREAM not in scope:
-            for event in events:
-                await send(event)
-
-
-def _is_for_fast_lane(path: bytes, query: bytes) -> bool:
-    asks_for_view = query.startswith(b"format=") or b"&format=" in query
-    return path.startswith(_ROOT) and not asks_for_view and http.stem_of(path)[0] in http.ENDPOINTS
+        if isinstance(stream := scope.get(STREAM), Stream):
+            return stream
+        start, *parts = events
+        return start["status"], start["headers"], b"".join(part["body"] for part in parts)
 
 
 def _may_wait_for_quorum(scope: Scope) -> bool:
@@ -148,30 +122,21 @@ def _may_wait_for_quorum(scope: Scope) -> bool:
     return scope["method"] != "GET" and not path.endswith("/login/")
 
 
-async def _send(send: Send, status: int, headers: list[tuple[bytes, bytes]], body: bytes) -> None:
-    await send(
-        {
-            "type": "http.response.start",
-            "status": status,
-            "headers": [*headers, (b"content-length", b"%d" % len(body))],
-        }
-    )
+async def _send(send: Send, status: int, headers: http.HeaderList, body: bytes) -> None:
+    if all(name != b"content-length" for name, _ in headers):
+        headers = [*headers, (b"content-length", b"%d" % len(body))]
+    await send({"type": "http.response.start", "status": status, "headers": headers})
     await send({"type": "http.response.body", "body": body})
 
 
-async def _send_problem(send: Send, error: StoreError) -> None:
-    headers = {"Content-Type": http.PROBLEM} | http.problem_headers(error)
-    await _send(send, error.status, _encoded(headers), _encode(error.to_problem()))
-
-
-async def _send_stream(scope: Scope, receive: Receive, send: Send, content_type: str, stream: Stream) -> None:
+async def _send_stream(scope: Scope, receive: Receive, send: Send, stream: Stream) -> None:
     async def hang_up_with_client() -> None:
         while (await receive())["type"] != "http.disconnect":
             pass
         limit.reschedule(0)
 
-    headers = {"Content-Type": content_type, "Cache-Control": "no-store"} | stream.headers
-    await send({"type": "http.response.start", "status": 200, "headers": _encoded(headers)})
+    headers = {"Cache-Control": "no-store"} | stream.headers
+    await send({"type": "http.response.start", "status": 200, "headers": http.encoded(headers)})
     listener = asyncio.create_task(hang_up_with_client())
     try:
         async with asyncio.timeout(None) as limit, aclosing(stream.chunks) as chunks:
@@ -182,7 +147,3 @@ async def _send_stream(scope: Scope, receive: Receive, send: Send, content_type:
     finally:
         listener.cancel()
     await send({"type": "http.response.body"})
-
-
-def _encoded(headers: dict[str, str]) -> list[tuple[bytes, bytes]]:
-    return [(name.encode(), value.encode()) for name, value in headers.items()]

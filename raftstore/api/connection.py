@@ -6,9 +6,10 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from raftstore.model.limits import MAX_HEADER_BYTES
 
-# A client that takes none of its reply for this long is cut off, and one that is this slow to send a request.
+# A client that takes none of its reply for this long is cut off.
 STALLED_READER_S = 5
-SLOW_REQUEST_S = 60
+# So is one that completes no request. Common clients and proxies close an idle connection sooner.
+IDLE_S = 75
 HEADERS_TOO_LARGE = (
     b"HTTP/1.1 431 Request Header Fields Too Large\r\nconnection: close\r\n\r\n"
     b"The URL and headers are past the limit of %d bytes.\n" % MAX_HEADER_BYTES
@@ -16,37 +17,27 @@ HEADERS_TOO_LARGE = (
 
 
 class Connection(HttpToolsProtocol):
-    _header_bytes = 0
-    _is_in_headers = True
-    _is_in_request = False
-    _reading_timer: asyncio.TimerHandle | None = None
+    """Its subclass keeps `header_bytes` at None outside headers, and clears `is_idle` with each request."""
+
+    header_bytes: int | None = None
+    is_idle = True
     _writing_timer: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._idle_timer = self.loop.call_later(IDLE_S, self._check_idle)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._idle_timer.cancel()
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
-        if self._is_in_request and not self.transport.is_closing():
-            self._reading_timer = self._reading_timer or self.loop.call_later(
-                SLOW_REQUEST_S, self.transport.abort
-            )
-            self._header_bytes += len(data) if self._is_in_headers else 0
-            if self._header_bytes > MAX_HEADER_BYTES:
+        if self.header_bytes is not None and not self.transport.is_closing():
+            self.header_bytes += len(data)
+            if self.header_bytes > MAX_HEADER_BYTES:
                 self.transport.write(HEADERS_TOO_LARGE)
                 self.transport.close()
-
-    def on_message_begin(self) -> None:
-        self._header_bytes, self._is_in_headers, self._is_in_request = 0, True, True
-        super().on_message_begin()
-
-    def on_headers_complete(self) -> None:
-        self._is_in_headers = False
-        super().on_headers_complete()
-
-    def on_message_complete(self) -> None:
-        self._is_in_request = False
-        if self._reading_timer:
-            self._reading_timer.cancel()
-            self._reading_timer = None
-        super().on_message_complete()
 
     def pause_writing(self) -> None:
         super().pause_writing()
@@ -56,6 +47,13 @@ class Connection(HttpToolsProtocol):
         super().resume_writing()
         if self._writing_timer:
             self._writing_timer.cancel()
+
+    def _check_idle(self) -> None:
+        is_answering = self.cycle is not None and not (self.cycle.response_complete or self.cycle.more_body)
+        if self.is_idle and not is_answering:
+            self.transport.abort()
+        else:
+            self.is_idle, self._idle_timer = True, self.loop.call_later(IDLE_S, self._check_idle)
 
     def _check_reader(self, unsent_before: int | None) -> None:
         if (unsent := self.transport.get_write_buffer_size()) == unsent_before:

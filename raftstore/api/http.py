@@ -17,6 +17,9 @@ from raftstore.model.replies import Accepted
 from raftstore.model.rights import Acting
 
 Headers = Mapping[bytes, bytes]
+HeaderList = list[tuple[bytes, bytes]]
+Reply = tuple[int, HeaderList, bytes]
+JSON_HEADERS = [(b"content-type", b"application/json"), (b"cache-control", b"no-store")]
 PROBLEM = "application/problem+json"
 _ROOT = requests.API_ROOT.encode()
 _ACTING, _HOST = requests.ACTING_HEADER.lower().encode(), requests.HOST_HEADER.lower().encode()
@@ -87,40 +90,48 @@ ENDPOINTS = _by_stem()
 def stem_of(raw_path: bytes) -> tuple[str, bytes]:
     """Of a path under the API's root, which is still percent-encoded."""
     name, slash, rest = raw_path[len(_ROOT) :].partition(b"/")
-    return (name + slash).decode(), rest
+    return (name + slash).decode("latin-1"), rest
 
 
 def parse(method: str, raw_path: bytes, query: bytes, headers: Headers, body: bytes) -> requests.Request[Any]:
     stem, rest = stem_of(raw_path)
     if (methods := ENDPOINTS.get(stem)) is None:
-        raise NotFound(f"There is no endpoint {raw_path[:200].decode()}. See {requests.API_ROOT}docs.")
+        raise NotFound(
+            f"There is no endpoint {raw_path[:200].decode('latin-1')}. See {requests.API_ROOT}docs."
+        )
     if (endpoint := methods.get("GET" if method == "HEAD" else method)) is None:
         raise MethodNotAllowed(f"This endpoint takes {', '.join(methods)}.", allow=list(methods))
     return endpoint.parse(rest, query, headers, body)
 
 
-def bearer_token(headers: Headers) -> str | None:
+def credentials(headers: Headers, client: tuple[str, int] | None) -> Credentials:
+    """Without a bearer token they name nobody."""
     scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-    return token.strip().decode("latin-1") if scheme.lower() == b"bearer" else None
-
-
-def credentials(token: str, headers: Headers, client: tuple[str, int] | None) -> Credentials:
-    host = (
-        unquote_to_bytes(headers[_HOST][:300]).decode(errors="replace")
-        if _HOST in headers
-        else client[0]
-        if client
-        else ""
+    host = client[0] if client else ""
+    if _HOST in headers:
+        host = unquote_to_bytes(headers[_HOST][:300]).decode(errors="replace")
+    return Credentials(
+        token.strip().decode("latin-1") if scheme.lower() == b"bearer" else None,
+        acting=_acting(headers[_ACTING]) if _ACTING in headers else None,
+        host=host,
     )
-    return Credentials(token, acting=_acting(headers[_ACTING]) if _ACTING in headers else None, host=host)
 
 
 def idempotency_key(headers: Headers) -> str | None:
-    return headers.get(b"idempotency-key", b"").decode("latin-1") or None
+    return headers.get(b"idempotency-key", b"").strip().decode("latin-1") or None
 
 
 def status_of(request: requests.Request[Any], reply: object) -> int:
     return 202 if isinstance(reply, Accepted) else request.route.status
+
+
+def problem(error: StoreError) -> Reply:
+    headers = encoded({"Content-Type": PROBLEM} | problem_headers(error))
+    return error.status, headers, msgspec.json.encode(error.to_problem())
+
+
+def encoded(headers: dict[str, str]) -> HeaderList:
+    return [(name.encode(), value.encode()) for name, value in headers.items()]
 
 
 def problem_headers(error: StoreError) -> dict[str, str]:

@@ -15,7 +15,8 @@ import uvicorn
 
 from raftstore.api.asgi import Entry
 from raftstore.api.caller import Credentials
-from raftstore.api.connection import Connection
+from raftstore.api.connection import IDLE_S
+from raftstore.api.lane import Shortcut
 from raftstore.api.local import LocalStore
 from raftstore.api.service import Service
 from raftstore.model import requests
@@ -28,8 +29,6 @@ from raftstore.storage.directory import DataDirectory
 
 logger = logging.getLogger("raftstore")
 QUERY_THREADS = 3
-# Longer than the idle time of common clients and proxies, so that they are the ones to close.
-KEEP_ALIVE_S = 75
 
 
 class _Server(uvicorn.Server):
@@ -69,7 +68,7 @@ async def serve(
     service = LocalStore.service = Service(node, quota)
     config = uvicorn.Config(
         Entry(service, make_django(node)),
-        http=Connection,
+        http=Shortcut,
         ws="none",
         interface="asgi3",
         lifespan="off",
@@ -78,7 +77,7 @@ async def serve(
         access_log=False,
         server_header=False,
         proxy_headers=False,
-        timeout_keep_alive=KEEP_ALIVE_S,
+        timeout_keep_alive=IDLE_S,
         timeout_graceful_shutdown=6,
         ssl_certfile=addresses.tls_cert or None,
         ssl_keyfile=addresses.tls_key or None,

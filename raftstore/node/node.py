@@ -29,6 +29,8 @@ from raftstore.storage.directory import DataDirectory
 
 T = TypeVar("T")
 HAND_OVER_TIMEOUT_S = 2
+# Under load, requests gather for this many more passes of the loop. A lone one leaves at once.
+GATHER_PASSES = 2
 
 
 class Node:
@@ -142,10 +144,13 @@ class Node:
 
     def _submit(self, work: Proposal | Read) -> None:
         if not self._outgoing:
-            self.loop.call_soon(self._flush)
+            self.loop.call_soon(self._flush, GATHER_PASSES)
         self._outgoing.append(work)
 
-    def _flush(self) -> None:
+    def _flush(self, passes_left: int) -> None:
+        if passes_left and len(self._outgoing) > 1:
+            self.loop.call_soon(self._flush, passes_left - 1)
+            return
         batch, self._outgoing = self._outgoing, []
         self._unanswered.update([work.ticket for work in batch])
         if self.stopped.is_set():

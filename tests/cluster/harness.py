@@ -1,5 +1,6 @@
 """Real nodes in real processes on loopback, made and run with the same commands that operators use."""
 
+import io
 import itertools
 import json
 import os
@@ -11,8 +12,10 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from unittest import mock
 
 import httpx
+from django.core.management import call_command
 
 from raftstore.client import Client
 
@@ -61,6 +64,13 @@ def manage(*args, env=None, check=True, **options):
     assert "Traceback" not in done.stderr, done.stderr
     assert not check or done.returncode == 0, done.stdout + done.stderr
     return done
+
+
+def _call(*args, **variables):
+    """A command in this process, which saves the second that one takes to start."""
+    with mock.patch.dict(os.environ, environment(**variables), clear=True):
+        call_command(*map(str, args), stdout=(output := io.StringIO()))
+    return output.getvalue()
 
 
 class Node:
@@ -170,7 +180,7 @@ class Cluster:
 
     def form(self, size=3, *init_options):
         first = self.new_node("n1")
-        made = json.loads(manage("raft_init", *first.options, *init_options, "--json").stdout)
+        made = json.loads(_call("raft_init", *first.options, *init_options, "--json"))
         self.secret, self.token, self.cluster_id = made["secret"], made["token"], made["cluster_id"]
         self.username, self.password = made["username"], made["password"]
         self.nodes.append(first.start())
@@ -185,7 +195,7 @@ class Cluster:
         return self._made[-1]
 
     def join(self, node, *options):
-        self.manage("raft_join", self.running[0].peer, *node.options, *options)
+        _call("raft_join", self.running[0].peer, *node.options, *options, RAFTSTORE_SECRET=self.secret)
         self.nodes.append(node)
         return node
 

@@ -152,7 +152,7 @@ async def backup(call: Call, request: requests.Backup) -> Stream:
         while chunk := await asyncio.to_thread(next, source, b""):
             yield chunk
 
-    return Stream(chunks(), {"Content-Length": str(size_bytes)})
+    return Stream(chunks(), {"Content-Type": request.route.reply, "Content-Length": str(size_bytes)})
 
 
 async def _member(call: Call, name: str) -> Member:

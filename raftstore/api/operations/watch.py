@@ -39,6 +39,7 @@ async def watch(call: Call, request: requests.Watch) -> Stream:
     watcher = Watcher(tuple(prefixes), call.credentials.host, call.caller.author)
     watcher.revision = await call.read(lambda state: start(state.summary))
     headers = {
+        "Content-Type": request.route.reply,
         requests.CLUSTER_HEADER: call.node.state.summary.cluster_id,
         requests.REVISION_HEADER: str(watcher.revision),
         "X-Accel-Buffering": "no",
