@@ -1,0 +1,34 @@
+"""Declares subcommands, and the options that several of them share."""
+
+from argparse import SUPPRESS, ArgumentParser, Namespace
+from collections.abc import Callable
+
+from cluster_admin.management.config.output import Output
+from cluster_admin.management.connection import add_url
+from raftstore.client import Client
+
+Run = Callable[[Client, Namespace, Output], None]
+
+
+class Subcommands:
+    def __init__(self, parser: ArgumentParser) -> None:
+        self._choices = parser.add_subparsers(required=True, metavar="SUBCOMMAND")
+
+    def add(self, name: str, run: Run, help: str) -> ArgumentParser:
+        """The subcommand's parser, which already takes `--url`, `--json` and the colour options."""
+        # Without SUPPRESS, a default here would replace an option given before the subcommand.
+        common = ArgumentParser(add_help=False, argument_default=SUPPRESS)
+        add_common(common)
+        common.add_argument("--no-color", action="store_true", help="never colour the output")
+        common.add_argument("--force-color", action="store_true", help="colour it also in a pipe")
+        parser = self._choices.add_parser(name, help=help, description=help, parents=[common])
+        parser.set_defaults(run=run)
+        return parser
+
+    def group(self, name: str, help: str) -> "Subcommands":
+        return Subcommands(self._choices.add_parser(name, help=help, description=help))
+
+
+def add_common(parser: ArgumentParser) -> None:
+    add_url(parser)
+    parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
