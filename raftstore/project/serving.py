@@ -15,8 +15,10 @@ def make_django(node: Node) -> Callable[[Any, Any], Iterable[bytes]]:
     # Cookies ignore ports, so each cluster on a host has names of its own.
     settings.SESSION_COOKIE_NAME = f"raftstore_session_{cluster_id}"
     settings.CSRF_COOKIE_NAME = f"raftstore_csrf_{cluster_id}"
-    if addresses.tls_cert or addresses.behind_proxy:
-        settings.SESSION_COOKIE_SECURE = settings.CSRF_COOKIE_SECURE = True
+    is_https = bool(addresses.tls_cert or addresses.behind_proxy)
+    settings.SESSION_COOKIE_SECURE = settings.CSRF_COOKIE_SECURE = is_https
+    # Without a certificate the node has no HTTPS address of its own to redirect to.
+    settings.SECURE_SSL_REDIRECT = bool(addresses.tls_cert)
     if addresses.behind_proxy:
         settings.SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
     handler = WSGIHandler()

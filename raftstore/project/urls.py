@@ -1,7 +1,13 @@
-from django.urls import include, path
+from django.http import HttpResponse
+from django.urls import include, path, re_path
+from django.views.generic import RedirectView
 
 from raftstore.model.requests import API_ROOT
+from raftstore.project.site import site
 
 urlpatterns = [
     path(API_ROOT.removeprefix("/"), include("cluster_admin.api")),
+    path("admin/", site.urls),
+    re_path("^(?:admin)?$", RedirectView.as_view(pattern_name="admin:index")),
+    path("favicon.ico", lambda request: HttpResponse(status=204)),
 ]

@@ -1,0 +1,26 @@
+"""The Content-Security-Policy of a node's pages."""
+
+from collections.abc import Callable
+
+from django.http import HttpRequest, HttpResponse
+
+from raftstore.model.requests import API_ROOT
+
+Handler = Callable[[HttpRequest], HttpResponse]
+STRICT = (
+    "default-src 'none'; script-src 'self'; connect-src 'self'; font-src 'self'; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+ADMIN_POLICY = f"{STRICT}; style-src 'self'; img-src 'self'"
+# Swagger UI and the browsable API style themselves inline. Their scripts are files.
+API_POLICY = f"{STRICT}; style-src 'self' 'unsafe-inline'; img-src 'self' data:"
+
+
+def content_policy(get_response: Handler) -> Handler:
+    def middleware(request: HttpRequest) -> HttpResponse:
+        response = get_response(request)
+        is_api = request.path_info.startswith(API_ROOT)
+        response["Content-Security-Policy"] = API_POLICY if is_api else ADMIN_POLICY
+        return response
+
+    return middleware

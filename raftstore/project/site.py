@@ -1,0 +1,87 @@
+"""A node's admin site: Django's own, with login, logout and passwords kept in the cluster."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.shortcuts import redirect
+from django.template.response import TemplateResponse
+from django.urls import reverse
+from django.utils.decorators import method_decorator
+from django.utils.http import url_has_allowed_host_and_scheme
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_POST
+
+from raftstore.api.local import LocalStore
+from raftstore.model.errors import StoreError
+from raftstore.model.limits import MAX_NAME_CHARS
+from raftstore.model.requests import EndSessions
+from raftstore.project import users
+from raftstore.project.throttle import LoginThrottle
+
+
+class LoginForm(forms.Form):
+    username = forms.CharField(
+        max_length=MAX_NAME_CHARS,
+        widget=forms.TextInput({"autofocus": True, "autocapitalize": "none", "autocomplete": "username"}),
+    )
+    password = forms.CharField(strip=False, widget=forms.PasswordInput({"autocomplete": "current-password"}))
+
+
+class NodeSite(admin.AdminSite):
+    site_title = "raftstore"
+    site_url = None
+    index_template = "cluster_admin/node/index.html"
+    throttle = LoginThrottle()
+
+    def each_context(self, request: HttpRequest) -> dict[str, Any]:
+        label = LocalStore.service.node.state.summary.label
+        return super().each_context(request) | {
+            "site_header": f"raftstore · {label}" if label else "raftstore"
+        }
+
+    def get_log_entries(self, request: HttpRequest) -> Any:
+        return []
+
+    @method_decorator(never_cache)
+    def login(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        target = request.POST.get("next") or request.GET.get("next", "")
+        if not url_has_allowed_host_and_scheme(target, allowed_hosts=None):
+            target = reverse("admin:index")
+        if request.method == "GET" and self.has_permission(request):
+            return HttpResponseRedirect(target)
+        form, wait_s = LoginForm(request.POST or None), 0
+        if form.is_valid():
+            name, address = form.cleaned_data["username"], request.META.get("REMOTE_ADDR", "")
+            if wait_s := self.throttle.admit(name, address):
+                form.add_error(None, f"Too many failed logins. Try again in {wait_s} s.")
+            elif user := users.authenticate(name, form.cleaned_data["password"]):
+                self.throttle.forgive(name, address)
+                users.start_session(request, user)
+                return HttpResponseRedirect(target)
+            else:
+                form.add_error(None, "The username or the password is wrong. Both are case-sensitive.")
+        context = {"title": "Log in", "form": form, "app_path": request.path, "next": target}
+        return TemplateResponse(
+            request,
+            "admin/login.html",
+            self.each_context(request) | context,
+            status=429 if wait_s else 200,
+            headers={"Retry-After": str(wait_s)} if wait_s else None,
+        )
+
+    @method_decorator(require_POST)
+    def logout(self, request: Any, extra_context: Any = None) -> Any:
+        user = request.user
+        request.session.flush()
+        try:
+            LocalStore(user.credentials).call(EndSessions(user.username))
+            messages.success(request, "You are logged out on every node.")
+        except StoreError as error:
+            warning = f"This browser is logged out, but your other sessions may go on. {error.detail}"
+            messages.warning(request, warning)
+        return redirect("admin:login")
+
+
+site = NodeSite()

@@ -1,0 +1,94 @@
+"""The replicated accounts as Django's `request.user`."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from django.contrib.auth.hashers import check_password, make_password
+from django.contrib.auth.middleware import AuthenticationMiddleware
+from django.contrib.auth.models import AnonymousUser
+from django.http import HttpRequest
+from django.middleware.csrf import rotate_token
+from django.utils.functional import SimpleLazyObject
+
+from raftstore.api.caller import Credentials
+from raftstore.api.local import LocalStore
+from raftstore.model.errors import Unavailable
+from raftstore.model.requests import WhoAmI
+from raftstore.model.rights import Rights
+from raftstore.node.thread import monotonic_ms
+from raftstore.state.documents import Account
+
+# Long enough for an election, and short enough that pages stay quick without a quorum.
+QUORUM_WAIT_MS = 1000
+
+
+@dataclass(frozen=True)
+class NodeUser:
+    username: str
+    account: Account
+    is_active = is_staff = is_authenticated = True
+    is_anonymous = False
+
+    def __str__(self) -> str:
+        return self.username
+
+    @property
+    def credentials(self) -> Credentials:
+        return Credentials(user=self.username, epoch=self.account.epoch)
+
+    @property
+    def rights(self) -> Rights:
+        return self.account.rights
+
+    def get_username(self) -> str:
+        return self.username
+
+    def has_usable_password(self) -> bool:
+        return True
+
+
+class UserMiddleware(AuthenticationMiddleware):
+    def process_request(self, request: Any) -> None:
+        request.user = SimpleLazyObject(partial(_session_user, request))
+
+
+def catch_up() -> bool:
+    """Waits until this node has applied all that is committed. False if there is no quorum to ask."""
+    node, now_ms = LocalStore.service.node, monotonic_ms()
+    if node.driver.raft.leader or now_ms - node.led_at_ms < QUORUM_WAIT_MS:
+        with suppress(Unavailable):
+            LocalStore(Credentials(is_operator=True), now_ms + QUORUM_WAIT_MS).call(WhoAmI())
+            return True
+    return False
+
+
+def find_user(name: str) -> NodeUser | None:
+    account = LocalStore.service.node.state.accounts.get(f"user:{name}")
+    return NodeUser(name, account) if account and account.active else None
+
+
+def authenticate(name: str, password: str) -> NodeUser | None:
+    catch_up()
+    if user := find_user(name):
+        return user if check_password(password, user.account.proof) else None
+    make_password(password)  # so that the time taken does not tell which names exist
+    return None
+
+
+def start_session(request: HttpRequest, user: NodeUser) -> None:
+    request.session.flush()
+    request.session.update({"user": user.username, "epoch": user.account.epoch})
+    rotate_token(request)
+
+
+def _session_user(request: HttpRequest) -> NodeUser | AnonymousUser:
+    def current() -> NodeUser | None:
+        user = find_user(request.session["user"])
+        return user if user and user.account.epoch == request.session["epoch"] else None
+
+    if "user" not in request.session:
+        return AnonymousUser()
+    # The session may have begun on a node that is ahead of this one.
+    return current() or (current() if catch_up() else None) or AnonymousUser()
