@@ -1,12 +1,15 @@
 """What every `raft_*` command shares: a failure is a message and an exit code, never a traceback."""
 
 import sqlite3
-from typing import Any
+from typing import IO, Any, cast
 
 from django.core.management.base import BaseCommand, CommandError
+from rich.console import Console
 
 from cluster_admin.management.terminal import printable
 from raftstore.model.errors import StoreError
+
+INTERRUPTED = 130
 
 
 class RaftCommand(BaseCommand):
@@ -14,7 +17,24 @@ class RaftCommand(BaseCommand):
     suppressed_base_arguments = {"--version", "--verbosity", "--settings", "--pythonpath", "--traceback"}
 
     def execute(self, *args: Any, **options: Any) -> str | None:
+        self._colours = {
+            "no_color": options.get("no_color") or None,
+            "force_terminal": options.get("force_color") or None,
+        }
         try:
             return super().execute(*args, **options)
         except (StoreError, OSError, sqlite3.Error) as error:
-            raise CommandError(printable(str(error))) from error
+            raise CommandError(printable(str(error)), returncode=self.exit_code(error)) from error
+        except KeyboardInterrupt:
+            raise CommandError("Interrupted.", returncode=INTERRUPTED) from None
+
+    def exit_code(self, error: Exception) -> int:
+        return 1
+
+    def terminal(self, *, stderr: bool = False) -> Console:
+        """A rich console on the command's output. It breaks no line, so that what it prints can be pasted."""
+        stream = cast(IO[str], (self.stderr if stderr else self.stdout)._out)
+        console = Console(file=stream, soft_wrap=True, highlight=False, **self._colours)  # type: ignore[arg-type]
+        if not console.is_terminal:
+            console.width = 1000
+        return console

@@ -7,6 +7,7 @@ from typing import Any
 
 from django.core.management.base import CommandError
 
+from cluster_admin.management.terminal import command_line
 from raftstore.node.addresses import make_addresses
 from raftstore.node.founding import new_identity
 from raftstore.node.vault import ClusterSecret
@@ -65,3 +66,7 @@ def required_secret() -> ClusterSecret:
             "Put the cluster secret in RAFTSTORE_SECRET. On a member, raft_secret show prints it."
         )
     return secret
+
+
+def serve_line(data_dir: Path) -> str:
+    return command_line("raft_serve", "--data-dir", str(data_dir))

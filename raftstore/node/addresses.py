@@ -9,6 +9,8 @@ from urllib.parse import urlsplit
 from raftstore.model.errors import Invalid
 from raftstore.storage.directory import Addresses
 
+MAX_PORT = 65_535
+
 
 def split_address(address: str) -> tuple[str, int]:
     try:
@@ -69,8 +71,13 @@ def listen_on(address: str) -> socket.socket:
         )
     except OSError as error:
         raise Invalid(
-            f"Cannot listen on {address}: {error.strerror}. Free that port or choose another."
+            f"Cannot listen on {address}: {_cause(error)}. Free that port or choose another."
         ) from None
+
+
+def _cause(error: OSError) -> str:
+    """`create_server` adds the address to the system's words."""
+    return str(error.strerror).partition(" (while")[0]
 
 
 def _is(host: str, quality: str) -> bool:

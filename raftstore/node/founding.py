@@ -3,6 +3,7 @@
 import secrets
 import shutil
 import time
+from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 
@@ -37,17 +38,18 @@ def member_of(identity: Identity, *, voter: bool = False) -> Member:
 
 
 def init(
-    path: Path, identity: Identity, secret: ClusterSecret, label: str, accounts: dict[str, Account]
+    homes: dict[Path, Identity], secret: ClusterSecret, label: str, accounts: dict[str, Account]
 ) -> Summary:
+    """A new cluster whose voters are these nodes. Each starts from the same checkpoint."""
     state = State(Summary("", label, Membership(), secret.wrap(1)))
-    _found_cluster(
-        state,
-        identity,
-        [commands.SetAccount(name, account, 0, "create") for name, account in accounts.items()],
-    )
-    with DataDirectory(path).create() as directory:
-        _lay_out(directory, state, secret)
-        directory.save_identity(identity)
+    creations = [commands.SetAccount(name, account, 0, "create") for name, account in accounts.items()]
+    _found_cluster(state, homes.values(), creations)
+    first = None
+    for path, identity in homes.items():
+        with DataDirectory(path).create() as directory:
+            _lay_out(directory, state, secret, first)
+            directory.save_identity(identity)
+        first = directory.database
     return state.summary
 
 
@@ -84,7 +86,7 @@ def check_backup(backup: Path, secret: ClusterSecret | None) -> State:
 
 def restore(backup: Path, path: Path, identity: Identity, secret: ClusterSecret) -> Summary:
     state = check_backup(backup, secret)
-    _found_cluster(state, identity, [commands.Note("cluster.restore", state.summary.cluster_id)], jump=True)
+    _found_cluster(state, [identity], [commands.Note("cluster.restore", state.summary.cluster_id)], jump=True)
     with DataDirectory(path).create() as directory:
         _lay_out(directory, state, secret, backup)
         directory.save_identity(identity)
@@ -110,7 +112,7 @@ def recover(directory: DataDirectory) -> tuple[Summary, str | None]:
             summary.position = Position(
                 max(found.term, summary.position.term), max(found.log.last.index, summary.position.index)
             )
-        _found_cluster(state, identity, [commands.Note("cluster.recover", summary.cluster_id)], jump=True)
+        _found_cluster(state, [identity], [commands.Note("cluster.recover", summary.cluster_id)], jump=True)
         checkpoint.save(*state.take_delta())
     if damage:
         directory.wal_folder.path.rename(directory.path / f"wal-damaged-{summary.cluster_id}")
@@ -120,14 +122,14 @@ def recover(directory: DataDirectory) -> tuple[Summary, str | None]:
 
 
 def _found_cluster(
-    state: State, identity: Identity, actions: list[commands.Action], *, jump: bool = False
+    state: State, voters: Iterable[Identity], actions: Iterable[commands.Action], *, jump: bool = False
 ) -> None:
-    """Makes the state that of a new cluster, with this node as its only member."""
+    """Makes the state that of a new cluster, with these nodes as its only members."""
     summary, now_ms = state.summary, time.time_ns() // 1_000_000
     term = summary.position.term + 1
     _apply(state, [Entry(term, encode_command(Command(action, OPERATOR)), 0, now_ms) for action in actions])
     summary.cluster_id, summary.removed = _new_id(), ()
-    summary.members = Membership((member_of(identity, voter=True),))
+    summary.members = Membership(tuple(member_of(identity, voter=True) for identity in voters))
     if jump:
         summary.revision = summary.floor_revision = summary.revision + REVISION_JUMP
 
@@ -139,14 +141,14 @@ def _apply(state: State, entries: list[Entry]) -> None:
 
 
 def _lay_out(
-    directory: DataDirectory, state: State, secret: ClusterSecret, backup: Path | None = None
+    directory: DataDirectory, state: State, secret: ClusterSecret, copy_of: Path | None = None
 ) -> None:
     shutil.rmtree(directory.wal_folder.path, ignore_errors=True)  # of a join that was cut short
     directory.save_secrets([Secret(state.summary.keyring.generation, secret.text)])
     directory.wal().create()
     with closing(SqliteCheckpoint(directory.database, create=True)) as checkpoint:
-        if backup:
-            checkpoint.overwrite(backup)
+        if copy_of:
+            checkpoint.overwrite(copy_of)
         checkpoint.save(*state.take_delta())
 
 

@@ -133,6 +133,7 @@ class Node:
             and raft.leader in (raft.me, None)
             and monotonic_ms() < deadline_ms
             and not self.stopped.is_set()
+            and any(map(self.thread.links.is_linked, raft.log.members.voters))
         ):
             if raft.leader and not await self.read(lambda _: raft.hand_over(), deadline_ms, False):
                 return

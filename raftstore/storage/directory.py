@@ -129,8 +129,12 @@ class DataDirectory:
     def save_joining(self, identity: Identity) -> None:
         self._write("joining.json", identity)
 
+    @property
+    def is_retired(self) -> bool:
+        return (self.path / "retired").exists()
+
     def check_not_retired(self) -> None:
-        if (self.path / "retired").exists():
+        if self.is_retired:
             name = self.identity.name
             raise StorageError(
                 f"{name} must not run again, because {self._read('retired', str)}. To rejoin, run "

@@ -17,4 +17,4 @@ class Command(RaftCommand):
         identity, path = node_options.identity_from(options), options["data_dir"]
         cluster = founding.join(path, identity, node_options.required_secret(), options["through"])
         self.stdout.write(f"{identity.name} is a member of cluster {cluster.cluster_id}.")
-        self.stdout.write(f"Start it with: raft_serve --data-dir {path}")
+        self.stdout.write(f"Start it with: {node_options.serve_line(path)}")

@@ -37,7 +37,7 @@ class Command(RaftCommand):
             f"Recovered as the new cluster {summary.cluster_id}, at revision {summary.revision}."
         )
         self.stdout.write(
-            f"Start it with raft_serve --data-dir {directory.path}, then add nodes with raft_join."
+            f"Start it, then add nodes with raft_join: {node_options.serve_line(directory.path)}"
         )
 
 

@@ -38,4 +38,4 @@ class Command(RaftCommand):
         self.stdout.write(
             f"Restored as the new cluster {summary.cluster_id}, at revision {summary.revision}."
         )
-        self.stdout.write(f"Start it with raft_serve --data-dir {path}, then add nodes with raft_join.")
+        self.stdout.write(f"Start it, then add nodes with raft_join: {node_options.serve_line(path)}")

@@ -1,0 +1,28 @@
+from argparse import SUPPRESS, ArgumentParser
+from typing import Any
+
+from django.core.management.base import CommandError
+
+from cluster_admin.management.base import RaftCommand
+from cluster_admin.management.connection import RUNSERVER_DIR
+from cluster_admin.management.dev_cluster import Foreground
+from cluster_admin.management.dev_directory import HOST, DevDirectory
+
+
+class Command(RaftCommand):
+    help = f"Runs a one-node cluster in {RUNSERVER_DIR}, apart from that of raft_dev."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("addrport", nargs="?", default="8000", help=f"PORT or {HOST}:PORT (8000)")
+        # Django's own, which editors and scripts pass. A node never reloads.
+        for option in ("--noreload", "--nothreading", "--insecure", "--skip-checks"):
+            parser.add_argument(option, action="store_true", help=SUPPRESS)
+
+    def handle(self, **options: Any) -> None:
+        host, _, port = options["addrport"].rpartition(":")
+        if host not in ("", HOST, "localhost") or not port.isdecimal():
+            raise CommandError(
+                f"Give PORT or {HOST}:PORT. runserver speaks plain HTTP, so it stays on this machine; "
+                "to serve others, use raft_init and raft_serve with --tls-cert or --behind-proxy."
+            )
+        Foreground(DevDirectory(RUNSERVER_DIR), self.terminal()).run(1, int(port))
