@@ -1,1 +1,23 @@
-"""Import and export. Imports only `model`."""
+"""Import and export, over any `Store`. Imports only `model`.
+
+`reading` turns a file into keys and values, `importing` compares them with a store and writes the difference,
+and `exporting` writes a store's keys as a file. The other modules each know one syntax.
+"""
+
+from raftstore.formats.exporting import EXPORT_FORMATS, export
+from raftstore.formats.importing import ImportPlan, apply_import, plan_import
+from raftstore.formats.reading import FORMATS, MASKED, MAX_FILE_BYTES, Contents, format_of, read_file
+
+__all__ = [
+    "EXPORT_FORMATS",
+    "FORMATS",
+    "MASKED",
+    "MAX_FILE_BYTES",
+    "Contents",
+    "ImportPlan",
+    "apply_import",
+    "export",
+    "format_of",
+    "plan_import",
+    "read_file",
+]

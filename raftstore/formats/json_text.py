@@ -9,7 +9,11 @@ import msgspec
 from msgspec import Raw
 
 from raftstore.model.errors import Invalid
+from raftstore.model.limits import MAX_KEY_BYTES, MAX_NESTING
 
+# The segments of the longest key, and then the deepest value.
+MAX_FILE_NESTING = MAX_KEY_BYTES // 2 + MAX_NESTING
+_DECIMAL = re.compile(r"([-+]?)0*([0-9]*)(\.[0-9]*)?(.*)")
 # JSON allows these in a string as they are. A terminal acts on them, and YAML refuses or folds them.
 _INVISIBLE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff\ufffe\uffff]")
 
@@ -32,6 +36,16 @@ def visible_json(text: bytes | Raw) -> str:
 def is_same(one: Raw, other: Raw) -> bool:
     """Digits and the order of members count. The way in which a character is escaped does not."""
     return one == other or (b"\\" in bytes(one) + bytes(other) and _respelled(one) == _respelled(other))
+
+
+def number(text: str) -> Raw:
+    """A decimal number of YAML or TOML in JSON's stricter spelling: `+.50` becomes `0.50`."""
+    sign, whole, fraction, exponent = _DECIMAL.findall(text)[0]
+    return Raw(sign.strip("+") + (whole or "0") + (".0" if fraction == "." else fraction) + exponent)
+
+
+def too_deep(line: int | None = None) -> Invalid:
+    return Invalid(f"The file is nested too deeply. A value has at most {MAX_NESTING} levels.", line=line)
 
 
 def named_twice(name: str, line: int | None = None) -> Invalid:

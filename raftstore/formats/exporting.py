@@ -1,0 +1,64 @@
+"""A store's keys at one moment, as the text of a file."""
+
+from collections.abc import Iterator
+
+import msgspec
+from msgspec import Raw
+
+from raftstore.formats.env_text import env_name, env_value
+from raftstore.formats.json_text import parse_json, visible_json
+from raftstore.formats.reading import MASKED
+from raftstore.formats.schema_types import SchemaTypes, type_of
+from raftstore.formats.yaml_writer import write_yaml
+from raftstore.model.errors import Forbidden, Invalid
+from raftstore.model.keys import check_prefix
+from raftstore.model.replies import Item
+from raftstore.model.store import Store
+from raftstore.model.values import decode_value, encode_value
+
+EXPORT_FORMATS = ("json", "yaml", "env")
+_MASK = encode_value(MASKED)
+
+
+def export(store: Store, prefix: str = "", format: str = "json", *, reveal: bool = False) -> str:
+    """Names are relative to the prefix. Secrets are masked, unless `reveal` is given."""
+    if format not in EXPORT_FORMATS:
+        raise Invalid(f"There is no export as {format!r}. Choose one of {', '.join(EXPORT_FORMATS)}.")
+    prefix = check_prefix(prefix)
+    values = {item.key: _shown(item, reveal) for item in store.list(prefix).items}
+    if format == "env":
+        return "".join(_env_lines(values, prefix, SchemaTypes(store, prefix)))
+    text = msgspec.json.encode({"/" + _relative(key, prefix): value for key, value in values.items()})
+    if format == "yaml":
+        return write_yaml(parse_json(text.decode()))
+    return visible_json(msgspec.json.format(text, indent=2)) + "\n"
+
+
+def _shown(item: Item, reveal: bool) -> Raw:
+    if item.secret and not reveal:
+        return _MASK
+    if not item.raw:
+        raise Forbidden(f"Revealing {item.key!r} needs the secrets right. Export it masked instead.")
+    return item.raw
+
+
+def _relative(key: str, prefix: str) -> str:
+    return key[len(prefix) + 1 :] if prefix else key
+
+
+def _env_lines(values: dict[str, Raw], prefix: str, schemas: SchemaTypes) -> Iterator[str]:
+    for key, value in values.items():
+        try:
+            name = env_name(_relative(key, prefix))
+            # A program that loads the file must not take the mask for the password.
+            yield f"# {name} is secret\n" if value is _MASK else f"{name}={_env_text(key, value, schemas)}\n"
+        except Invalid as error:
+            detail = f"A .env file cannot hold {key!r}: {error.detail}. Export it as JSON or YAML."
+            raise Invalid(detail, key=key) from None
+
+
+def _env_text(key: str, value: Raw, schemas: SchemaTypes) -> str:
+    kind = type_of(value)
+    if kind in ("null", "array", "object") and "string" in schemas.of(key):
+        raise Invalid(f"its value is a JSON {kind}, which without a schema would come back as text")
+    return env_value(decode_value(value) if kind == "string" else visible_json(value))

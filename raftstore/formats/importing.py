@@ -1,0 +1,206 @@
+"""An import in two steps: work out the difference, then write it unless the keys have changed since."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from os.path import commonprefix
+
+import msgspec
+from msgspec import UNSET, Raw
+
+from raftstore.formats.json_text import is_same
+from raftstore.formats.reading import Contents, naming_file, read_file
+from raftstore.formats.schema_types import SchemaTypes
+from raftstore.model.errors import Conflict, Invalid, StoreError, TooLarge
+from raftstore.model.keys import check_prefix
+from raftstore.model.limits import KIB, MAX_BODY_BYTES, MAX_KEYS_PER_REVISION, MIB
+from raftstore.model.replies import Difference, Item
+from raftstore.model.requests import Check, Delete, Put, Txn
+from raftstore.model.store import Store
+from raftstore.model.values import decode_value
+
+# Leaves room in a request for the comment and the check of a prefix.
+MAX_BATCH_BYTES = MAX_BODY_BYTES - 32 * KIB
+MAX_KEYS_NAMED = 5
+
+
+@dataclass(slots=True)
+class ImportPlan:
+    """The difference between a file and the store at `revision`.
+
+    `masked` are the keys that the file holds only as a mask. The fields after it are for `apply_import`, and
+    hold secrets in the clear.
+    """
+
+    name: str
+    revision: int
+    differences: list[Difference] = field(default_factory=list)
+    unchanged: int = 0
+    masked: list[str] = field(default_factory=list)
+    ops: list[Put | Delete] = field(default_factory=list, repr=False)
+    key_revisions: dict[str, int] = field(default_factory=dict, repr=False)
+    pruned_prefix: str | None = None
+
+
+def plan_import(
+    store: Store,
+    data: bytes,
+    *,
+    name: str,
+    format: str | None = None,
+    prefix: str = "",
+    prune: bool = False,
+    force: bool = False,
+    lowercase: bool = False,
+    secret_globs: Sequence[str] = (),
+    revision: int | None = None,
+) -> ImportPlan:
+    """Writes nothing. With the `revision` of an earlier plan, it makes that plan again."""
+    prefix = check_prefix(prefix)
+    contents = read_file(data, name=name, format=format, prefix=prefix, lowercase=lowercase)
+    with naming_file(name):
+        if prune and not prefix:
+            raise Invalid("--prune needs a --prefix, so that it cannot empty the whole store.")
+        if prune and not (contents.values or contents.masked):
+            raise Invalid(f"The file holds no keys, so --prune would delete all of {prefix!r}.")
+        marked = _matching(secret_globs, [*contents.values, *contents.masked], prefix)
+        scope = prefix if prune else _common_prefix(list(contents.values)) or prefix
+        page, schemas = store.list(scope, revision=revision), SchemaTypes(store, scope)
+        present = {item.key: item for item in page.items}
+        plan = ImportPlan(
+            name, page.revision, masked=contents.masked, pruned_prefix=prefix if prune else None
+        )
+        stale = present.keys() - contents.values.keys() - set(contents.masked) if prune else set()
+        for key in sorted(contents.values.keys() | stale):
+            item = present.get(key)
+            if key in contents.values:
+                value = _typed(contents, key, item, schemas)
+                _plan_put(plan, Put(key, value, key in marked or None), item, schemas.is_secret(key))
+            elif item and not item.secret:
+                previous = UNSET if schemas.is_secret(key) else item.raw
+                plan.differences.append(
+                    Difference(key=key, op="delete", raw_previous=previous, secret=previous is UNSET)
+                )
+                plan.ops.append(Delete(key))
+        if not force:
+            _spare_temporary([present[d.key] for d in plan.differences if not d.created])
+        return plan
+
+
+def apply_import(
+    store: Store,
+    plan: ImportPlan,
+    *,
+    comment: str = "",
+    batches: bool = False,
+    idempotency_key: str | None = None,
+) -> int:
+    """The revision that holds the file. A plan without differences writes nothing."""
+    revision, written = plan.revision, 0
+    with naming_file(plan.name):
+        parts = list(_batches(plan))
+        if len(parts) > 1 and not batches:
+            raise TooLarge(
+                f"The import changes {len(plan.ops):,} keys, and one revision holds at most "
+                f"{MAX_KEYS_PER_REVISION:,} keys and {MAX_BODY_BYTES // MIB} MiB. Give --batches to use several."
+            )
+        for number, (ops, checks) in enumerate(parts):
+            if plan.pruned_prefix is not None:
+                checks = [Check(prefix=plan.pruned_prefix, revision=revision)]
+            key = f"{idempotency_key}/{number}" if idempotency_key and number else idempotency_key
+            try:
+                revision = store.call(Txn(ops, checks, comment=comment), idempotency_key=key).revision
+            except StoreError as error:
+                raise _stopped(error, written, len(plan.ops)) from None
+            written += len(ops)
+    return revision
+
+
+def _matching(globs: Sequence[str], keys: list[str], prefix: str) -> set[str]:
+    """A glob matches a whole key, or what follows the prefix. In any case, since a miss leaks a secret."""
+    found: set[str] = set()
+    for glob in globs:
+        pattern = glob.lower()
+        matches = {
+            key
+            for key in keys
+            if fnmatchcase(key.lower(), pattern)
+            or fnmatchcase(key.removeprefix(f"{prefix}/").lower(), pattern)
+        }
+        if not matches:
+            raise Invalid(f"--secret {glob!r} matches no key of the file. Correct it, or leave it out.")
+        found |= matches
+    return found
+
+
+def _common_prefix(keys: list[str]) -> str:
+    return commonprefix([f"{key}/" for key in keys]).rpartition("/")[0]
+
+
+def _typed(contents: Contents, key: str, item: Item | None, schemas: SchemaTypes) -> Raw:
+    value = contents.values[key]
+    if not contents.is_text:
+        return value
+    text = decode_value(value)
+    # A .env export writes the number 50 as PORT=50, and importing that must not turn it into text.
+    if item and item.raw and not text.startswith('"') and bytes(item.raw) == text.encode():
+        return item.raw
+    return schemas.convert(key, text)
+
+
+def _plan_put(plan: ImportPlan, put: Put, item: Item | None, is_kept_secret: bool) -> None:
+    plan.key_revisions[put.key] = item.revision if item else 0
+    if item and item.raw and is_same(item.raw, put.value) and (item.secret or not put.secret):
+        plan.unchanged += 1
+        return
+    difference = Difference(key=put.key, op="put", created=item is None)
+    if put.secret or is_kept_secret or (item and item.secret):
+        difference.secret = True
+    else:
+        difference.raw, difference.raw_previous = put.value, item.raw if item else UNSET
+    plan.differences.append(difference)
+    plan.ops.append(put)
+
+
+def _spare_temporary(overwritten: list[Item]) -> None:
+    if keys := [item.key for item in overwritten if item.expires_at]:
+        named = ", ".join(map(repr, keys[:MAX_KEYS_NAMED])) + " and more" * (len(keys) > MAX_KEYS_NAMED)
+        raise Conflict(
+            f"The import would overwrite the temporary change of {named}. Wait for its end, or give --force.",
+            key=keys[0],
+        )
+
+
+def _batches(plan: ImportPlan) -> Iterator[tuple[list[Put | Delete], list[Check]]]:
+    """Each write goes with the check of its key. Unchanged keys are checked as far as the last has room."""
+    unchecked = {} if plan.pruned_prefix is not None else dict(plan.key_revisions)
+    ops: list[Put | Delete] = []
+    checks: list[Check] = []
+    size_bytes = 0
+    for op in plan.ops:
+        check = [Check(key=op.key, revision=unchecked.pop(op.key))] if op.key in unchecked else []
+        op_bytes = len(msgspec.json.encode([op, *check]))
+        if len(ops) == MAX_KEYS_PER_REVISION or size_bytes + op_bytes > MAX_BATCH_BYTES:
+            yield ops, checks
+            ops, checks, size_bytes = [], [], 0
+        ops.append(op)
+        checks += check
+        size_bytes += op_bytes
+    for key, revision in unchecked.items():
+        size_bytes += len(msgspec.json.encode(check := [Check(key=key, revision=revision)]))
+        if len(checks) == MAX_KEYS_PER_REVISION or size_bytes > MAX_BATCH_BYTES:
+            break
+        checks += check
+    if ops:
+        yield ops, checks
+
+
+def _stopped(error: StoreError, written: int, total: int) -> StoreError:
+    detail = error.detail
+    if isinstance(error, Conflict) and error.facts.keys() & {"key", "prefix"}:
+        detail = f"The keys changed after the difference was worked out. {detail} Import the file again."
+    if written:
+        detail += (
+            f" Earlier batches made {written:,} of the {total:,} changes; another import makes the rest."
+        )
+    return type(error)(detail, **error.facts)
