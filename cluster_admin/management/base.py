@@ -3,8 +3,9 @@
 import sqlite3
 from typing import IO, Any, cast
 
+import msgspec
 from django.core.management.base import BaseCommand, CommandError
-from rich.console import Console
+from rich.console import Console, RenderableType
 
 from cluster_admin.management.terminal import printable
 from raftstore.model.errors import StoreError
@@ -30,6 +31,13 @@ class RaftCommand(BaseCommand):
 
     def exit_code(self, error: Exception) -> int:
         return 1
+
+    def show(self, reply: object, view: RenderableType, *, as_json: bool) -> None:
+        if as_json:
+            self.stdout.write(msgspec.json.encode(reply).decode())
+            self.stdout.flush()
+        else:
+            self.terminal().print(view)
 
     def terminal(self, *, stderr: bool = False) -> Console:
         """A rich console on the command's output. It breaks no line, so that what it prints can be pasted."""

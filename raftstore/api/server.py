@@ -6,12 +6,14 @@ import logging
 import signal
 import socket
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import uvicorn
+from msgspec.structs import replace
 
 from raftstore.api.asgi import Entry
 from raftstore.api.caller import Credentials
@@ -20,8 +22,8 @@ from raftstore.api.lane import Shortcut
 from raftstore.api.local import LocalStore
 from raftstore.api.service import Service
 from raftstore.model import requests
-from raftstore.model.errors import OutcomeUnknown, StoreError, Unavailable
-from raftstore.node.addresses import listen_on
+from raftstore.model.errors import OutcomeUnknown, Overloaded, StoreError, Unavailable
+from raftstore.node.addresses import check_certificate, listen_on
 from raftstore.node.driver.host import Tuning
 from raftstore.node.node import Node
 from raftstore.node.quota import Quota
@@ -53,17 +55,13 @@ class _Server(uvicorn.Server):
 
 
 async def serve(
-    directory: DataDirectory,
-    tuning: Tuning,
-    quota: Quota,
-    make_django: Callable[[Node], Any],
-    *,
-    has_moved: bool = False,
+    directory: DataDirectory, tuning: Tuning, quota: Quota, make_django: Callable[[Node], Any]
 ) -> Exception | None:
     """Returns what stopped the node, unless a signal did."""
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(QUERY_THREADS, "query"))
     addresses = directory.identity.addresses
-    listener = listen_on(addresses.listen)
+    if addresses.tls_cert:
+        check_certificate(addresses.tls_cert, addresses.tls_key)
     node = Node(directory, tuning)
     service = LocalStore.service = Service(node, quota)
     config = uvicorn.Config(
@@ -84,14 +82,12 @@ async def serve(
     )
     config.load()
     _tune_interpreter()
+    # Only now, so that while the data loads a client is refused at once, and turns to another node.
+    listener = listen_on(addresses.listen)
     node.thread.start()
     logger.info("Serving %s, with peers at %s", addresses.url, addresses.peer_listen)
-    chores = [
-        service.peers.keep_informed(),
-        service.peers.keep_measuring(),
-        *([_announce(service)] if has_moved else []),
-    ]
-    tasks = [asyncio.create_task(chore) for chore in chores]
+    chores = (service.peers.keep_informed, service.peers.keep_measuring, partial(_announce_move, service))
+    tasks = [asyncio.create_task(_stop_on_error(node, chore)) for chore in chores]
     try:
         await _Server(config, node).serve([listener])
     finally:
@@ -109,14 +105,25 @@ def _tune_interpreter() -> None:
     gc.set_threshold(20_000, 20, 50)
 
 
-async def _announce(service: Service) -> None:
+async def _stop_on_error(node: Node, chore: Callable[[], Awaitable[None]]) -> None:
+    """Measuring fails when the directory is gone, and the node would go on writing to deleted files."""
+    try:
+        await chore()
+    except Exception as error:
+        node.on_raft(partial(node.thread.stop, error))
+
+
+async def _announce_move(service: Service) -> None:
     identity = service.node.identity
     move = requests.MoveMember(identity.name, identity.addresses.url, identity.addresses.peer)
-    while True:
+    while identity.has_moved:
         try:
             await service.run(move, Credentials(is_operator=True))
-        except (Unavailable, OutcomeUnknown):
-            continue
+        except (Unavailable, OutcomeUnknown, Overloaded):
+            await asyncio.sleep(0.1)
         except StoreError as error:
             logger.error("The cluster refused this node's new addresses: %s", error)
-        return
+            return
+        else:
+            identity = replace(identity, has_moved=False)
+            await asyncio.to_thread(service.node.directory.save_identity, identity)

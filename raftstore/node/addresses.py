@@ -44,12 +44,7 @@ def make_addresses(
         raise Invalid(f"--listen and --peer-listen are both {listen}. Give them different ports.")
     if tls_cert or tls_key:
         tls_cert, tls_key = str(Path(tls_cert).absolute()), str(Path(tls_key).absolute())
-        try:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(tls_cert, tls_key, password="")
-        except OSError as error:
-            raise Invalid(
-                f"--tls-cert and --tls-key must name a PEM certificate and its key: {error}."
-            ) from None
+        check_certificate(tls_cert, tls_key)
     elif not (behind_proxy or _is(host, "is_loopback") or host == "localhost"):
         raise Invalid(
             f"{listen} is not a loopback address, so tokens and passwords would cross the network in clear. "
@@ -61,6 +56,16 @@ def make_addresses(
     split_address(peer or peer_listen)
     url = check_url(url or f"{'https' if tls_cert else 'http'}://{listen}")
     return Addresses(listen, peer_listen, url, peer or peer_listen, tls_cert, tls_key, behind_proxy)
+
+
+def check_certificate(tls_cert: str, tls_key: str) -> None:
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(tls_cert, tls_key, password="")
+    except OSError as error:
+        raise Invalid(
+            f"--tls-cert and --tls-key must name a PEM certificate and its key, and {tls_cert} with "
+            f"{tls_key} cannot be used: {error}."
+        ) from None
 
 
 def listen_on(address: str) -> socket.socket:

@@ -20,6 +20,7 @@ from raftstore.state import commands, machine
 from raftstore.state.commands import OPERATOR, Command, encode_command
 from raftstore.state.documents import Account, Summary
 from raftstore.state.state import State
+from raftstore.storage import database
 from raftstore.storage.backup import read_backup
 from raftstore.storage.checkpoint import SqliteCheckpoint
 from raftstore.storage.directory import Addresses, DataDirectory, Identity, Secret
@@ -56,24 +57,43 @@ def init(
 def join(path: Path, identity: Identity, secret: ClusterSecret, through: str) -> Summary:
     """The node's id is on disk before it enrols, so a repeat enrols the same member."""
     directory = DataDirectory(path)
-    with directory if directory.is_node or directory.joining else directory.create():
-        if earlier := directory.identity if directory.is_node else directory.joining:
-            if directory.is_node and earlier.name != identity.name:
-                raise Invalid(f"{path} already holds the node {earlier.name}. Use an empty directory.")
+    if directory.is_node:
+        return _join_again(directory, identity, secret, through)
+    with directory if directory.joining else directory.create():
+        if earlier := directory.joining:
             identity = replace(identity, id=earlier.id)
-        directory.check_not_retired()
-        if directory.is_node:
-            with closing(SqliteCheckpoint(directory.database)) as checkpoint:
-                cluster_id = checkpoint.summary().cluster_id
-        else:
-            cluster_id = ""
-            directory.save_joining(identity)
-        cluster: Summary = ask_node(through, secret, wire.Enrol(member_of(identity), cluster_id), Summary)
-        if not directory.is_node:
-            # An empty state. The leader sends a snapshot once the node runs.
-            empty = Summary(cluster.cluster_id, cluster.label, cluster.members, cluster.keyring)
-            _lay_out(directory, State(empty), secret)
+        directory.save_joining(identity)
+        cluster = _enrol(identity, secret, through)
+        # An empty state. The leader sends a snapshot once the node runs.
+        empty = Summary(cluster.cluster_id, cluster.label, cluster.members, cluster.keyring)
+        _lay_out(directory, State(empty), secret)
         directory.save_identity(identity)
+    return cluster
+
+
+def _join_again(directory: DataDirectory, identity: Identity, secret: ClusterSecret, through: str) -> Summary:
+    """Needs the lock only to change the node's addresses, so a provisioning script may repeat it freely."""
+    stored = directory.identity
+    if stored.name != identity.name:
+        raise Invalid(f"{directory.path} already holds the node {stored.name}. Use an empty directory.")
+    directory.check_not_retired()
+    with database.reading(directory.database) as db:
+        cluster_id = database.read_summary(db).cluster_id
+    if identity.addresses == stored.addresses:
+        return _enrol(stored, secret, through, cluster_id)
+    with directory:
+        moved = replace(stored, addresses=identity.addresses)
+        cluster = _enrol(moved, secret, through, cluster_id)
+        directory.save_identity(moved)
+    return cluster
+
+
+def _enrol(identity: Identity, secret: ClusterSecret, through: str, cluster_id: str = "") -> Summary:
+    cluster: Summary = ask_node(through, secret, wire.Enrol(member_of(identity), cluster_id), Summary)
+    if (member := cluster.members.get(identity.id)) and member.name != identity.name:
+        raise Invalid(f"An earlier raft_join enrolled this directory as {member.name}. Give that name.")
+    if cluster.keyring.fingerprint != secret.fingerprint:
+        raise Invalid("The cluster secret has just been rotated. Run raft_join again with the new one.")
     return cluster
 
 

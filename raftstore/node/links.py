@@ -33,12 +33,20 @@ class Link(asyncio.Protocol):
         self._reader = FrameReader()
         self._unsent: list[bytes] = []
 
+    @property
+    def is_operator(self) -> bool:
+        """Such a link outlives its secret, to hear the answer to a rotation, but may ask nothing more."""
+        return self.hello is not None and not self.hello.node
+
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
         self._links.open.add(self)
         self.transport.write(frame(self._links.hello))
 
     def data_received(self, data: bytes) -> None:
+        if self.is_operator and not self._links.admits(self.secret):
+            self.transport.abort()
+            return
         self.silent_for = 0
         try:
             for message in self._reader.feed(data) or ([StillReceiving()] if self.hello else []):
@@ -89,10 +97,14 @@ class Links:
     def is_linked(self, peer: NodeId) -> bool:
         return peer in self._by_peer
 
+    def admits(self, secret: ClusterSecret) -> bool:
+        return secret in self._keychain.secrets
+
     @property
     def secret_in_force(self) -> str | None:
         """The fingerprint of the only secret that admits a peer here, unless an old one still does."""
-        used = {link.secret for link in self.open} | {self._server[0] if self._server else None}
+        used = {self._server[0] if self._server else None}
+        used |= {link.secret for link in self.open if not link.is_operator}
         return self._keychain.current.fingerprint if used == {self._keychain.current} else None
 
     def send(self, to: NodeId, message: WireMessage) -> None:
@@ -120,8 +132,8 @@ class Links:
             self._server = (secret, server)
         for link in list(self.open):
             link.silent_for += 1
-            link.outdated_for += link.secret not in self._keychain.secrets
-            patience = PEER_SILENCE if link.hello and link.hello.node else OPERATOR_SILENCE
+            link.outdated_for += not (link.is_operator or self.admits(link.secret))
+            patience = OPERATOR_SILENCE if link.is_operator else PEER_SILENCE
             if link.silent_for > patience or link.outdated_for > OLD_SECRET_GRACE:
                 link.transport.abort()
         self._dialling = {peer: task for peer, task in self._dialling.items() if not task.done()}
@@ -143,6 +155,8 @@ class Links:
     def greet(self, link: Link, hello: WireMessage) -> None:
         if not isinstance(hello, Hello):
             raise BadFrame("it did not start with a hello")
+        if not self.admits(link.secret):
+            raise BadFrame("it holds a cluster secret that has been replaced")
         if hello.node and hello.cluster_id != self.hello.cluster_id:
             raise BadFrame(f"it belongs to cluster {hello.cluster_id}, and this is {self.hello.cluster_id}")
         if hello.node == self.hello.node:

@@ -1,11 +1,58 @@
 """`manage.py` in a checkout, and `raftstore` once installed."""
 
 import os
+import sys
 
-from django.core.management import execute_from_command_line
+from django.core.management import execute_from_command_line, load_command_class
+
+OVERVIEW = {
+    "Try it": {
+        "raft_dev": "run a three-node cluster on this machine",
+        "runserver": "run a one-node cluster on this machine",
+    },
+    "Use a cluster": {
+        "raft_config": "get, set, watch, revert, import and export keys",
+        "raft_status": "show the cluster's health",
+        "raft_token": "create, list and revoke API tokens",
+        "createsuperuser": "add an administrator of the admin",
+        "changepassword": "set a user's password",
+    },
+    "Run a cluster": {
+        "raft_init": "make a new cluster with its first node",
+        "raft_join": "enrol another node",
+        "raft_serve": "run a node",
+        "raft_member": "list, remove and move members, and transfer leadership",
+        "raft_secret": "show or rotate the cluster secret",
+    },
+    "Back up and rescue": {
+        "raft_backup": "save a backup of a running cluster",
+        "raft_restore": "make a new cluster from a backup",
+        "raft_recover": "make a new cluster from a survivor, after a majority is lost",
+    },
+}
+# These only talk to a cluster, so they need not wait for Django to load the admin and the server.
+CLIENT_COMMANDS = {"raft_backup", "raft_config", "raft_member", "raft_secret", "raft_status", "raft_token"}
 
 
 def main() -> None:
     # A shell that is set up for another Django project must not turn that project into a node.
     os.environ["DJANGO_SETTINGS_MODULE"] = "raftstore.project.settings"
-    execute_from_command_line()
+    program = "manage.py" if os.path.basename(sys.argv[0]) == "manage.py" else "raftstore"
+    match args := sys.argv[1:]:
+        case [] | ["help" | "--help" | "-h"]:
+            print(_overview(program))
+        case ["version" | "--version"]:
+            from importlib.metadata import version
+
+            print("raftstore", version("raftstore"))
+        case [name, *rest] if name in CLIENT_COMMANDS and "check" not in rest:  # `check` imports applications
+            load_command_class("cluster_admin", name).run_from_argv([program, *args])
+        case _:
+            execute_from_command_line([program, *args])
+
+
+def _overview(program: str) -> str:
+    lines = ["raftstore is a replicated configuration store.", "", f"usage: {program} COMMAND [options]"]
+    for heading, commands in OVERVIEW.items():
+        lines += ["", heading, *(f"  {name:<16} {text}" for name, text in commands.items())]
+    return "\n".join([*lines, "", f"{program} COMMAND --help describes one."])

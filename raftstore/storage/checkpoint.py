@@ -4,6 +4,7 @@ import errno
 import os
 import sqlite3
 from collections.abc import Sequence
+from contextlib import closing
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -166,19 +167,17 @@ def load_state(path: Path, mode: str = "mode=ro") -> State:
 def copy_database(path: Path, to: Path) -> Export:
     """A consistent copy of a live file. In one step, since in several it starts again after each write."""
     to.unlink(missing_ok=True)
-    target = database.connect(to, "mode=rwc")
     try:
-        target.execute("PRAGMA journal_mode = OFF")
-        target.execute("PRAGMA synchronous = OFF")
-        with database.reading(path) as source:
-            position = database.read_summary(source).position
-            source.conn.backup(target.conn)
-        target.execute("PRAGMA journal_mode = DELETE")
+        with closing(database.connect(to, "mode=rwc")) as target:
+            target.execute("PRAGMA journal_mode = OFF")
+            target.execute("PRAGMA synchronous = OFF")
+            with database.reading(path) as source:
+                position = database.read_summary(source).position
+                source.conn.backup(target.conn)
+            target.execute("PRAGMA journal_mode = DELETE")
     except sqlite3.OperationalError as error:
-        to.unlink()
+        to.unlink(missing_ok=True)
         raise OSError(errno.EIO, f"cannot copy the database: {error}", str(to)) from error
-    finally:
-        target.close()
     return Export(position, to.stat().st_size)
 
 

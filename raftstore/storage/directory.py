@@ -43,6 +43,8 @@ class Identity(Struct, frozen=True):
     id: str
     name: str
     addresses: Addresses
+    # From a change of addresses until the cluster has recorded it.
+    has_moved: bool = False
     version: int = VERSION
 
 

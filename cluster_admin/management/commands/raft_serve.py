@@ -8,4 +8,4 @@ class Command(BaseCommand):
     """In a host project. A node runs raftstore's own project, whose command of this name takes over."""
 
     def run_from_argv(self, argv: list[str]) -> None:
-        os.execv(sys.executable, [sys.executable, "-m", "raftstore", *argv[1:]])
+        os.execv(sys.executable, [sys.executable, "-P", "-m", "raftstore", *argv[1:]])

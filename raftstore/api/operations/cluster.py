@@ -20,7 +20,8 @@ from raftstore.raft.membership import Member
 from raftstore.state.commands import ChangeMember, Note, SetKeyring, Stale
 from raftstore.state.documents import Summary
 from raftstore.state.machine import recall
-from raftstore.storage.backup import backup_chunks, open_backup
+from raftstore.storage.backup import open_backup
+from raftstore.storage.digest import with_digest
 from raftstore.storage.directory import Secret
 
 ASK_TIMEOUT_S = 1.5
@@ -148,7 +149,7 @@ async def backup(call: Call, request: requests.Backup) -> Stream:
         )
 
     async def chunks() -> AsyncGenerator[bytes, None]:
-        source = backup_chunks(file)
+        source = with_digest(file)
         while chunk := await asyncio.to_thread(next, source, b""):
             yield chunk
 

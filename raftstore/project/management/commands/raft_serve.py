@@ -1,6 +1,8 @@
 import logging
 import os
 import resource
+import signal
+import sys
 from argparse import ArgumentParser
 from typing import Any
 
@@ -12,6 +14,7 @@ from cluster_admin.management import node_options
 from cluster_admin.management.base import RaftCommand
 from raftstore.api.server import serve
 from raftstore.model.limits import MIB
+from raftstore.node.addresses import listen_on
 from raftstore.node.driver.host import Retired, Tuning
 from raftstore.node.quota import Quota
 from raftstore.node.thread import describe_failure
@@ -46,17 +49,18 @@ class Command(RaftCommand):
         if not 0 < 2 * options["heartbeat_ms"] <= options["election_ms"]:
             raise CommandError("--heartbeat-ms must be above 0, and --election-ms at least twice as long.")
         tuning = Tuning(Timing(options["heartbeat_ms"], options["election_ms"]))
-        quota = Quota(*(options[name] * MIB for name in ("quota_mb", "history_quota_mb", "disk_reserve_mb")))
+        sizes_mb = [options[name] for name in ("quota_mb", "history_quota_mb", "disk_reserve_mb")]
+        if min(sizes_mb[:2]) < 1 or sizes_mb[2] < 0:
+            raise CommandError("A quota must be 1 or more, and --disk-reserve-mb 0 or more.")
+        quota = Quota(*(size_mb * MIB for size_mb in sizes_mb))
         directory = DataDirectory(options["data_dir"])
         identity = directory.identity
         _prepare_process()
         with directory:
             directory.check_not_retired()
-            if has_moved := any(options[name] for name in node_options.ADDRESS_OPTIONS):
-                if not (options["listen"] and options["peer_listen"]):
-                    raise CommandError("To change a node's addresses, give both --listen and --peer-listen.")
-                directory.save_identity(replace(identity, addresses=node_options.addresses_from(options)))
-            failure = uvloop.run(serve(directory, tuning, quota, make_django, has_moved=has_moved))
+            if any(options[name] for name in node_options.ADDRESS_OPTIONS):
+                _move(directory, options)
+            failure = uvloop.run(serve(directory, tuning, quota, make_django))
             if isinstance(failure, Retired) and failure.is_removed:
                 logger.info(
                     "%s has stopped because %s. Its directory can be deleted.", identity.name, failure
@@ -71,7 +75,20 @@ class Command(RaftCommand):
                 )
 
 
+def _move(directory: DataDirectory, options: dict[str, Any]) -> None:
+    if not (options["listen"] and options["peer_listen"]):
+        raise CommandError("To change a node's addresses, give both --listen and --peer-listen.")
+    identity, addresses = directory.identity, node_options.addresses_from(options)
+    if addresses != identity.addresses:
+        # A mistyped address must not replace one that works.
+        with listen_on(addresses.listen), listen_on(addresses.peer_listen):
+            directory.save_identity(replace(identity, addresses=addresses, has_moved=True))
+
+
 def _prepare_process() -> None:
+    # Until the server takes them over. A node that is still loading has nothing to hand over.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: sys.exit(0))
     os.umask(0o077)
     # Each watcher is a connection, and the usual soft limit is 1,024.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

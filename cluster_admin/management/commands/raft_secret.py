@@ -1,0 +1,50 @@
+from argparse import ArgumentParser
+from pathlib import Path
+from typing import Any
+
+from cluster_admin.management.actions import add_actions, open_store
+from cluster_admin.management.base import RaftCommand
+from cluster_admin.management.connection import DEV_DIR, RUNSERVER_DIR, read_dev_cluster
+from cluster_admin.management.terminal import plain
+from raftstore.config.options import option
+from raftstore.model import requests
+from raftstore.model.errors import Invalid
+from raftstore.model.replies import NewSecret
+
+
+class Command(RaftCommand):
+    help = "Shows the cluster secret, or replaces it while the cluster runs."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        add_actions(
+            parser,
+            show="print the secret from a node's directory",
+            rotate="replace the secret and print the new one; every member must be running",
+        )
+
+    def handle(self, **options: Any) -> None:
+        if options["action"] == "show":
+            reply = NewSecret(_stored_secret(options["data_dir"] or _local_node(options)))
+        else:
+            reply = open_store(options).call(requests.RotateSecret())
+            note = (
+                "The secret is replaced, and everyone is logged out of the admin. "
+                "Keep the old one for as long as you keep backups that were made under it."
+            )
+            self.terminal(stderr=True).print(plain(note, "dim"))
+        self.show(reply, plain(reply.secret), as_json=options["json"])
+
+
+def _stored_secret(data_dir: Path) -> str:
+    from raftstore.node.operator import OperatorStore  # server code, which is slow to import
+
+    return OperatorStore(data_dir).secret.text
+
+
+def _local_node(options: dict[str, Any]) -> Path:
+    """Where a URL names another cluster, the local one's secret would be a wrong answer."""
+    if not (options["url"] or option("RAFTSTORE_URL")):
+        for directory in (DEV_DIR, RUNSERVER_DIR):
+            if dev := read_dev_cluster(directory):
+                return Path(dev.nodes[0].data_dir)
+    raise Invalid("No node serves the secret over HTTP. On a member's host, give --data-dir.")

@@ -1,0 +1,106 @@
+import sys
+import time
+from argparse import ArgumentParser
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from django.core.management.base import CommandError, CommandParser
+from rich.console import RenderableType
+from rich.live import Live
+
+from cluster_admin.management.base import RaftCommand
+from cluster_admin.management.connection import add_url, connect
+from cluster_admin.management.status_view import status_view
+from cluster_admin.management.terminal import plain
+from raftstore.client import Client, Forbidden, Invalid, StoreError, Unauthenticated
+from raftstore.model.status import ClusterStatus
+
+HEALTHY, DEGRADED, NO_QUORUM, MISUSE = range(4)
+EXIT_CODES = {"ok": HEALTHY, "degraded": DEGRADED, "no_quorum": NO_QUORUM}
+MISUSES = (Invalid, Unauthenticated, Forbidden)
+# Long enough to get past two frozen nodes.
+TIMEOUT_S = 5
+OTHERS_TIMEOUT_S = 2
+WATCH_INTERVAL_S = 1
+
+
+class Command(RaftCommand):
+    help = (
+        "Shows the cluster's health. Exits 0 if it is healthy, 1 if degraded, 2 if it has no quorum or no "
+        "node answers, and 3 for a refused token or bad usage."
+    )
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        add_url(parser)
+        parser.add_argument("--json", action="store_true", help="print the body of GET cluster")
+        parser.add_argument("--watch", action="store_true", help="show it anew each second, until Ctrl-C")
+
+    def create_parser(self, prog_name: str, subcommand: str, **kwargs: Any) -> CommandParser:
+        def refuse(message: str) -> NoReturn:
+            """argparse exits 2, which a monitor would take for a lost quorum."""
+            if not parser.called_from_command_line:
+                raise CommandError(message, returncode=MISUSE)
+            parser.exit(MISUSE, f"{parser.format_usage()}{parser.prog}: error: {message}\n")
+
+        parser = super().create_parser(prog_name, subcommand, **kwargs)
+        parser.error = refuse  # type: ignore[method-assign]
+        return parser
+
+    def exit_code(self, error: Exception) -> int:
+        return MISUSE if isinstance(error, (*MISUSES, OSError)) else NO_QUORUM
+
+    def handle(self, **options: Any) -> None:
+        with connect(options, timeout_s=TIMEOUT_S) as client:
+            if options["watch"]:
+                with suppress(KeyboardInterrupt):
+                    self._watch(client, options["json"])
+                return
+            status = _best_status(client)
+        self.show(status, status_view(status), as_json=options["json"])
+        if code := EXIT_CODES[status.health]:
+            sys.exit(code)
+
+    def _watch(self, client: Client, as_json: bool) -> None:
+        console = self.terminal()
+        if console.is_terminal and not as_json:
+            with Live(console=console, auto_refresh=False) as live:
+                for found in _each_second(client):
+                    live.update(_view(found), refresh=True)
+        for found in _each_second(client):
+            if isinstance(found, StoreError):
+                self.terminal(stderr=as_json).print(_view(found))
+            else:
+                self.show(found, status_view(found), as_json=as_json)
+
+
+def _each_second(client: Client) -> Iterator[ClusterStatus | StoreError]:
+    while True:
+        try:
+            yield _best_status(client)
+        except MISUSES:
+            raise
+        except StoreError as error:
+            yield error
+        time.sleep(WATCH_INTERVAL_S)
+
+
+def _view(found: ClusterStatus | StoreError) -> RenderableType:
+    return plain(found.detail, "bold red") if isinstance(found, StoreError) else status_view(found)
+
+
+def _best_status(client: Client) -> ClusterStatus:
+    """A node that is cut off sees no quorum, while the others may well have one."""
+    first = client.cluster()
+    if first.health != "no_quorum" or len(client.urls) == 1:
+        return first
+    with ThreadPoolExecutor(len(client.urls)) as pool:
+        return next(filter(None, pool.map(_status_with_quorum, client.urls)), first)
+
+
+def _status_with_quorum(url: str) -> ClusterStatus | None:
+    with suppress(StoreError), connect({"url": url}, timeout_s=OTHERS_TIMEOUT_S) as client:
+        if (status := client.cluster()).health != "no_quorum":
+            return status
+    return None
