@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from os.path import commonprefix
+from posixpath import commonpath
 
 import msgspec
 from msgspec import UNSET, Raw
@@ -64,7 +64,7 @@ def plan_import(
         if prune and not (contents.values or contents.masked):
             raise Invalid(f"The file holds no keys, so --prune would delete all of {prefix!r}.")
         marked = _matching(secret_globs, [*contents.values, *contents.masked], prefix)
-        scope = prefix if prune else _common_prefix(list(contents.values)) or prefix
+        scope = prefix if prune or not contents.values else commonpath(list(contents.values))
         page, schemas = store.list(scope, revision=revision), SchemaTypes(store, scope)
         present = {item.key: item for item in page.items}
         plan = ImportPlan(
@@ -102,7 +102,8 @@ def apply_import(
         if len(parts) > 1 and not batches:
             raise TooLarge(
                 f"The import changes {len(plan.ops):,} keys, and one revision holds at most "
-                f"{MAX_KEYS_PER_REVISION:,} keys and {MAX_BODY_BYTES // MIB} MiB. Give --batches to use several."
+                f"{MAX_KEYS_PER_REVISION:,} keys and {MAX_BODY_BYTES // MIB} MiB. "
+                "Give --batches to spread it over several."
             )
         for number, (ops, checks) in enumerate(parts):
             if plan.pruned_prefix is not None:
@@ -131,10 +132,6 @@ def _matching(globs: Sequence[str], keys: list[str], prefix: str) -> set[str]:
             raise Invalid(f"--secret {glob!r} matches no key of the file. Correct it, or leave it out.")
         found |= matches
     return found
-
-
-def _common_prefix(keys: list[str]) -> str:
-    return commonprefix([f"{key}/" for key in keys]).rpartition("/")[0]
 
 
 def _typed(contents: Contents, key: str, item: Item | None, schemas: SchemaTypes) -> Raw:

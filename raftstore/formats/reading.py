@@ -69,6 +69,14 @@ def naming_file(name: str) -> Iterator[None]:
         raise type(error)(f"{where}: {error.detail}", **error.facts) from None
 
 
+@contextmanager
+def naming_key(key: str) -> Iterator[None]:
+    try:
+        yield
+    except StoreError as error:
+        raise type(error)(f"For the key {key!r}: {error.detail}", key=key) from None
+
+
 def _decode(data: bytes) -> str:
     if len(data) > MAX_FILE_BYTES:
         raise TooLarge(f"The file is larger than the limit of {MAX_FILE_BYTES // MIB} MiB. Split it.")
@@ -133,7 +141,5 @@ def _by_key(entries: Iterable[Entry], prefix: str, lowercase: bool) -> dict[str,
 
 
 def _encode(key: str, value: Any) -> Raw:
-    try:
+    with naming_key(key):
         return encode_value(value)
-    except StoreError as error:
-        raise type(error)(f"For the key {key!r}: {error.detail}", key=key) from None

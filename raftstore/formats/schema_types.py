@@ -10,6 +10,7 @@ from urllib.parse import unquote
 import msgspec
 from msgspec import Raw
 
+from raftstore.formats.reading import naming_key
 from raftstore.model.errors import Invalid
 from raftstore.model.keys import prefixes_of
 from raftstore.model.requests import ListSchemas
@@ -46,7 +47,9 @@ class SchemaTypes:
         """Text stays text wherever that is allowed."""
         if "string" in (types := self.of(key)) or not types:
             return encode_value(text)
-        if (value := parse_as(text, types)) is None:
+        with naming_key(key):
+            value = parse_as(text, types)
+        if value is None:
             wanted = " or ".join(sorted(types))
             raise Invalid(
                 f"The schema of {key!r} has the rule 'type': {wanted}. The text is not one.", key=key
@@ -59,7 +62,7 @@ def type_of(value: Raw) -> str:
 
 
 def parse_as(text: str, types: Types) -> Raw | None:
-    """The text as JSON of one of these types, if it is that. A boolean has the spellings of .env files too."""
+    """The text as JSON of one of these types, if it is that. A boolean may be spelt as in .env files."""
     with suppress(msgspec.DecodeError, UnicodeError):
         try:
             value = msgspec.json.decode(text, type=Raw)

@@ -1,13 +1,17 @@
+import io
+import os
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from cluster_admin.management.base import RaftCommand
-from cluster_admin.management.config import reading
+from cluster_admin.management.config import files, past, reading, schemas, timers, undoing, writing
 from cluster_admin.management.config.output import Output
 from cluster_admin.management.config.subcommands import Subcommands, add_common
 from cluster_admin.management.connection import connect
 
-MODULES = (reading,)
+MODULES = (reading, writing, past, undoing, files, schemas, timers)
+# What a shell reports for a program that SIGPIPE ended.
+PIPE_CLOSED = 141
 
 
 class Command(RaftCommand):
@@ -20,5 +24,16 @@ class Command(RaftCommand):
             module.add_to(subcommands)
 
     def handle(self, *args: Any, **options: Any) -> None:
-        with connect(options) as store:
-            options["run"](store, Namespace(**options), Output(self.stdout, self.stderr, options))
+        if isinstance(stream := self.stdout._out, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8")  # whatever the locale, since an export must import back
+        out = Output(self.stdout, self.stderr, options)
+        try:
+            with connect(options) as store:
+                try:
+                    options["run"](store, Namespace(**options), out)
+                finally:
+                    out.flush()
+        except BrokenPipeError:
+            # Python flushes once more as it exits, and would complain then.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self.stdout.fileno())
+            raise SystemExit(PIPE_CLOSED) from None

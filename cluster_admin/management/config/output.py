@@ -1,6 +1,6 @@
 """What a subcommand prints. Every piece of text passes through here, and is made harmless to a terminal.
 
-Lines are written as they come, since laying out 100,000 rows with rich takes most of a minute.
+Rows are written as they come, where a table of rich's would first hold and measure them all.
 """
 
 import os
@@ -16,8 +16,9 @@ from rich.style import Style
 from cluster_admin.management.terminal import printable
 from raftstore.formats.json_text import visible_json
 
-# Text, or text with a style of rich's, such as "bold red".
-Part = str | tuple[str, str]
+# Text with a style of rich's, such as "bold red".
+Styled = tuple[str, str]
+Part = str | Styled
 ROWS_MEASURED = 1000
 MAX_COLUMN_CELLS = 48
 
@@ -29,7 +30,8 @@ class Output:
         is_wanted = not (
             options["no_color"] or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
         )
-        self._has_color = options["force_color"] or (is_wanted and stdout.isatty())
+        self.is_terminal = stdout.isatty()
+        self._has_color = options["force_color"] or (is_wanted and self.is_terminal)
 
     def line(self, *parts: Part) -> None:
         self.exactly("".join(map(self._painted, parts)) + "\n")

@@ -1,17 +1,94 @@
-"""`get` and `list`."""
+"""`get`, `list` and `watch`."""
 
+import re
 from argparse import Namespace
+from contextlib import suppress
+from itertools import islice
 
-from cluster_admin.management.config.output import Output
+from cluster_admin.management.config import arguments
+from cluster_admin.management.config.display import pretty, time_of, value_of
+from cluster_admin.management.config.output import Output, Part
 from cluster_admin.management.config.subcommands import Subcommands
+from cluster_admin.management.terminal import printable
 from raftstore.client import Client
+from raftstore.formats.json_text import visible_json
+from raftstore.model.limits import MAX_PAGE_ITEMS
+from raftstore.model.replies import Item
+from raftstore.model.requests import ListKeys
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def add_to(subcommands: Subcommands) -> None:
-    parser = subcommands.add("get", get, "Print a key's value.")
-    parser.add_argument("key", metavar="KEY")
+    getting = subcommands.add("get", get, "Print a key's value: text as it is, anything else as JSON.")
+    getting.add_argument("key", metavar="KEY")
+    getting.add_argument("--raw", action="store_true", help="escape nothing, and add no line end")
+
+    listing = subcommands.add("list", list_keys, "List keys with their values.")
+    arguments.add_prefix(listing)
+    listing.add_argument("--keys", action="store_true", help="print only the keys, one a line")
+    arguments.add_reveal(listing)
+
+    for parser in (getting, listing):
+        parser.add_argument("--revision", type=arguments.revision, metavar="N", help="as of that revision")
+        parser.add_argument(
+            "--consistency",
+            choices=("linearizable", "local"),
+            default="linearizable",
+            help="local answers also without a quorum, and may be behind",
+        )
+
+    parser = subcommands.add("watch", watch, "Print changes as they happen, until Ctrl-C.")
+    arguments.add_prefix(parser)
+    parser.add_argument("--after", type=arguments.revision, metavar="N", help="start after that revision")
+    arguments.add_limit(parser, "exit after so many revisions")
+    arguments.add_reveal(parser)
 
 
 def get(store: Client, args: Namespace, out: Output) -> None:
-    item = store.get(args.key)
-    out.result(item, str(item.value))
+    item = store.get(args.key, revision=args.revision, consistency=args.consistency)
+    if out.is_json:
+        return out.json(item)
+    text = item.value
+    if item.raw and not isinstance(text, str):
+        text = visible_json(pretty(item.raw).encode() if out.is_terminal else item.raw)
+    if args.raw:
+        return out.exactly(text)
+    shown, escaped = _CONTROL.subn(lambda found: printable(found[0]), text)
+    out.exactly(shown.removesuffix("\n") + "\n")
+    if escaped:
+        out.note("Control characters are shown as escapes. --raw prints them as they are.")
+    if item.expires_at:
+        out.note(f"This value is temporary, until {time_of(item.expires_at)}.")
+    return None
+
+
+def list_keys(store: Client, args: Namespace, out: Output) -> None:
+    def row(item: Item) -> list[Part]:
+        until = f" (until {time_of(item.expires_at)})" if item.expires_at else ""
+        value = value_of(out, item, reveal=args.reveal)
+        return [(item.key, "cyan"), (str(item.revision), "dim"), (value[0] + until, value[1])]
+
+    request = ListKeys(args.prefix, args.revision, consistency=args.consistency, limit=MAX_PAGE_ITEMS)
+    items = (item for page in store.pages(request) for item in page.items)
+    if out.is_json:
+        out.json(store.list(args.prefix, revision=args.revision, consistency=args.consistency))
+    elif args.keys:
+        for item in items:
+            out.exactly(f"{item.key}\n")  # a key holds no control character
+    else:
+        empty = f"There are no keys under {args.prefix!r}." if args.prefix else "There are no keys."
+        out.table(("KEY", "REVISION", "VALUE"), map(row, items), empty=empty)
+
+
+def watch(store: Client, args: Namespace, out: Output) -> None:
+    with suppress(KeyboardInterrupt), store.watch(args.prefix, after=args.after) as events:
+        out.note(f"Watching after revision {events.revision}.")
+        for event in islice(events, args.limit):
+            if out.is_json:
+                out.json(event)
+            else:
+                for change in event.changes:
+                    value = value_of(out, change, reveal=args.reveal)
+                    out.line((f"{event.revision}  ", "dim"), (change.key, "cyan"), " = ", value)
+            out.flush()

@@ -1,4 +1,4 @@
-"""Declares subcommands, and the options that several of them share."""
+"""Declares subcommands, with the options that all of them take."""
 
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Callable
@@ -16,17 +16,20 @@ class Subcommands:
 
     def add(self, name: str, run: Run, help: str) -> ArgumentParser:
         """The subcommand's parser, which already takes `--url`, `--json` and the colour options."""
+        parser = self._parser(name, help)
+        parser.set_defaults(run=run)
+        return parser
+
+    def group(self, name: str, help: str) -> "Subcommands":
+        return Subcommands(self._parser(name, help))
+
+    def _parser(self, name: str, help: str) -> ArgumentParser:
         # Without SUPPRESS, a default here would replace an option given before the subcommand.
         common = ArgumentParser(add_help=False, argument_default=SUPPRESS)
         add_common(common)
         common.add_argument("--no-color", action="store_true", help="never colour the output")
         common.add_argument("--force-color", action="store_true", help="colour it also in a pipe")
-        parser = self._choices.add_parser(name, help=help, description=help, parents=[common])
-        parser.set_defaults(run=run)
-        return parser
-
-    def group(self, name: str, help: str) -> "Subcommands":
-        return Subcommands(self._choices.add_parser(name, help=help, description=help))
+        return self._choices.add_parser(name, help=help, description=help, parents=[common])
 
 
 def add_common(parser: ArgumentParser) -> None:

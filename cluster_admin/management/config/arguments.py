@@ -1,0 +1,115 @@
+"""The arguments that several subcommands take."""
+
+import re
+import sys
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from raftstore.formats import MAX_FILE_BYTES
+from raftstore.model.errors import Invalid, TooLarge
+from raftstore.model.limits import MAX_BODY_BYTES, MAX_REVISION, MAX_TTL_S, MIB
+
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+
+
+def add_either(parser: ArgumentParser, name: str, help: str, default: Any = None, type: Any = str) -> None:
+    """An argument that may be given by its place or by its name: `list shop`, or `list --prefix shop`."""
+
+    def convert(text: str) -> Any:
+        return text if text is SUPPRESS else type(text)  # argparse converts the default too
+
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument(f"--{name}", type=type, default=default, help=f"the same as {name.upper()}")
+    either.add_argument(name, nargs="?", type=convert, default=SUPPRESS, metavar=name.upper(), help=help)
+
+
+def add_prefix(parser: ArgumentParser) -> None:
+    add_either(parser, "prefix", "only the keys at or under this prefix", default="")
+
+
+def add_comment(parser: ArgumentParser) -> None:
+    parser.add_argument("-m", "--comment", default="", metavar="TEXT", help="why, for the record")
+
+
+def add_if_revision(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--if-revision", type=revision, metavar="N", help="refuse if it has changed since that revision"
+    )
+
+
+def add_batches(parser: ArgumentParser) -> None:
+    parser.add_argument("--batches", action="store_true", help="use several revisions if one is too small")
+
+
+def add_reveal(parser: ArgumentParser) -> None:
+    parser.add_argument("--reveal", action="store_true", help="show secrets, if the token may read them")
+
+
+def add_limit(parser: ArgumentParser, help: str) -> None:
+    parser.add_argument("--limit", type=_count, metavar="N", help=help)
+
+
+def revision(text: str) -> int:
+    if not (re.fullmatch("[0-9]{1,16}", text) and int(text) <= MAX_REVISION):
+        raise ArgumentTypeError(f"{text!r} is not a revision, such as 42")
+    return int(text)
+
+
+def seconds(text: str) -> float:
+    found = re.fullmatch(r"([0-9]*\.?[0-9]+)([smhd]?)", text)
+    if not (found and 0 < (total := float(found[1]) * _SECONDS[found[2]]) <= MAX_TTL_S):
+        raise ArgumentTypeError(
+            f"{text!r} is not a length of time up to ten years, such as 90, 15m, 2h or 1d"
+        )
+    return total
+
+
+def moment(text: str) -> datetime:
+    try:
+        if (parsed := datetime.fromisoformat(text)).tzinfo:
+            return parsed
+    except ValueError:
+        pass
+    raise ArgumentTypeError(f"{text!r} is not a time with an offset, such as 2027-01-31T09:00:00+01:00")
+
+
+def whole_prefix(text: str) -> str:
+    """For a subcommand that would take an unset shell variable for every key."""
+    if not text:
+        raise ArgumentTypeError("the prefix is empty; for every key, write /")
+    return text
+
+
+def read_bytes(path: str, limit_bytes: int = MAX_FILE_BYTES) -> bytes:
+    """`-` is standard input."""
+    try:
+        if path == "-":
+            data = sys.stdin.buffer.read(limit_bytes + 1)
+        else:
+            with Path(path).open("rb") as file:
+                data = file.read(limit_bytes + 1)
+    except OSError as error:
+        raise Invalid(f"{file_name(path)} cannot be read: {error.strerror}.") from None
+    if len(data) > limit_bytes:
+        raise TooLarge(f"{file_name(path)} is larger than the limit of {limit_bytes // MIB} MiB.")
+    return data
+
+
+def read_text(path: str) -> str:
+    """A value or a schema, with its line ends as they are."""
+    try:
+        return read_bytes(path, MAX_BODY_BYTES).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise Invalid(f"{file_name(path)} is not UTF-8 text. Convert it, or encode it as base64.") from None
+
+
+def file_name(path: str) -> str:
+    return "Standard input" if path == "-" else path
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch("[1-9][0-9]{0,14}", text):
+        raise ArgumentTypeError(f"{text!r} is not a number from 1 up")
+    return int(text)

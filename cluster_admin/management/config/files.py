@@ -1,0 +1,69 @@
+"""`import` and `export`."""
+
+from argparse import Namespace
+
+from django.core.management.base import CommandError
+
+from cluster_admin.management.config import arguments
+from cluster_admin.management.config.display import counted, show_differences, summary_of
+from cluster_admin.management.config.output import Output
+from cluster_admin.management.config.subcommands import Subcommands
+from raftstore import formats
+from raftstore.client import Client
+
+
+def add_to(subcommands: Subcommands) -> None:
+    parser = subcommands.add("import", import_file, "Write a file's keys as one revision.")
+    parser.add_argument("file", metavar="FILE", help="- reads standard input")
+    parser.add_argument("--prefix", default="", help="put the file's names under it")
+    parser.add_argument("--format", choices=formats.FORMATS, help="default: by the file's name")
+    parser.add_argument("--dry-run", action="store_true", help="show the difference, and write nothing")
+    parser.add_argument("--check", action="store_true", help="like --dry-run, and exit 1 on a difference")
+    parser.add_argument("--prune", action="store_true", help="delete the prefix's other keys, but no secret")
+    parser.add_argument("--force", action="store_true", help="overwrite temporary changes too")
+    parser.add_argument("--lowercase", action="store_true", help="put the file's names in lower case")
+    parser.add_argument(
+        "--secret", action="append", default=[], metavar="GLOB", help="make these keys secret (repeatable)"
+    )
+    arguments.add_batches(parser)
+    arguments.add_comment(parser)
+
+    parser = subcommands.add("export", export, "Print keys as a file that imports back.")
+    arguments.add_prefix(parser)
+    parser.add_argument("--format", choices=formats.EXPORT_FORMATS, default="json", help="default: json")
+    arguments.add_reveal(parser)
+
+
+def import_file(store: Client, args: Namespace, out: Output) -> None:
+    plan = formats.plan_import(
+        store,
+        arguments.read_bytes(args.file),
+        name=arguments.file_name(args.file),
+        format=args.format,
+        prefix=args.prefix,
+        prune=args.prune,
+        force=args.force or args.check,
+        lowercase=args.lowercase,
+        secret_globs=args.secret,
+    )
+    revision, writes = plan.revision, bool(plan.differences) and not (args.dry_run or args.check)
+    # Before anything is printed, so that a pipe that closes early cannot stop it.
+    if writes:
+        revision = formats.apply_import(store, plan, comment=args.comment, batches=args.batches)
+    if out.is_json:
+        counts = {"unchanged": plan.unchanged, "masked": plan.masked}
+        out.json({"revision": revision, "applied": writes, "items": plan.differences} | counts)
+    else:
+        show_differences(out, plan.differences)
+        for key in plan.masked:
+            out.line((f"  {key} is masked in the file, and left alone", "dim"))
+        outcome = f"Imported at revision {revision}" if writes else "Nothing was written"
+        out.line(f"{summary_of(plan.differences)}, {plan.unchanged:,} unchanged. {outcome}.")
+    if args.check and plan.differences:
+        raise CommandError(f"The store differs from the file in {counted(len(plan.differences), 'key')}.")
+
+
+def export(store: Client, args: Namespace, out: Output) -> None:
+    if out.is_json and args.format != "json":
+        raise CommandError(f"--json and --format {args.format} ask for two formats. Leave one out.")
+    out.exactly(formats.export(store, args.prefix, args.format, reveal=args.reveal))

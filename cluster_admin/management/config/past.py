@@ -1,0 +1,98 @@
+"""`history`, `diff` and `audit`."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from itertools import groupby, islice
+from typing import Any
+
+from cluster_admin.management.config import arguments
+from cluster_admin.management.config.display import (
+    author_of,
+    show_difference,
+    show_differences,
+    summary_of,
+    time_of,
+)
+from cluster_admin.management.config.output import Output
+from cluster_admin.management.config.subcommands import Subcommands
+from raftstore.client import Client
+from raftstore.model.limits import MAX_PAGE_ITEMS
+from raftstore.model.replies import Differences
+from raftstore.model.requests import Audit, Diff, History
+
+TERMINAL_ITEMS = 50
+_LIMIT_HELP = f"only the newest N (default: {TERMINAL_ITEMS} on a terminal, else all)"
+
+
+def add_to(subcommands: Subcommands) -> None:
+    parser = subcommands.add("history", history, "Show who changed what, when and why, newest first.")
+    arguments.add_either(parser, "key", "only this key")
+    parser.add_argument("--prefix", default="", help="only the keys at or under it")
+    parser.add_argument("--author", metavar="NAME", help="such as user:admin or token:ci")
+    parser.add_argument("--since", metavar="WHEN", help="from this revision, date or time on")
+    parser.add_argument("--until", metavar="WHEN", help="up to this revision or time")
+    arguments.add_limit(parser, _LIMIT_HELP)
+    arguments.add_reveal(parser)
+
+    parser = subcommands.add("diff", diff, "Show how the keys differ between two revisions.")
+    parser.add_argument("old", type=arguments.revision, metavar="FROM")
+    parser.add_argument("new", type=arguments.revision, nargs="?", metavar="TO", help="default: the present")
+    parser.add_argument("--prefix", default="", help="only the keys at or under it")
+    arguments.add_reveal(parser)
+
+    parser = subcommands.add("audit", audit, "Show changes to schemas, accounts and members, and reveals.")
+    arguments.add_limit(parser, _LIMIT_HELP)
+
+
+def history(store: Client, args: Namespace, out: Output) -> None:
+    items = _newest(store, History(args.key, args.prefix, args.author, args.since, args.until), args, out)
+    if out.is_json:
+        return out.json({"items": list(items)})
+    is_empty = True
+    for revision, changes in groupby(items, lambda item: item.revision):
+        for place, item in enumerate(changes):
+            if not place:
+                when_and_who = f"  {time_of(item.at)}  {author_of(item)}"
+                out.line((f"revision {revision}", "bold"), when_and_who, item.comment and f"  {item.comment}")
+            show_difference(out, item, reveal=args.reveal, indent="  ")
+        is_empty = False
+    if is_empty:
+        out.note("No change matches." + " For the keys below this one, use --prefix." * bool(args.key))
+    return None
+
+
+def diff(store: Client, args: Namespace, out: Output) -> None:
+    found = differences(store, args.prefix, args.old, args.new)
+    if out.is_json:
+        out.json(found)
+    else:
+        show_differences(out, found.items, reveal=args.reveal)
+        out.line(f"From revision {args.old} to {found.revision}: {summary_of(found.items)}.")
+
+
+def audit(store: Client, args: Namespace, out: Output) -> None:
+    items = _newest(store, Audit(), args, out)
+    if out.is_json:
+        return out.json({"items": list(items)})
+    rows = (
+        (time_of(item.at), author_of(item), (item.action, "cyan"), item.subject, item.comment, item.detail)
+        for item in items
+    )
+    header = ("TIME", "AUTHOR", "ACTION", "SUBJECT", "COMMENT", "DETAIL")
+    return out.table(header, rows, empty="Nothing is on record.")
+
+
+def differences(store: Client, prefix: str, old: int, new: int | None) -> Differences:
+    pages = list(store.pages(Diff(old, new, prefix, limit=MAX_PAGE_ITEMS)))
+    return Differences(pages[0].revision, [item for page in pages for item in page.items], None)
+
+
+def _newest(store: Client, request: History | Audit, args: Namespace, out: Output) -> Iterator[Any]:
+    limit = args.limit or (TERMINAL_ITEMS if out.is_terminal and not out.is_json else None)
+    if limit:
+        request.limit = min(limit + 1, MAX_PAGE_ITEMS)
+    pages: Iterator[Any] = store.pages(request)
+    items = (item for page in pages for item in page.items)
+    yield from islice(items, limit)
+    if next(items, None):
+        out.note(f"These are the newest {limit:,}. A larger --limit shows more.")

@@ -1,0 +1,56 @@
+"""`schema list`, `get`, `set` and `delete`."""
+
+from argparse import Namespace
+
+from cluster_admin.management.config import arguments
+from cluster_admin.management.config.display import pretty
+from cluster_admin.management.config.output import Output
+from cluster_admin.management.config.subcommands import Subcommands
+from raftstore.client import Client
+from raftstore.formats.json_text import parse_json, visible_json
+from raftstore.formats.reading import naming_file
+from raftstore.model.requests import DeleteSchema, GetSchema, ListSchemas
+
+
+def add_to(subcommands: Subcommands) -> None:
+    group = subcommands.group("schema", "Manage the JSON Schemas that values must meet.")
+    arguments.add_prefix(group.add("list", list_schemas, "List the schemas at, above and below a prefix."))
+    getting = group.add("get", get, "Print the schema of exactly this prefix.")
+    setting = group.add("set", set_schema, "Set the schema for the keys at or under a prefix.")
+    deleting = group.add("delete", delete, "Remove a schema.")
+    for parser in (getting, setting, deleting):
+        parser.add_argument("prefix", type=arguments.whole_prefix, metavar="PREFIX")
+    setting.add_argument("schema", metavar="SCHEMA", help="JSON, a JSON file, or - for standard input")
+    arguments.add_comment(setting)
+    arguments.add_comment(deleting)
+
+
+def list_schemas(store: Client, args: Namespace, out: Output) -> None:
+    schemas = store.call(ListSchemas(args.prefix))
+    if out.is_json:
+        out.json(schemas)
+    else:
+        rows = (((item.prefix or "/", "cyan"), str(item.raw, "utf-8")) for item in schemas.items)
+        out.table(("PREFIX", "SCHEMA"), rows, empty="There are no schemas.")
+
+
+def get(store: Client, args: Namespace, out: Output) -> None:
+    schema = store.call(GetSchema(args.prefix))
+    if out.is_json:
+        out.json(schema)
+    else:
+        out.exactly(visible_json(pretty(schema.raw).encode()) + "\n")
+
+
+def set_schema(store: Client, args: Namespace, out: Output) -> None:
+    is_inline = args.schema.lstrip().startswith("{") or args.schema in ("true", "false")
+    text = args.schema if is_inline else arguments.read_text(args.schema)
+    with naming_file("The schema" if is_inline else arguments.file_name(args.schema)):
+        schema = parse_json(text)
+    store.set_schema(args.prefix, schema, comment=args.comment)
+    out.result({"prefix": args.prefix}, "Set the schema of ", (args.prefix, "cyan"), ".")
+
+
+def delete(store: Client, args: Namespace, out: Output) -> None:
+    store.call(DeleteSchema(args.prefix, comment=args.comment))
+    out.result({"prefix": args.prefix}, "Removed the schema of ", (args.prefix, "cyan"), ".")

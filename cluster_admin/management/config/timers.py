@@ -1,0 +1,71 @@
+"""`scheduled` and `temporary`: the changes that wait for their time. `set` makes them."""
+
+from argparse import Namespace
+
+from cluster_admin.management.config import arguments
+from cluster_admin.management.config.display import author_of, time_of, value_of
+from cluster_admin.management.config.output import Output, Part
+from cluster_admin.management.config.subcommands import Subcommands
+from raftstore.client import Client
+from raftstore.model.replies import ScheduledItem, TemporaryItem
+from raftstore.model.requests import CancelScheduled, EndTemporary, ListScheduled, ListTemporary
+
+
+def add_to(subcommands: Subcommands) -> None:
+    scheduled = subcommands.group("scheduled", "Manage the changes made with set --apply-at.")
+    temporary = subcommands.group("temporary", "Manage the changes made with set --ttl.")
+    for parser in (
+        scheduled.add("list", list_scheduled, "List the changes that wait or have failed."),
+        temporary.add("list", list_temporary, "List the changes in force, and what each goes back to."),
+    ):
+        arguments.add_prefix(parser)
+        arguments.add_reveal(parser)
+
+    parser = scheduled.add("cancel", cancel_scheduled, "Cancel a change, or dismiss a failed one.")
+    parser.add_argument("id", type=int, metavar="ID")
+    arguments.add_comment(parser)
+
+    for name, help in (("cancel", "Take a change back now."), ("keep", "Make a change permanent.")):
+        parser = temporary.add(name, end_temporary, help)
+        parser.add_argument("key", metavar="KEY")
+        parser.set_defaults(keep=name == "keep")
+        arguments.add_if_revision(parser)
+        arguments.add_comment(parser)
+
+
+def list_scheduled(store: Client, args: Namespace, out: Output) -> None:
+    def row(item: ScheduledItem) -> list[Part]:
+        status: Part = (f"failed: {item.reason}", "red") if item.status == "failed" else item.status
+        what = [(item.key, "cyan"), value_of(out, item, reveal=args.reveal)]
+        return [str(item.id), time_of(item.apply_at), *what, author_of(item), item.comment, status]
+
+    items = [item for page in store.pages(ListScheduled(args.prefix)) for item in page.items]
+    if out.is_json:
+        out.json({"items": items})
+    else:
+        header = ("ID", "AT", "KEY", "VALUE", "AUTHOR", "COMMENT", "STATUS")
+        out.table(header, map(row, items), empty="No change is scheduled.")
+
+
+def list_temporary(store: Client, args: Namespace, out: Output) -> None:
+    def row(item: TemporaryItem) -> list[Part]:
+        way_back = value_of(out, item, reveal=args.reveal)
+        return [(item.key, "cyan"), time_of(item.expires_at), way_back, author_of(item), item.comment]
+
+    items = [item for page in store.pages(ListTemporary(args.prefix)) for item in page.items]
+    if out.is_json:
+        out.json({"items": items})
+    else:
+        header = ("KEY", "UNTIL", "GOES BACK TO", "AUTHOR", "COMMENT")
+        out.table(header, map(row, items), empty="No temporary change is in force.")
+
+
+def cancel_scheduled(store: Client, args: Namespace, out: Output) -> None:
+    done = store.call(CancelScheduled(str(args.id), comment=args.comment))
+    out.result(done, f"Cancelled the scheduled change {args.id}.")
+
+
+def end_temporary(store: Client, args: Namespace, out: Output) -> None:
+    done = store.call(EndTemporary(args.key, args.keep, args.if_revision, comment=args.comment))
+    outcome = " keeps its value." if args.keep else f" went back at revision {done.revision}."
+    out.result(done, (args.key, "cyan"), outcome)

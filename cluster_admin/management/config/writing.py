@@ -1,0 +1,116 @@
+"""`set` and `delete`."""
+
+from argparse import BooleanOptionalAction, Namespace
+
+import msgspec
+from msgspec import Raw
+
+from cluster_admin.management.config import arguments
+from cluster_admin.management.config.display import counted, time_of
+from cluster_admin.management.config.output import Output
+from cluster_admin.management.config.subcommands import Subcommands
+from raftstore.client import Client
+from raftstore.formats.schema_types import ANY, SchemaTypes, parse_as, type_of
+from raftstore.model.errors import Invalid, NotFound
+from raftstore.model.keys import check_key
+from raftstore.model.limits import MAX_KEYS_PER_REVISION
+from raftstore.model.replies import Accepted
+from raftstore.model.requests import Check, Delete, ListKeys, PutKey, Txn
+from raftstore.model.values import check_value, encode_value
+
+_TEXT_HINT = "To store it as text, give --type text."
+
+
+def add_to(subcommands: Subcommands) -> None:
+    parser = subcommands.add("set", set_key, "Set a key, with the type of its schema or its present value.")
+    parser.add_argument("key", metavar="KEY")
+    parser.add_argument("value", metavar="VALUE", help="- reads standard input")
+    parser.add_argument("--type", choices=("json", "text"), help="take the value as this")
+    parser.add_argument("--secret", action=BooleanOptionalAction, help="encrypt and mask the key from now on")
+    parser.add_argument("--ttl", type=arguments.seconds, metavar="TIME", help="undo it after 90, 15m, 2h...")
+    parser.add_argument("--apply-at", type=arguments.moment, metavar="TIME", help="ISO 8601, with an offset")
+    arguments.add_if_revision(parser)
+    arguments.add_comment(parser)
+
+    parser = subcommands.add("delete", delete, "Delete a key, or every key under a prefix.")
+    what = parser.add_mutually_exclusive_group(required=True)
+    what.add_argument("key", nargs="?", metavar="KEY")
+    what.add_argument("--prefix", type=arguments.whole_prefix, help="every key at or under it")
+    arguments.add_batches(parser)
+    arguments.add_if_revision(parser)
+    arguments.add_comment(parser)
+
+
+def set_key(store: Client, args: Namespace, out: Output) -> None:
+    key = check_key(args.key)
+    text = arguments.read_text("-") if args.value == "-" else args.value
+    if args.type:
+        value = encode_value(text if args.type == "text" else Raw(check_value(_utf8(text))))
+    else:
+        value = _infer(store, key, text)
+    reply = store.call(
+        PutKey(value, key, args.if_revision, args.secret, args.ttl, args.apply_at, comment=args.comment)
+    )
+    kind = type_of(value).replace("string", "text")
+    lasting = f", for {args.ttl:,.10g} s" if args.ttl else ""
+    document = msgspec.to_builtins(reply) | {"key": key, "type": kind}
+    if isinstance(reply, Accepted):
+        when = f" ({kind}) for {time_of(args.apply_at)}{lasting}. Its id is {reply.id}."
+        out.result(document, "Scheduled ", (key, "cyan"), when)
+    else:
+        out.result(document, "Set ", (key, "cyan"), f" ({kind}) at revision {reply.revision}{lasting}.")
+        if reply.warning:
+            out.note(reply.warning)
+    if kind == "text" and text.endswith("\n") and text.count("\n") == 1:
+        out.note("The text ends with a line end, which is stored too. printf %s sends none.")
+
+
+def delete(store: Client, args: Namespace, out: Output) -> None:
+    if args.key is not None:
+        revision = store.delete(args.key, comment=args.comment, if_revision=args.if_revision)
+        document = {"revision": revision, "deleted": 1}
+        return out.result(document, "Deleted ", (args.key, "cyan"), f" at revision {revision}.")
+    revision, count = args.if_revision, 0
+    for page in store.pages(ListKeys(args.prefix, limit=MAX_KEYS_PER_REVISION)):
+        if not page.items:
+            raise NotFound(f"There are no keys under {args.prefix!r}.")
+        checks = [] if args.if_revision is None else [Check(prefix=args.prefix, revision=revision)]
+        ops = [Delete(item.key) for item in page.items] if args.batches else [Delete(prefix=args.prefix)]
+        revision = store.call(Txn([*ops], checks, comment=args.comment)).revision
+        count += len(page.items)
+        if not args.batches:
+            break
+    line = f"Deleted {counted(count, 'key')} at revision {revision}."
+    return out.result({"revision": revision, "deleted": count}, line)
+
+
+def _utf8(text: str) -> bytes:
+    """An argument that was not UTF-8 gets its bytes back, and is refused with the rest of bad JSON."""
+    return text.encode(errors="surrogateescape")
+
+
+def _infer(store: Client, key: str, text: str) -> Raw:
+    schemas = SchemaTypes(store, key)
+    allowed = schemas.of(key)
+    if "string" not in allowed or allowed == {"string"}:
+        return schemas.convert(key, text)
+    present = _present_type(store, key)
+    if present == "string":
+        return encode_value(text)
+    try:
+        value = parse_as(text, frozenset(["boolean"])) if present == "boolean" else None
+        value = value or parse_as(text, allowed)
+    except Invalid as error:
+        raise Invalid(f"{error.detail} {_TEXT_HINT}") from None
+    if value is None and present != "null" and allowed == ANY:
+        raise Invalid(f"The key {key!r} holds a JSON {present}, and the new value is not JSON. {_TEXT_HINT}")
+    return value or encode_value(text)
+
+
+def _present_type(store: Client, key: str) -> str:
+    """A key that does not exist is like null, and a secret that cannot be read is like text."""
+    try:
+        item = store.get(key)
+    except NotFound:
+        return "null"
+    return type_of(item.raw) if item.raw else "string"
