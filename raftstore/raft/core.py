@@ -95,9 +95,11 @@ class Raft:
         elif self.now_ms >= self._election_due_ms:
             if self._can_stand():
                 self._ask_pre_votes()
-            else:
+                return
+            # An election starts once the candidate's vote is durable, however slow its disk.
+            if not (isinstance(self.role, Candidate) and self._is_unsaved(self.term, self.vote)):
                 self._become_follower(self.term)
-                self._reset_election_timer()
+            self._reset_election_timer()
 
     def step(self, sender: NodeId, message: Message) -> None:
         if not self._settle_term(sender, message):
@@ -191,7 +193,9 @@ class Raft:
         """The batch from `take_batch` is durable."""
         if self._is_unsaved(batch.term, batch.vote) and self._writing_since_ms is not None:
             # The voters have the same fsync still to make, so a slow disk must not run out the election.
-            self._election_due_ms += 2 * (self.now_ms - self._writing_since_ms)
+            self._election_due_ms += min(
+                2 * (self.now_ms - self._writing_since_ms), self.timing.disk_stall_ms
+            )
         self._saved, self._saved_ms, self._writing_since_ms = batch, self.now_ms, None
         self.log.mark_durable(batch.last)
         if isinstance(self.role, Leader):

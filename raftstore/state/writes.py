@@ -1,5 +1,6 @@
 """Applies what changes keys: writes, temporary changes and scheduled ones."""
 
+from collections.abc import Iterator
 from itertools import islice
 from sys import intern
 
@@ -131,6 +132,14 @@ def fire_timers(state: State) -> None:
             commit(state, [temporary.way_back], replace(temporary.by, comment="A temporary change ended"))
         else:
             _fire_scheduled(state, name, state.scheduled[name])
+
+
+def sealed_by_timers(state: State, time_ms: int) -> Iterator[str]:
+    """The keys that the timers due by then make secret."""
+    for _, kind, name in state.timers.irange(maximum=(time_ms + 1, "", "")):
+        op = state.temporaries[name].way_back if kind == state.temporaries.kind else state.scheduled[name].op
+        if op.secret:
+            yield op.key
 
 
 def _fire_scheduled(state: State, name: str, change: Scheduled) -> None:

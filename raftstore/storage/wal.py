@@ -81,9 +81,10 @@ class Wal:
                 found.term, found.vote, found.commit_index = batch.term, batch.vote, batch.commit_index
         if found.log.base.index > checkpoint.index:
             raise Damage(f"The WAL in {self._folder.describe('')} starts after the end of the checkpoint")
-        # What a crashed process wrote is read back from the page cache, and may not be on the disk yet.
-        self._folder.sync(self._segments[-1].name)
-        self._folder.sync_names()
+        # What was read may be in the page cache alone. An fsync would not do: after one has failed, the
+        # kernel takes the pages for written. The copy also leaves out a torn tail.
+        last = self._segments[-1]
+        write_whole(self._folder, last.name, self._folder.read(last.name)[: last.size_bytes])
         found.log.written_index = found.log.durable_index = found.log.last.index
         return found
 
@@ -136,7 +137,6 @@ class Wal:
             # A batch is written only once the one before is durable, so only the very last can be torn.
             if not is_last or _has_frame_after(data, end, segment.salt):
                 raise Damage(f"{path} is damaged at offset {end}")
-            self._folder.truncate(segment.name, end)
             found.torn = f"Cut a torn tail of {len(data) - end} bytes from {path} at offset {end}"
 
 

@@ -16,6 +16,7 @@ from raftstore.state import commands
 from raftstore.state.commands import CLUSTER, Command, Stale, decode_command, encode_command
 from raftstore.state.machine import is_stale, ops_of
 from raftstore.state.state import State
+from raftstore.state.writes import sealed_by_timers
 
 
 class Intake:
@@ -28,7 +29,7 @@ class Intake:
         self._queue: deque[tuple[NodeId, int, bytes]] = deque()
         self._queued_bytes = 0
         self._last_ids: dict[int, int] = {}
-        self._timers_index = 0
+        self._timers_index = self._latest_ms = 0
         # What the entries that are not applied yet will change, with the index of the last that does.
         self._schemas_index = 0
         self._sealing: set[str] = set()
@@ -53,6 +54,7 @@ class Intake:
         # Until its no-op is applied, the leader's state says too little about its log to screen by.
         if applied < self.leader.first_index or self.leader.handover:
             return
+        self._latest_ms = max(self._latest_ms, wall_ms)
         if applied >= self._sealing_index:
             self._sealing.clear()
         room_bytes = self._tuning.max_unapplied_bytes - raft.log.bytes_between(applied, raft.log.last.index)
@@ -89,9 +91,10 @@ class Intake:
             raft.propose(
                 [Entry(raft.term, encode_command(Command(commands.FireTimers(), CLUSTER)), 0, wall_ms)]
             )
-            self._timers_index = raft.log.last.index
+            self._timers_index = self._sealing_index = raft.log.last.index
+            self._sealing.update(sealed_by_timers(state, max(self._latest_ms, state.summary.time_ms)))
         learner = members.next_voter(raft.log.members, self.leader.caught_up(raft.now_ms))
-        if learner and raft.can_change_members():
+        if learner and self._can_change_members(state):
             promotion = commands.ChangeMember("promote", learner)
             data = encode_command(Command(promotion, CLUSTER))
             self._change_members(state, promotion, Entry(raft.term, data, 0, wall_ms))
@@ -111,15 +114,20 @@ class Intake:
             if self._sealing and any(op.is_plain and op.key in self._sealing for op in ops):
                 raise Stale
             for op in ops:
-                if op.secret:
+                # One that ends a key's secrecy may be temporary, and be undone before it is applied here.
+                if op.secret or (op.secret is not None and state.is_secret(op.key)):
                     self._sealing.add(op.key)
                     self._sealing_index = index
+        elif isinstance(action, commands.EndTemporary):
+            if (temporary := state.temporaries.get(action.key)) and temporary.way_back.secret:
+                self._sealing.add(action.key)
+            self._sealing_index = index
         elif isinstance(action, commands.SetSchema):
             self._schemas_index = index
 
     def _change_members(self, state: State, change: commands.ChangeMember, entry: Entry) -> None:
         raft = self._raft
-        if not raft.can_change_members() or state.summary.position.index < raft.log.members_index:
+        if not self._can_change_members(state):
             raise Stale
         up = self.leader.caught_up(raft.now_ms)
         if change.verb == "remove" and len(up) < len(self.leader.active(raft.now_ms)) and self._is_new():
@@ -129,6 +137,12 @@ class Intake:
             raft.hand_over()  # the next leader makes the removal
             raise Stale
         raft.propose_members(Entry(entry.term, entry.data, entry.proposal, entry.time_ms, changed))
+
+    def _can_change_members(self, state: State) -> bool:
+        """The change before must be applied too, since the state says who has been removed."""
+        return (
+            self._raft.can_change_members() and state.summary.position.index >= self._raft.log.members_index
+        )
 
     def _is_new(self) -> bool:
         return self._raft.now_ms - self._since_ms < self._raft.timing.silence_ms

@@ -1,0 +1,121 @@
+"""The machines of one run, with settings drawn from its seed, and the way to ask them for something."""
+
+from copy import copy
+from itertools import count
+
+from raftstore.model.errors import Unavailable
+from raftstore.node.driver.host import Tuning
+from raftstore.node.driver.proposals import Proposal
+from raftstore.node.driver.reads import Read
+from raftstore.raft.leader import Leader
+from raftstore.raft.log import Position
+from raftstore.raft.membership import Member, Membership
+from raftstore.raft.roles import Timing
+from raftstore.state.commands import Command, encode_command
+from raftstore.state.documents import Keyring, Signature, Summary
+from raftstore.state.state import State
+from tests.simulation.machine import Machine
+from tests.simulation.network import Network
+from tests.simulation.referee import Referee
+from tests.simulation.world import check
+
+REQUEST_TIMEOUT_MS = 500
+
+
+def small_tuning(choose):
+    """Bounds so small that a few seconds of writes reach them all."""
+    keep_log_bytes = choose([0, 1000, 4000, 1 << 20])
+    return Tuning(
+        Timing(disk_stall_ms=500),
+        max_pending_requests=choose([3, 100, 100]),
+        max_pending_bytes=choose([200, 1 << 20, 1 << 20]),
+        max_unapplied_bytes=choose([600, 1 << 20, 1 << 20]),
+        apply_bytes_per_turn=choose([1, 1 << 20]),
+        save_interval_ms=choose([20, 200, 1000]),
+        max_unsaved_bytes=choose([1500, 1 << 20]),
+        keep_log_bytes=keep_log_bytes,
+        max_log_bytes=keep_log_bytes + choose([1000, 1 << 20]),
+        chunk_bytes=choose([700, 1 << 20]),
+        resend_ms=choose([20, 100]),
+        compare_interval_ms=500,
+    )
+
+
+class Cluster:
+    def __init__(self, world):
+        self.world, choose = world, world.random.choice
+        self.tuning, self.segment_bytes = small_tuning(choose), choose([200, 2000, 1 << 20])
+        self.machines, self._numbers = {}, count(1)
+        self.network = Network(world, self.machines)
+        members = Membership(
+            tuple(self.new_member(voter=True) for _ in range(choose([1, 2, 3, 3, 3, 4, 5, 5])))
+        )
+        summary = Summary("cluster", "", members, Keyring(1, "", b""), Position(1, 1))
+        self.referee = Referee(world, State(copy(summary)))
+        self.ledger = self.referee.ledger
+        world.note(len(members.members), "nodes,", self.tuning)
+        for member in members.members:
+            self.add_machine(member, summary)
+
+    @property
+    def members(self):
+        return self.ledger.state.summary.members
+
+    @property
+    def running(self):
+        return [machine for machine in self.machines.values() if machine.process]
+
+    @property
+    def leader(self):
+        leaders = [machine for machine in self.running if isinstance(machine.process.raft.role, Leader)]
+        return max(leaders, key=lambda machine: machine.process.raft.term, default=None)
+
+    def new_member(self, name=None, *, voter=False):
+        id_ = f"n{next(self._numbers)}"
+        return Member(id_, name or id_, voter)
+
+    def add_machine(self, member, summary):
+        self.machines[member.id] = Machine(self, member, summary)
+        self.world.after(self.world.span_ms(1, 50), self.machines[member.id].start)
+
+    def propose(self, plan, then, receipt_key=b"", among=None):
+        """One attempt through any node. `plan` works out the action from that node's state."""
+        if not (process := self._pick(then, among)):
+            return
+        by = Signature("user:simulated", comment=f"{self.world.random.getrandbits(48):x}")
+        command = Command(plan(process.driver.state), by, receipt_key)
+        data, now_ms = encode_command(command), process.monotonic_ms()
+        self.world.note(process.machine, "is asked for", command)
+
+        def answered(answer):
+            self.world.note(process.machine, "answers", by.comment, "with", repr(answer))
+            self.ledger.check_answer(data, answer)
+            then(answer)
+
+        process.submit(Proposal(data, answered, now_ms, now_ms + REQUEST_TIMEOUT_MS))
+
+    def read(self, key, then):
+        """Answers with the key's record, None or an error."""
+        if not (process := self._pick(then, None)):
+            return
+        committed = self.ledger.index
+
+        def answered(answer):
+            self.world.note(process.machine, "reads", key, "as", repr(answer))
+            if not isinstance(answer, Exception):
+                index, answer = answer
+                check(
+                    index >= committed, f"a read on {process.machine} sees all that was committed before it"
+                )
+            then(answer)
+
+        def query(state):
+            return state.summary.position.index, state.keys.records.get(key)
+
+        process.submit(Read(query, answered, process.monotonic_ms() + REQUEST_TIMEOUT_MS))
+
+    def _pick(self, then, among):
+        if running := among or self.running:
+            return self.world.random.choice(running).process
+        self.world.after(50, then, Unavailable("No node runs."))
+        return None

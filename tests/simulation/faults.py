@@ -1,0 +1,153 @@
+"""The faults. A run uses only some kinds, so that the harsh ones do not always hide the subtle ones."""
+
+from raftstore.node.driver.messages import LinkClosed
+
+
+class Faults:
+    def __init__(self, cluster, operator):
+        self.cluster, self.world, self.network = cluster, cluster.world, cluster.network
+        self.random = random = cluster.world.random
+        self._is_over = False
+        kinds = [
+            self._kill,
+            self._cut_power,
+            self._cut_all_power,
+            self._crash_inside_a_write,
+            self._freeze,
+            self._isolate,
+            self._isolate,
+            self._partition,
+            self._cut_one_link,
+            self._close_link,
+            self._step_clock,
+            self._slow_disk,
+            self._stall_disk,
+            self._fail_fsync,
+            self._fill_disk,
+            self._hand_over,
+        ]
+        self._kinds = random.sample(kinds, random.choice([2, 4, 8, len(kinds)]))
+        self._kinds += [lambda _: operator.act()] * random.choice([0, 0, 1, 3])
+        self._pace_ms = random.choice([150, 400, 1000])
+        self._ambushes = {
+            moment: random.choice([0, 0, likelihood])
+            for moment, likelihood in {
+                "voted": 0.2,
+                "elected": 0.6,
+                "committed": 0.05,
+                "changed members": 0.4,
+                "installed": 0.5,
+            }.items()
+        }
+        cluster.referee.on_moment = self._ambush
+        self.network.loss = random.choice([0, 0, 0.02, 0.1, 0.3])
+        self.network.repeats, self.network.stragglers = random.choices([0, 0.02, 0.15], k=2)
+        self.network.delay_ms = random.choice([1, 5, 40])
+        for machine in cluster.machines.values():
+            machine.clock_rate, machine.fsync_ms = random.uniform(0.8, 1.25), random.choice([0.2, 2, 20])
+        self.world.after(200, self._strike)
+
+    def end(self):
+        self.world.note("the faults end")
+        self._is_over = True
+        self.network.calm()
+        latest_ms = max(machine.clock_step_ms for machine in self.cluster.machines.values())
+        for machine in self.cluster.machines.values():
+            machine.fsync_ms, machine.clock_step_ms = 1, latest_ms
+            folder = machine.folder
+            folder.is_full, folder.fails_next_sync, folder.operations_left = False, False, 0
+            machine.start()
+
+    def _strike(self):
+        if self._is_over:
+            return
+        leader, machines = self.cluster.leader, self._machines()
+        self.random.choice(self._kinds)(
+            leader if leader and self.world.chance(0.5) else self.random.choice(machines)
+        )
+        self.world.after(self.world.span_ms(self._pace_ms / 10, self._pace_ms), self._strike)
+
+    def _ambush(self, machine, moment):
+        if not self._is_over and self.world.chance(self._ambushes[moment]):
+            fault = self.random.choice([self._kill, self._cut_power, self._isolate, self._partition])
+            if fault in (self._isolate, self._partition):  # at once, so that what it is sending is lost
+                fault(machine)
+            else:
+                self.world.after(self.world.span_ms(0.01, 10), lambda: self._is_over or fault(machine))
+
+    def _machines(self, but=None):
+        return [other for other in self.cluster.machines.values() if not other.retired and other is not but]
+
+    def _kill(self, machine):
+        machine.crash(loses_power=False)
+
+    def _cut_power(self, machine):
+        machine.crash(loses_power=True)
+
+    def _cut_all_power(self, _):
+        self.world.reach("power lost everywhere")
+        for machine in self._machines():
+            machine.crash(loses_power=True, down_ms=self.world.span_ms(1, 200))
+
+    def _crash_inside_a_write(self, machine):
+        machine.folder.operations_left = self.random.randint(1, 8)
+        self.world.after(self.world.span_ms(10, 300), self._crash_while_starting, machine)
+
+    def _crash_while_starting(self, machine):
+        if not machine.process and not self._is_over:
+            machine.folder.operations_left = self.random.randint(1, 5)
+
+    def _freeze(self, machine):
+        if machine.process:
+            machine.process.pause(self.world.span_ms(50, 1200))
+
+    def _separate(self, these, those):
+        before = set(self.network.cut)
+        self.network.separate(*self.random.sample([these, those], 2), one_way=self.world.chance(0.25))
+        self.world.after(self.world.span_ms(150, 1500), self._mend, self.network.cut - before)
+
+    def _mend(self, links):
+        if not self._is_over:
+            self.world.note("mended", sorted(links))
+            self.network.cut -= links
+
+    def _isolate(self, machine):
+        self._separate([machine], self._machines(but=machine))
+
+    def _partition(self, machine):
+        others = self._machines(but=machine)
+        self.random.shuffle(others)
+        self._separate([machine, *others[:1]], others[1:])
+
+    def _cut_one_link(self, machine):
+        if others := self._machines(but=machine):
+            self._separate([machine], [self.random.choice(others)])
+
+    def _close_link(self, machine):
+        for other in self._machines(but=machine):
+            if self.world.chance(0.7):
+                self.network.send(machine.id, other.id, LinkClosed())
+                self.network.send(other.id, machine.id, LinkClosed())
+
+    def _step_clock(self, machine):
+        machine.clock_step_ms = self.random.randint(-2000, 2000)
+        self.world.note(machine, "has its clock stepped to", machine.clock_step_ms)
+
+    def _slow_disk(self, machine):
+        machine.fsync_ms = self.world.span_ms(1, 300)
+        self.world.note(machine, f"takes up to {machine.fsync_ms:.0f} ms for an fsync")
+
+    def _stall_disk(self, machine):
+        machine.stalled_until_ms = self.world.now_ms + self.world.span_ms(200, 1500)
+        self.world.note(machine, f"has its disk stalled until {machine.stalled_until_ms:.0f}")
+
+    def _fail_fsync(self, machine):
+        machine.folder.fails_next_sync = True
+
+    def _fill_disk(self, machine):
+        machine.folder.is_full = True
+        self.world.after(self.world.span_ms(10, 500), setattr, machine.folder, "is_full", False)
+
+    def _hand_over(self, machine):
+        if leader := self.cluster.leader:
+            leader.process.raft.hand_over(None if machine is leader else machine.id)

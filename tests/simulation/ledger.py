@@ -1,0 +1,87 @@
+"""The one true log, applied without interruption. What nodes hold and clients are told must agree with it."""
+
+from raftstore.model.errors import OutcomeUnknown, StoreError
+from raftstore.raft.log import Position
+from raftstore.state import commands, machine
+from raftstore.state.commands import Stale, decode_command
+from tests.simulation.world import check
+
+
+def fingerprint(state):
+    summary = state.summary
+    stamps = (summary.revision, summary.time_ms, summary.floor_revision, summary.schemas_stamp)
+    return (state.digest, stamps, summary.position, summary.members, len(state.timers), len(state.receipts))
+
+
+class Ledger:
+    def __init__(self, world, state):
+        self.world, self.state = world, state
+        self.index = state.summary.position.index
+        self._entries, self._rows, self._fingerprints = {}, {}, {self.index: fingerprint(state)}
+        # By command, each of which is proposed only once.
+        self._outcomes, self._denied = {}, set()
+        self._effective_keys = set()
+
+    def commit(self, node, index, entry):
+        if index <= self.index:
+            if self._entries[index] != entry:
+                check(False, f"State Machine Safety: {node} commits the same entry {index} as the others")
+            return
+        state, revision = self.state, self.state.summary.revision
+        command = decode_command(entry.data) if entry.data else None
+        if command:
+            self._check_secrecy(command.action)
+        outcome = machine.apply(state, index, entry)
+        self.index, state.summary.position = index, Position(entry.term, index)
+        self._entries[index], self._fingerprints[index] = entry, fingerprint(state)
+        self._rows[index] = state.take_delta()[1].rows
+        self.world.note("committed", index, command, "=>", repr(outcome))
+        if entry.proposal:
+            check(entry.data not in self._outcomes, "a proposal enters the log once")
+            self._outcomes[entry.data] = outcome
+            check(
+                entry.data not in self._denied or isinstance(outcome, Stale), "a refused write never applies"
+            )
+        if command:
+            self._note_effect(command, outcome, state.summary.revision > revision)
+
+    def check_answer(self, data, answer):
+        """No acknowledgement without a commit, and no commit after a refusal."""
+        outcome = self._outcomes.get(data)
+        if isinstance(answer, OutcomeUnknown):
+            self.world.reach("outcome unknown")
+        elif isinstance(answer, int):
+            check(outcome == answer, f"an acknowledged write is committed: told {answer}, found {outcome!r}")
+        elif outcome is None or isinstance(outcome, Stale):
+            self._denied.add(data)
+        else:
+            is_same = isinstance(outcome, StoreError) and repr(outcome) == repr(answer)
+            check(is_same, f"a refused write never applies: told {answer!r}, found {outcome!r}")
+
+    def check_state(self, node, state):
+        if fingerprint(state) != self._fingerprints.get(index := state.summary.position.index):
+            check(False, f"State Machine Safety: {node} has the same state at {index} as the others")
+
+    def check_changes(self, node, after, through, rows):
+        expected = [row for index in range(after + 1, through + 1) for row in self._rows[index]]
+        check(rows == expected, f"the watchers of {node} get every change once, in order")
+
+    def _check_secrecy(self, action):
+        if isinstance(action, commands.Write | commands.Schedule):
+            for op in machine.ops_of(action):
+                is_leaked = op.is_plain and self.state.is_secret(op.key)
+                check(not is_leaked, "no plain value enters the log for a secret key")
+
+    def _note_effect(self, command, outcome, has_changed):
+        action = command.action
+        if isinstance(action, commands.ChangeMember):
+            self.world.reach(f"member: {action.verb}")
+        elif isinstance(action, commands.FireTimers) and has_changed:
+            self.world.reach("timer fired")
+        elif isinstance(action, commands.Compact):
+            self.world.reach("compaction")
+        if command.receipt_key in self._effective_keys:
+            self.world.reach("repeat of an applied write")
+            check(not has_changed, "a repeat with the same idempotency key changes nothing")
+        elif command.receipt_key and has_changed:
+            self._effective_keys.add(command.receipt_key)

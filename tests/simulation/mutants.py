@@ -1,0 +1,190 @@
+"""`make mutants`: plants one bug at a time in the product, and shows that the simulator finds it."""
+
+import argparse
+import inspect
+import os
+import sys
+import textwrap
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from types import CodeType
+from typing import Any, NamedTuple
+
+from raftstore.node.driver.drift import DriftCheck
+from raftstore.node.driver.driver import Driver
+from raftstore.node.driver.intake import Intake
+from raftstore.node.driver.proposals import Proposals
+from raftstore.node.driver.reads import Reads
+from raftstore.node.driver.saving import Saver
+from raftstore.node.driver.snapshots import SnapshotReceiver
+from raftstore.raft.core import Raft
+from raftstore.raft.leader import Leader
+from raftstore.raft.log import Log
+from raftstore.raft.membership import Membership
+from raftstore.state import machine
+from raftstore.storage import folder
+from raftstore.storage.wal import Wal
+from tests.simulation.run import simulate
+
+
+class Mutant(NamedTuple):
+    function: Any
+    right: str
+    wrong: str
+
+    @contextmanager
+    def planted(self):
+        """Swaps the function's code in this process. No file changes."""
+        source = textwrap.dedent(inspect.getsource(self.function))
+        assert source.count(self.right) == 1, f"{self.function.__qualname__} has changed: mend its mutant"
+        module = compile(source.replace(self.right, self.wrong), "<mutant>", "exec")
+        original = self.function.__code__
+        [self.function.__code__] = [code for code in module.co_consts if isinstance(code, CodeType)]
+        try:
+            yield
+        finally:
+            self.function.__code__ = original
+
+
+MUTANTS = {
+    # Elections
+    "a vote leaves before it is durable": Mutant(
+        Raft.take_messages, "if self._is_unsaved(self.term, self.vote):", "if False:"
+    ),
+    "a restart forgets the vote": Mutant(Driver.__init__, "vote=found.vote", "vote=None"),
+    "a node votes twice in a term": Mutant(Raft._on_ask_vote, "self.vote in (None, sender) and ", ""),
+    "half of the voters are a quorum": Mutant(
+        Membership.quorum.fget, "len(self.voters) // 2 + 1", "(len(self.voters) + 1) // 2"
+    ),
+    "a message of an earlier term counts": Mutant(
+        Raft._settle_term, "granted=False))\n        return False", "granted=False))\n        return True"
+    ),
+    "a longer log beats a later term": Mutant(
+        Raft.is_up_to_date, "candidate >= self.log.last", "candidate[::-1] >= self.log.last[::-1]"
+    ),
+    "a candidate waits for every vote": Mutant(
+        Raft._count_vote, "self.log.members.is_quorum(role.votes)", "role.votes >= {*self.log.members.voters}"
+    ),
+    "there is no pre-vote": Mutant(Raft.tick, "self._ask_pre_votes()", "self._stand('')"),
+    "a node with a live leader helps to depose it": Mutant(
+        Raft._has_live_leader, "self.now_ms - self.role.heard_ms < self.timing.election_ms", "False"
+    ),
+    "a leader that hears nobody stays": Mutant(
+        Raft._check_leadership, "not self.log.members.is_quorum(leader.active(self.now_ms))", "False"
+    ),
+    # Replication
+    "an entry of an earlier term commits by count": Mutant(
+        Leader.committable_index, " if index >= self.first_index else 0", ""
+    ),
+    "a repeated append cuts the log": Mutant(
+        Raft._merge, "ours.term != theirs.term", "ours.term != theirs.term or after >= self.commit_index"
+    ),
+    "the consistency check ignores terms": Mutant(
+        Raft._on_append, "not log.holds(previous)", "previous.index > log.last.index"
+    ),
+    "a follower commits past what it verified": Mutant(
+        Raft._on_append, "append.commit_index, follower.verified_index", "append.commit_index, log.last.index"
+    ),
+    "the leader counts itself before its fsync": Mutant(
+        Leader.committable_index, "self.log.durable_index", "self.log.last.index"
+    ),
+    "a follower acknowledges before its fsync": Mutant(
+        Raft._acknowledge, "self.log.durable_index", "self.log.last.index"
+    ),
+    "an fsync counts for entries since overwritten": Mutant(
+        Log.mark_durable, "self.holds(reached)", "reached.index <= self.last.index"
+    ),
+    "a write that timed out is called not applied": Mutant(
+        Proposals.lose_track, "OutcomeUnknown(detail)", "Unavailable(detail)"
+    ),
+    "a new term makes its own proposals stale": Mutant(Proposals.on_term_applied, "< term", "<= term"),
+    "a repeated forward is appended again": Mutant(Intake.receive, "id_ <= seen", "False"),
+    "a forward of an earlier term is accepted": Mutant(
+        Intake.receive, "forward.term != self.leader.term", "False"
+    ),
+    "idempotency keys are not looked up": Mutant(
+        machine.apply, "if command.receipt_key and (first", "if False and (first"
+    ),
+    # Reads
+    "a leader serves reads without a quorum": Mutant(
+        Leader.take_confirmed_reads, " if read.round <= confirmed", ""
+    ),
+    "a new leader serves reads before it commits": Mutant(
+        Leader.take_confirmed_reads, " or commit_index < self.first_index", ""
+    ),
+    "a read takes the reply to an earlier one": Mutant(Reads.confirm, "read_id == self._id", "True"),
+    "a read does not wait for its index": Mutant(Reads.serve, "read.min_index > applied or ", ""),
+    # Disk
+    "the WAL is not synced": Mutant(Wal.write, "self._folder.sync(segment.name)", "pass"),
+    "a new segment's name is not synced": Mutant(folder.write_whole, "folder.sync_names()", "pass"),
+    "recovery trusts the page cache": Mutant(
+        Wal.recover,
+        "write_whole(self._folder, last.name,",
+        "found.torn and write_whole(self._folder, last.name,",
+    ),
+    "recovery trusts an fsync after a failed one": Mutant(
+        Wal.recover,
+        "write_whole(self._folder, last.name,",
+        "self._folder.sync(last.name); self._folder.sync_names()\n"
+        "    found.torn and write_whole(self._folder, last.name,",
+    ),
+    "the log is trimmed before the checkpoint is durable": Mutant(
+        Saver.advance,
+        "self._is_busy, self._started_ms = True, now_ms",
+        "self._is_busy, self.saved = True, summary",
+    ),
+    "applying goes on while a snapshot is installed": Mutant(
+        Driver._can_apply, " and not self._receiver.is_installing", ""
+    ),
+    "a snapshot replaces newer state": Mutant(
+        SnapshotReceiver._is_needed, "return chunk", "return True or chunk"
+    ),
+    "a damaged chunk is taken": Mutant(
+        SnapshotReceiver.on_chunk, " or crc32(chunk.data) != chunk.checksum", ""
+    ),
+    "a leader with a stalled disk stays": Mutant(Raft._check_leadership, "self._is_disk_stalled()", "False"),
+    "a rolled-back node carries on": Mutant(Raft._on_append, "has_shrunk and not self._was_torn", "False"),
+    # Membership, time and secrets
+    "a membership change outlives its entry": Mutant(Log.cut_after, " if change[0] <= index", ""),
+    "drift goes unnoticed": Mutant(DriftCheck.compare, "theirs != self._own[index]", "False"),
+    "applying reads the node's clock": Mutant(
+        Driver._apply, "index += 1", "index += 1; summary.time_ms = self._host.wall_ms()"
+    ),
+    "a plain value follows the write that makes its key secret": Mutant(
+        Intake._screen, "if self._sealing and", "if False and"
+    ),
+    "a plain value follows the timer that makes its key secret": Mutant(
+        Intake.do_chores, "self._sealing.update(", "list("
+    ),
+}
+
+
+def hunt(name, max_seeds):
+    """The first run that fails with this bug in place, or None."""
+    with MUTANTS[name].planted():
+        found = next((result for result in map(simulate, range(max_seeds)) if result.failure), None)
+    assert not (found and simulate(found.seed).failure), f"seed {found.seed} fails without any mutant"
+    return found
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.simulation.mutants", description=__doc__)
+    parser.add_argument("words", nargs="?", default="", help="only the mutants with this in their name")
+    parser.add_argument("--seeds", type=int, default=20_000, help="give up after so many (default: 20000)")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes (default: one per core)")
+    options = parser.parse_args()
+    names, found = [name for name in MUTANTS if options.words in name], 0
+    if not names:
+        parser.error(f"no mutant has {options.words!r} in its name")
+    with ProcessPoolExecutor(options.jobs) as pool:
+        for name, result in zip(names, pool.map(partial(hunt, max_seeds=options.seeds), names), strict=True):
+            found += bool(result)
+            verdict = f"seed {result.seed}: {result.failure[:150]}" if result else "SURVIVED"
+            print(f"{name}\n    {verdict}", flush=True)
+    print(f"{found} of {len(names)} mutants found.")
+    return found < len(names)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

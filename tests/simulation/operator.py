@@ -1,0 +1,63 @@
+"""Someone who changes the membership in the middle of the trouble, and sees each change through."""
+
+from msgspec.structs import replace
+
+from raftstore.state.commands import ChangeMember
+from raftstore.state.documents import Summary
+
+
+class Operator:
+    """Removes one member at a time, and destroys a disk only if the rest are a majority."""
+
+    def __init__(self, cluster):
+        self.cluster, self.world = cluster, cluster.world
+        self.open_tasks, self._is_removing = 0, False
+
+    def act(self):
+        members, random = self.cluster.members, self.world.random
+        member = random.choice(members.members)
+        task = random.choice(["join", "join", "remove", "remove", "replace", "move"])
+        if task == "join" and len(members.members) + self.open_tasks < 5:
+            self._join()
+        elif task == "move":
+            moved = ChangeMember("move", replace(member, url=f"http://{random.getrandbits(16)}"))
+            self.cluster.propose(lambda _: moved, lambda _: None)
+        elif self._is_removing or member.id not in self.cluster.machines:
+            return
+        elif task == "remove" and members.voters != [member.id]:
+            self._remove(member, lambda: None)
+        elif task == "replace" and len(members.voters) >= 3:
+            self.cluster.machines[member.id].retire("its directory was wiped")
+            self.replace(member)
+
+    def replace(self, member):
+        self.world.reach("node replaced", member.id)
+        self._remove(member, lambda: self._join(member.name))
+
+    def _join(self, name=None):
+        cluster, member = self.cluster, self.cluster.new_member(name)
+
+        def lay_out():
+            summary = cluster.ledger.state.summary
+            cluster.add_machine(member, Summary(summary.cluster_id, "", summary.members, summary.keyring))
+
+        self._insist(ChangeMember("add", member), lay_out)
+
+    def _remove(self, member, then):
+        def removed():
+            self._is_removing = False
+            then()
+
+        self._is_removing = True
+        self._insist(ChangeMember("remove", member), removed)
+
+    def _insist(self, change, then):
+        def attempt():
+            if bool(self.cluster.members.get(change.member.id)) == (change.verb == "add"):
+                self.open_tasks -= 1
+                then()
+            else:
+                self.cluster.propose(lambda _: change, lambda _: self.world.after(30, attempt))
+
+        self.open_tasks += 1
+        attempt()

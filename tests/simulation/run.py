@@ -1,0 +1,97 @@
+"""One seed's run: some seconds of faults under load, then calm, then perhaps one lasting fault."""
+
+import logging
+import traceback
+from collections import Counter
+from typing import NamedTuple
+from unittest import mock
+
+from raftstore.raft import leader
+from tests.simulation import trials
+from tests.simulation.clients import Clients
+from tests.simulation.cluster import Cluster
+from tests.simulation.faults import Faults
+from tests.simulation.linearizability import unexplained_keys
+from tests.simulation.operator import Operator
+from tests.simulation.world import Violation, World, check
+
+# A few hundred seeds reach each of these.
+UNCOMMON = (
+    "a majority has stopped answering",
+    "compaction",
+    "crash between two disk operations",
+    "crash during recovery",
+    "fsync failed",
+    "handed over",
+    "its disk has stalled",
+    "member: add",
+    "member: move",
+    "member: promote",
+    "member: remove",
+    "node replaced",
+    "outcome unknown",
+    "power lost everywhere",
+    "repeat of an applied write",
+    "retired: it was removed from the cluster",
+    "retired: its directory was rolled back",
+    "retired: its state has drifted",
+    "snapshot installed",
+    "split vote",
+    "the disk is full",
+    "timer fired",
+    "torn tail",
+    "truncation",
+)
+# These take thousands.
+RARE = ("figure 8: an entry that a majority wrote is cut", "membership change undone")
+
+
+class Result(NamedTuple):
+    seed: int
+    reached: Counter
+    failure: str = ""
+
+    def __str__(self):
+        return (
+            f"Seed {self.seed}: {self.failure}\nReplay it with: python -m tests.simulation --seed {self.seed}"
+        )
+
+
+def simulate(seed, trace=None):
+    world = World(seed, trace)
+    append_bytes = world.random.choice([1, 700, 1 << 20])
+    with (
+        mock.patch.multiple(leader, MAX_APPEND_BYTES=append_bytes, MAX_IN_FLIGHT_BYTES=4 * append_bytes),
+        mock.patch.object(logging.getLogger("raftstore"), "disabled", True),
+    ):
+        try:
+            _run(world)
+        except Violation as error:
+            return Result(seed, world.reached, f"at {world.now_ms:.2f} ms it is not true that {error}")
+        except Exception as error:
+            world.note("a node stops:")
+            for line in traceback.format_exc().splitlines():
+                world.note(line)
+            return Result(seed, world.reached, f"at {world.now_ms:.2f} ms a node stops with {error!r}")
+    return Result(seed, world.reached)
+
+
+def _run(world):
+    cluster = Cluster(world)
+    operator, clients = Operator(cluster), Clients(cluster)
+    faults = Faults(cluster, operator)
+    world.run_for(world.random.choice([1500, 3000, 5000]))
+    faults.end()
+    trials.commit(cluster)
+    clients.are_stopping = True
+    trials.settle(cluster, operator)
+    if len(cluster.members.voters) >= 3 and world.chance(0.3):
+        world.run_for(1600)  # for the last late message, freeze and stall
+        trials.settle(cluster, operator)
+        voters = [cluster.machines[id_] for id_ in cluster.members.voters]
+        follower, *others = (machine for machine in voters if machine is not cluster.leader)
+        trial = world.random.choice(trials.TRIALS)
+        world.reach(trial.__name__.replace("_", " "))
+        trial(cluster, operator, cluster.leader, follower, others)
+    keys = unexplained_keys(clients.history)
+    check(not keys, f"the history of {keys} is linearizable")

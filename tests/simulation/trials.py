@@ -1,0 +1,130 @@
+"""What must hold once the faults end, and single lasting faults that a settled cluster must ride out."""
+
+from copy import deepcopy
+
+from raftstore.state.commands import Write
+from raftstore.state.documents import Op, Record
+from tests.simulation.world import check
+
+# Leaves room for the longest freeze or stall, and for the operator's open changes.
+SETTLE_MS = 8000
+ELECT_MS = 4000
+
+
+def commit(cluster, among=None):
+    answers = []
+
+    def attempt():
+        def plan(state):
+            return Write([Op("probe", b"1")], state.summary.schemas_stamp)
+
+        cluster.propose(plan, answered, among=among)
+
+    def answered(answer):
+        if isinstance(answer, int):
+            answers.append(answer)
+        else:
+            cluster.world.after(20, attempt)
+
+    attempt()
+    cluster.world.run_until(lambda: answers, ELECT_MS, "the cluster commits again")
+
+
+def settle(cluster, operator):
+    def is_settled():
+        members, ledger = cluster.members, cluster.ledger
+        if operator.open_tasks or ledger.state.timers or not cluster.leader:
+            return False
+        if len(members.voters) < len(members.members) > 2:
+            return False
+        return all(
+            machine.process and machine.process.driver.state.summary.position.index == ledger.index
+            if members.get(machine.id)
+            else machine.retired or not machine.process or _is_unaware(machine, members)
+            for machine in cluster.machines.values()
+        )
+
+    commit(cluster)
+    promise = "members catch up and vote, removed ones stop and timers fire"
+    cluster.world.run_until(is_settled, SETTLE_MS, promise)
+
+
+def _is_unaware(machine, members):
+    """A removed node hears so from a member that it knows, and these may all have gone too."""
+    return not any(members.get(known.id) for known in machine.process.raft.log.members.members)
+
+
+def _keeps_its_leader(cluster, leader, promise):
+    term = leader.process.raft.term
+    cluster.world.run_for(700)
+    cluster.network.calm()
+    commit(cluster)
+    check(cluster.leader is leader and leader.process.raft.term == term, promise)
+
+
+def a_follower_is_cut_off(cluster, operator, leader, follower, others):
+    cluster.network.separate([follower], [leader, *others])
+    _keeps_its_leader(cluster, leader, "a node that returns deposes no leader")
+
+
+def one_link_is_down(cluster, operator, leader, follower, others):
+    cluster.network.separate([follower], [leader])
+    _keeps_its_leader(cluster, leader, "one broken link deposes no leader")
+
+
+def the_leader_goes_deaf(cluster, operator, leader, follower, others):
+    cluster.network.separate([follower, *others], [leader], one_way=True)
+    commit(cluster, [follower])
+
+
+def the_leaders_disk_stalls(cluster, operator, leader, follower, others):
+    leader.stalled_until_ms = cluster.world.now_ms + 2 * ELECT_MS
+    commit(cluster, [leader, follower])
+    cluster.world.run_until(
+        lambda: cluster.leader not in (leader, None), ELECT_MS, "a stalled leader makes way"
+    )
+
+
+def a_directory_is_rolled_back(cluster, operator, leader, follower, others):
+    backup = deepcopy((follower.folder, follower.checkpoint))
+    _acknowledge_a_write(cluster, leader, follower)
+    follower.crash(loses_power=False, down_ms=1)
+    (follower.folder, follower.checkpoint), follower.is_tampered = backup, True
+    _retire_and_replace(cluster, operator, follower)
+
+
+def a_node_drifts(cluster, operator, leader, follower, others):
+    follower.is_tampered = True
+    follower.process.driver.state.keys.put("stray", Record(b"1", 1, 0, ""))
+    _retire_and_replace(cluster, operator, follower)
+
+
+def an_acknowledged_tail_is_damaged(cluster, operator, leader, follower, others):
+    _acknowledge_a_write(cluster, leader, follower)
+    follower.crash(loses_power=False, down_ms=1)
+    name = max(name for name in follower.folder.names() if name.endswith(".wal"))
+    follower.folder.files[name].cached = follower.folder.read(name)[:-1]
+    settle(cluster, operator)
+
+
+def _acknowledge_a_write(cluster, leader, follower):
+    commit(cluster)
+    progress, index = leader.process.raft.role.progress[follower.id], cluster.ledger.index
+    cluster.world.run_until(lambda: progress.match_index >= index, ELECT_MS, "a follower acknowledges")
+
+
+def _retire_and_replace(cluster, operator, machine):
+    cluster.world.run_until(lambda: machine.retired, ELECT_MS, f"{machine} notices, and retires")
+    operator.replace(machine.member)
+    settle(cluster, operator)
+
+
+TRIALS = [
+    a_follower_is_cut_off,
+    one_link_is_down,
+    the_leader_goes_deaf,
+    the_leaders_disk_stalls,
+    a_directory_is_rolled_back,
+    a_node_drifts,
+    an_acknowledged_tail_is_damaged,
+]
