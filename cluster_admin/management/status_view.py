@@ -18,14 +18,13 @@ def status_view(status: ClusterStatus) -> RenderableType:
         f"Cluster {status.label or status.cluster_id}, as {status.node} sees it: term {status.term:,}, "
         f"revision {status.revision:,}, {status.keys:,} {'key' if status.keys == 1 else 'keys'}."
     )
-    numbers = (Column(name, justify="right") for name in ("Lag", "Data", "Disk free"))
+    numbers = (Column(name, justify="right") for name in ("Lag", "Disk free"))
     nodes = table("Node", "Role", "State", *numbers, "Safe to stop", "URL")
     for node in status.nodes:
         nodes.add_row(
             plain(node.name, "bold"),
             *_role_and_state(node),
             f"{node.lag:,}" if node.lag is not None else "-",
-            decimal(node.database_bytes + (node.wal_bytes or 0)) if node.database_bytes else "-",
             decimal(node.free_bytes) if node.free_bytes is not None else "-",
             _safe_to_stop(node),
             plain(node.url),

@@ -5,19 +5,24 @@ import itertools
 import json
 import os
 import random
+import re
 import signal
 import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from unittest import mock
 
 import httpx
-from django.core.management import call_command
+from django.core.management import call_command, get_commands, load_command_class
 
+from cluster_admin.management.new_cluster import found_cluster
 from raftstore.client import Client
+from raftstore.node.addresses import make_addresses
+from raftstore.node.founding import new_identity
+from tests.cluster import faults
 
 ROOT = Path(__file__).parents[2]
 # Below the ports that the kernel gives to outgoing connections, so that a stopped node finds its own free.
@@ -73,6 +78,42 @@ def _call(*args, **variables):
     return output.getvalue()
 
 
+def manage_here(*args, env=None, check=True, cwd="."):
+    """Like `manage`, with the same exit code and output, but in this process."""
+    name, out, err, code = args[0], io.StringIO(), io.StringIO(), 0
+    with (
+        mock.patch.dict(os.environ, environment(**env or {}), clear=True),
+        redirect_stdout(out),
+        redirect_stderr(err),
+        chdir(cwd),
+    ):
+        try:
+            load_command_class(get_commands()[name], name).run_from_argv(["manage.py", *map(str, args)])
+        except SystemExit as stop:
+            code = stop.code
+    assert not check or code == 0, out.getvalue() + err.getvalue()
+    return subprocess.CompletedProcess(args, code, out.getvalue(), err.getvalue())
+
+
+def refusal(*args, **options):
+    """The message of a command that must fail."""
+    done = manage_here(*args, check=False, **options)
+    assert done.returncode, done.stdout
+    return done.stderr
+
+
+@contextmanager
+def logged_in(url, username, password):
+    """An HTTP client with a session of that node's admin."""
+    with httpx.Client(base_url=url, follow_redirects=True, timeout=15, trust_env=False) as browser:
+        form = browser.get("/admin/login/").text
+        csrf = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', form)[1]
+        fields = {"username": username, "password": password, "csrfmiddlewaretoken": csrf, "next": "/admin/"}
+        page = browser.post("/admin/login/", data=fields)
+        assert page.is_success and "/login/" not in page.url.path, page.text
+        yield browser
+
+
 class Node:
     def __init__(self, cluster, name, folder=None):
         self.cluster, self.name = cluster, name
@@ -110,6 +151,9 @@ class Node:
         return self.process is not None and self.process.poll() is None
 
     def start(self, *args, env=None, wait=True):
+        if self.cluster.has_faults:
+            self.inject()
+            env = faults.environment(file=self.data_dir.with_suffix(".faults")) | (env or {})
         with self.log_path.open("a") as log:
             self.process = subprocess.Popen(
                 command_line("raft_serve", "--data-dir", self.data_dir, *self.cluster.serve_options, *args),
@@ -138,6 +182,18 @@ class Node:
         self.process.terminate()
         return self.process.wait(30)
 
+    def fails_to_start(self, *args):
+        """What the node says as it gives up."""
+        said = len(self.log) if self.log_path.exists() else 0
+        assert self.start(*args, wait=False).process.wait(60) == 1, self.log
+        assert "Traceback" not in self.log[said:]
+        return self.log[said:]
+
+    def inject(self, **now):
+        """Replaces the faults of a node in a cluster that `has_faults`; see `faults/sitecustomize.py`."""
+        (partial := self.data_dir.with_suffix(".next")).write_text(json.dumps(now))
+        partial.replace(self.data_dir.with_suffix(".faults"))
+
     def freeze(self):
         self.process.send_signal(signal.SIGSTOP)
 
@@ -161,9 +217,9 @@ class Node:
 class Cluster:
     """Use it as a context manager, which ends its processes."""
 
-    def __init__(self, root, serve_options=(), serve_env=None):
+    def __init__(self, root, serve_options=(), serve_env=None, *, has_faults=False):
         self.root, self.serve_options, self.serve_env = Path(root), serve_options, serve_env or {}
-        self.nodes = []
+        self.nodes, self.has_faults = [], has_faults
         self._made, self._clients = [], []
 
     def __enter__(self):
@@ -189,6 +245,25 @@ class Cluster:
         self.wait_until_healthy("degraded" if size == 2 else "ok")
         return self
 
+    def found(self, size=3):
+        """Like `form`, but as `raft_dev` does it: all are voters from the start, so they start together."""
+        nodes = [self.new_node(f"n{number}") for number in range(1, size + 1)]
+        homes = {
+            node.data_dir: new_identity(node.name, make_addresses(node.listen, node.peer)) for node in nodes
+        }
+        made = found_cluster(homes, "")
+        self.secret, self.token, self.cluster_id = made.secret, made.token, made.cluster_id
+        self.username, self.password, self.nodes = made.username, made.password, nodes
+        return self.heal()
+
+    def heal(self):
+        """Starts every member that is down."""
+        for node in self.nodes:
+            if not node.is_running:
+                node.start(wait=False)
+        self.wait_until_healthy("degraded" if len(self.nodes) == 2 else "ok")
+        return self
+
     def new_node(self, name, folder=None):
         """With ports of its own, but no member yet."""
         self._made.append(Node(self, name, folder))
@@ -210,6 +285,12 @@ class Cluster:
 
     def manage(self, *args, env=None, **options):
         return manage(*args, env=self.env | (env or {}), **options)
+
+    def manage_here(self, *args, env=None, **options):
+        return manage_here(*args, env=self.env | (env or {}), **options)
+
+    def refusal(self, *args, env=None):
+        return refusal(*args, env=self.env | (env or {}))
 
     def client(self, token=None, nodes=None, **options):
         self._clients.append(

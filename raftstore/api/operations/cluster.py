@@ -12,7 +12,8 @@ from raftstore.model.status import ClusterStatus
 from raftstore.node import wire
 from raftstore.node.addresses import check_url, split_address
 from raftstore.node.driver.host import Retired
-from raftstore.node.driver.members import no_such_member
+from raftstore.node.driver.members import changed, no_such_member
+from raftstore.node.peers import Report
 from raftstore.node.status import cluster_status
 from raftstore.node.thread import monotonic_ms
 from raftstore.node.vault import ClusterSecret, new_secret
@@ -69,8 +70,12 @@ async def move_member(call: Call, request: requests.MoveMember) -> replies.Done:
 async def remove_member(call: Call, request: requests.RemoveMember) -> replies.Done:
     call.caller.require_admin()
     member = await _member(call, request.name)
+    removal = ChangeMember("remove", member)
+    # The leader checks too, but for a moment it still counts a node that has just died.
+    answering = await call.peers.reports(wire.AskReport())
+    changed(call.node.state.summary.members, removal, answering, ())
     try:
-        return await call.do(ChangeMember("remove", member))
+        return await call.do(removal)
     except OutcomeUnknown:
         # A node never applies its own removal. It is told of it, and stops.
         failure = call.node.thread.failure
@@ -109,9 +114,11 @@ async def rotate_secret(call: Call, request: requests.RotateSecret) -> replies.N
         secret, generation = ClusterSecret(new_secret("rss")), summary.keyring.generation + 1
         offer = wire.OfferSecret(Secret(generation, secret.text))
         try:
-            await asyncio.gather(
-                *(peers.ask(member, offer, bool, ASK_TIMEOUT_S) for member in summary.members.members)
-            )
+            # First a question that changes nothing, so that a refused rotation leaves no secret behind.
+            for question, reply in ((wire.AskReport(), Report), (offer, bool)):
+                await asyncio.gather(
+                    *(peers.ask(member, question, reply, ASK_TIMEOUT_S) for member in summary.members.members)
+                )
         except Unavailable as error:
             detail = f"{error.detail} Every member must take the new secret: start that one, or remove it."
             raise Conflict(detail, revision=summary.revision) from None
