@@ -5,7 +5,7 @@ import re
 
 from dotenv.parser import parse_stream
 
-from raftstore.formats.json_text import named_twice
+from raftstore.formats.refusals import named_twice, not_valid
 from raftstore.model.errors import Invalid
 
 _NAME = re.compile(r"[\w./-]+")
@@ -23,7 +23,7 @@ def parse_env(text: str) -> dict[str, str]:
         # The library counts from the blank lines before an entry.
         line = first_line + source.count("\n", 0, len(source) - len(source.lstrip()))
         if is_bad or (name is not None and value is None):
-            raise Invalid("This is not NAME=value. Look for a missing = or an unclosed quote.", line=line)
+            raise not_valid(".env", "a line must be NAME=value, with its quotes closed", text, line)
         if name in values:
             raise named_twice(name, line)
         if name is not None and value is not None:

@@ -9,7 +9,8 @@ import msgspec
 from msgspec import UNSET, Raw
 
 from raftstore.formats.json_text import is_same
-from raftstore.formats.reading import Contents, naming_file, read_file
+from raftstore.formats.reading import Contents, read_file
+from raftstore.formats.refusals import naming_file
 from raftstore.formats.schema_types import SchemaTypes
 from raftstore.model.errors import Conflict, Invalid, StoreError, TooLarge
 from raftstore.model.keys import check_prefix

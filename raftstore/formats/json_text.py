@@ -8,11 +8,8 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from raftstore.model.errors import Invalid
-from raftstore.model.limits import MAX_KEY_BYTES, MAX_NESTING
+from raftstore.formats.refusals import named_twice, not_valid
 
-# The segments of the longest key, and then the deepest value.
-MAX_FILE_NESTING = MAX_KEY_BYTES // 2 + MAX_NESTING
 _DECIMAL = re.compile(r"([-+]?)0*([0-9]*)(\.[0-9]*)?(.*)")
 # JSON allows these in a string as they are. A terminal acts on them, and YAML refuses or folds them.
 _INVISIBLE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff\ufffe\uffff]")
@@ -22,10 +19,7 @@ def parse_json(text: str) -> Any:
     try:
         return _decoder.decode(text)
     except json.JSONDecodeError as error:
-        cause = error.msg.removesuffix(" at").removesuffix(" starting")
-        raise Invalid(
-            f"This is not valid JSON. {cause} at column {error.colno}.", line=error.lineno
-        ) from None
+        raise not_valid("JSON", _cause(error), text, error.lineno) from None
 
 
 def visible_json(text: bytes | Raw) -> str:
@@ -44,12 +38,15 @@ def number(text: str) -> Raw:
     return Raw(sign.strip("+") + (whole or "0") + (".0" if fraction == "." else fraction) + exponent)
 
 
-def too_deep(line: int | None = None) -> Invalid:
-    return Invalid(f"The file is nested too deeply. A value has at most {MAX_NESTING} levels.", line=line)
-
-
-def named_twice(name: str, line: int | None = None) -> Invalid:
-    return Invalid(f"The name {name[:200]!r} is given twice. Keep one of them.", line=line)
+def _cause(error: json.JSONDecodeError) -> str:
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if not (before or rest):
+        return "it is empty"
+    if rest.startswith(("//", "/*", "#")):
+        return "it allows no comments"
+    if rest.lstrip(", \t\n").startswith(("]", "}")) and (before.endswith(",") or rest.startswith(",")):
+        return "it allows no comma before a closing bracket"
+    return f"{error.msg.removesuffix(' at').removesuffix(' starting')} at column {error.colno}"
 
 
 def _respelled(value: Raw) -> bytes:

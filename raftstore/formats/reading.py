@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
@@ -10,9 +9,10 @@ from typing import Any
 from msgspec import Raw
 
 from raftstore.formats import dumps, env_text
-from raftstore.formats.json_text import named_twice, parse_json, too_deep
+from raftstore.formats.json_text import parse_json
+from raftstore.formats.refusals import named_twice, naming_file, naming_key, too_deep, too_many_digits
 from raftstore.formats.toml_reader import parse_toml
-from raftstore.model.errors import Invalid, StoreError, TooLarge
+from raftstore.model.errors import Invalid, TooLarge
 from raftstore.model.keys import check_key, check_prefix
 from raftstore.model.limits import MIB
 from raftstore.model.values import encode_value
@@ -57,24 +57,6 @@ def format_of(name: str) -> str | None:
     """The format that a file's name tells. `.env.production` is a .env file."""
     file = PurePath(name.lower())
     return _ENDINGS.get(file.suffix) or ("env" if "env" in file.name.split(".") else None)
-
-
-@contextmanager
-def naming_file(name: str) -> Iterator[None]:
-    """Puts the file, and the line if it is known, before an error."""
-    try:
-        yield
-    except StoreError as error:
-        where = f"{name}, line {line}" if (line := error.facts.get("line")) else name
-        raise type(error)(f"{where}: {error.detail}", **error.facts) from None
-
-
-@contextmanager
-def naming_key(key: str) -> Iterator[None]:
-    try:
-        yield
-    except StoreError as error:
-        raise type(error)(f"For the key {key!r}: {error.detail}", key=key) from None
 
 
 def _decode(data: bytes) -> str:
@@ -142,4 +124,7 @@ def _by_key(entries: Iterable[Entry], prefix: str, lowercase: bool) -> dict[str,
 
 def _encode(key: str, value: Any) -> Raw:
     with naming_key(key):
-        return encode_value(value)
+        try:
+            return encode_value(value)
+        except ValueError:  # Python does not write out a hexadecimal number that is this long
+            raise too_many_digits() from None

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 import msgspec
 from msgspec import Raw
 
-from raftstore.formats.reading import naming_key
+from raftstore.formats.refusals import naming_key
 from raftstore.model.errors import Invalid
 from raftstore.model.keys import prefixes_of
 from raftstore.model.requests import ListSchemas

@@ -6,9 +6,9 @@ from typing import Any
 
 from msgspec import Raw
 
-from raftstore.formats.json_text import MAX_FILE_NESTING, named_twice, number, too_deep
+from raftstore.formats.json_text import number
+from raftstore.formats.refusals import MAX_FILE_NESTING, named_twice, not_valid, too_deep, too_many_digits
 from raftstore.model.errors import Invalid
-from raftstore.model.limits import MAX_NUMBER_DIGITS
 
 _PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
 _NAME = re.compile(rf"[ \t\[]*+((?:{_PART}\.)*+{_PART})[=\]]")
@@ -22,18 +22,19 @@ def parse_toml(text: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text, parse_float=_float)
     except tomllib.TOMLDecodeError as error:
-        raise _explained(str(error), text.split("\n")) from None
+        raise _explained(str(error), text) from None
     except ValueError:
-        raise Invalid(f"The file holds a number of more than {MAX_NUMBER_DIGITS:,} digits.") from None
+        raise too_many_digits() from None
 
 
 def _float(text: str) -> Raw | float:
     return float(text) if text.endswith(("inf", "nan")) else number(text.replace("_", ""))
 
 
-def _explained(message: str, lines: list[str]) -> Invalid:
+def _explained(message: str, text: str) -> Invalid:
+    lines = text.split("\n")
     cause, _, place = message.rpartition(" (at ")
     line = int(found[1]) if (found := re.match(r"line (\d+)", place)) else len(lines)
     if cause == "Cannot overwrite a value" and (name := _NAME.match(lines[line - 1])):
         return named_twice(name[1].strip(), line)
-    return Invalid(f"This is not valid TOML. {cause}.", line=line)
+    return not_valid("TOML", cause, text, line)

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Raw
-from ruamel.yaml import YAML, events
-from ruamel.yaml.error import MarkedYAMLError
-from ruamel.yaml.reader import ReaderError
+from ruamel.yaml import events
 
-from raftstore.formats.json_text import MAX_FILE_NESTING, named_twice, number, too_deep
+from raftstore.formats.json_text import number
+from raftstore.formats.refusals import MAX_FILE_NESTING, named_twice, too_deep
+from raftstore.formats.yaml_events import yaml_events
 from raftstore.model.errors import Invalid, TooLarge
 from raftstore.model.limits import MIB
 
@@ -32,20 +32,10 @@ _PLAIN = re.compile(
     r"(?:[ \t]*(?:(?P<utc>Z)|(?P<sign>[-+])(?P<hours>\d\d?)(?P<minutes>:\d\d)?))?)?)",
     re.ASCII,
 )
-# What the library's errors quote from the file, which may be part of a secret. `'<scalar>'` names a token.
-_QUOTED = re.compile(r"""(, but (found|got))? ('(?!<[a-z ]+>'|[:,\]}?-]').*'|".*")""")
 
 
 def parse_yaml(text: str) -> Any:
-    try:
-        return _Builder(YAML(typ="safe", pure=True).parse(text)).document()
-    except MarkedYAMLError as error:
-        raise _explained(error) from None
-    except ReaderError as error:
-        line = text.count("\n", 0, error.position) + 1
-        raise Invalid("YAML allows a control character only as an escape in quotes.", line=line) from None
-    except (AssertionError, ValueError, OverflowError):  # how the library meets these two
-        raise Invalid("This is not valid YAML: a \\U escape or the %YAML version is out of range.") from None
+    return _Builder(yaml_events(text)).document()
 
 
 class _Builder:
@@ -148,6 +138,9 @@ def _merged(event: Any, value: Any) -> dict[str, Any]:
 
 def _text(event: Any) -> str:
     text: str = event.value
+    if not event.style and (text.startswith("\xa0") or ":\xa0" in text):
+        # Pasted from a web page, it looks like structure and would silently be read as text.
+        raise _refused(event, "A no-break space stands where YAML needs a space. Replace it, or add quotes.")
     if event.style == '"' and not text.isascii():
         # As in JSON, two \u escapes may be the halves of one character.
         return text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
@@ -203,13 +196,3 @@ def _line(event: Any) -> int:
 
 def _refused(event: Any, cause: str) -> Invalid:
     return Invalid(cause, line=_line(event))
-
-
-def _explained(error: MarkedYAMLError) -> Invalid:
-    cause = _QUOTED.sub("", error.problem or "")
-    if "'\\t'" in (error.problem or ""):
-        cause = "a tab stands where YAML needs a space"
-    elif error.context and error.context_mark:
-        cause += f", {error.context} from line {error.context_mark.line + 1}"
-    mark = error.problem_mark
-    return Invalid(f"This is not valid YAML: {cause} (column {mark.column + 1}).", line=mark.line + 1)

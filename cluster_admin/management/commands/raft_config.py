@@ -4,12 +4,12 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from cluster_admin.management.base import RaftCommand
-from cluster_admin.management.config import files, past, reading, schemas, timers, undoing, writing
+from cluster_admin.management.config import check, files, past, reading, schemas, timers, undoing, writing
 from cluster_admin.management.config.output import Output
 from cluster_admin.management.config.subcommands import Subcommands, add_common
 from cluster_admin.management.connection import connect
 
-MODULES = (reading, writing, past, undoing, files, schemas, timers)
+MODULES = (reading, writing, past, undoing, files, schemas, timers, check)
 # What a shell reports for a program that SIGPIPE ended.
 PIPE_CLOSED = 141
 

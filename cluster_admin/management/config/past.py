@@ -91,8 +91,7 @@ def _newest(store: Client, request: History | Audit, args: Namespace, out: Outpu
     limit = args.limit or (TERMINAL_ITEMS if out.is_terminal and not out.is_json else None)
     if limit:
         request.limit = min(limit + 1, MAX_PAGE_ITEMS)
-    pages: Iterator[Any] = store.pages(request)
-    items = (item for page in pages for item in page.items)
+    items = store.each(request)
     yield from islice(items, limit)
     if next(items, None):
         out.note(f"These are the newest {limit:,}. A larger --limit shows more.")

@@ -70,7 +70,7 @@ def list_keys(store: Client, args: Namespace, out: Output) -> None:
         return [(item.key, "cyan"), (str(item.revision), "dim"), (value[0] + until, value[1])]
 
     request = ListKeys(args.prefix, args.revision, consistency=args.consistency, limit=MAX_PAGE_ITEMS)
-    items = (item for page in store.pages(request) for item in page.items)
+    items = store.each(request)
     if out.is_json:
         out.json(store.list(args.prefix, revision=args.revision, consistency=args.consistency))
     elif args.keys:

@@ -8,7 +8,7 @@ from cluster_admin.management.config.output import Output
 from cluster_admin.management.config.subcommands import Subcommands
 from raftstore.client import Client
 from raftstore.formats.json_text import parse_json, visible_json
-from raftstore.formats.reading import naming_file
+from raftstore.formats.refusals import naming_file
 from raftstore.model.requests import DeleteSchema, GetSchema, ListSchemas
 
 

@@ -8,7 +8,7 @@ from cluster_admin.management.config.output import Output, Part
 from cluster_admin.management.config.subcommands import Subcommands
 from raftstore.client import Client
 from raftstore.model.replies import ScheduledItem, TemporaryItem
-from raftstore.model.requests import CancelScheduled, EndTemporary, ListScheduled, ListTemporary
+from raftstore.model.requests import CancelScheduled, EndTemporary
 
 
 def add_to(subcommands: Subcommands) -> None:
@@ -39,7 +39,7 @@ def list_scheduled(store: Client, args: Namespace, out: Output) -> None:
         what = [(item.key, "cyan"), value_of(out, item, reveal=args.reveal)]
         return [str(item.id), time_of(item.apply_at), *what, author_of(item), item.comment, status]
 
-    items = [item for page in store.pages(ListScheduled(args.prefix)) for item in page.items]
+    items = list(store.scheduled(args.prefix))
     if out.is_json:
         out.json({"items": items})
     else:
@@ -52,7 +52,7 @@ def list_temporary(store: Client, args: Namespace, out: Output) -> None:
         way_back = value_of(out, item, reveal=args.reveal)
         return [(item.key, "cyan"), time_of(item.expires_at), way_back, author_of(item), item.comment]
 
-    items = [item for page in store.pages(ListTemporary(args.prefix)) for item in page.items]
+    items = list(store.temporary(args.prefix))
     if out.is_json:
         out.json({"items": items})
     else:

@@ -81,7 +81,7 @@ def _put_back(store: Client, args: Namespace, revision: int) -> tuple[int, list[
 
 
 def _changes(store: Client, prefix: str, first: int, last: int) -> list[Difference]:
-    found = store.history(prefix=prefix, since=str(first), until=str(last), limit=MAX_PAGE_ITEMS)
+    found = store.history(prefix=prefix, since=first, until=last, limit=MAX_PAGE_ITEMS)
     return sorted(found, key=lambda change: change.key)
 
 

@@ -1,0 +1,50 @@
+"""Why a file is refused, and where. No message quotes a value, since it may be a secret."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from raftstore.model.errors import Invalid, StoreError
+from raftstore.model.limits import MAX_KEY_BYTES, MAX_NESTING, MAX_NUMBER_DIGITS
+
+# The segments of the longest key, and then the deepest value.
+MAX_FILE_NESTING = MAX_KEY_BYTES // 2 + MAX_NESTING
+
+
+@contextmanager
+def naming_file(name: str) -> Iterator[None]:
+    """Puts the file, and the line if it is known, before an error."""
+    try:
+        yield
+    except StoreError as error:
+        where = f"{name}, line {line}" if (line := error.facts.get("line")) else name
+        raise type(error)(f"{where}: {error.detail}", **error.facts) from None
+
+
+@contextmanager
+def naming_key(key: str) -> Iterator[None]:
+    try:
+        yield
+    except StoreError as error:
+        raise type(error)(f"For the key {key!r}: {error.detail}", key=key) from None
+
+
+def not_valid(syntax: str, cause: str, text: str, line: int) -> Invalid:
+    """Also names what pasting leaves behind, which a parser reports as something else."""
+    source = text.split("\n", line)[:line][-1]
+    if source.startswith("```"):
+        cause = "a Markdown fence (```) is left in it"
+    elif "\xa0" in source:
+        cause += "; the line holds a no-break space, which does not count as a space"
+    return Invalid(f"This is not valid {syntax}: {cause}.", line=line)
+
+
+def named_twice(name: str, line: int | None = None) -> Invalid:
+    return Invalid(f"The name {name[:200]!r} is given twice. Keep one of them.", line=line)
+
+
+def too_deep(line: int | None = None) -> Invalid:
+    return Invalid(f"The file is nested too deeply. A value has at most {MAX_NESTING} levels.", line=line)
+
+
+def too_many_digits() -> Invalid:
+    return Invalid(f"A number has more than {MAX_NUMBER_DIGITS:,} digits. Put it in quotes.")

@@ -1,0 +1,144 @@
+import json
+import subprocess
+import uuid
+from decimal import Decimal
+
+import pytest
+from hypothesis import HealthCheck, example, given, settings
+from hypothesis import strategies as st
+from msgspec import Raw
+
+from raftstore.formats import EXPORT_FORMATS, MASKED, apply_import, export, plan_import, read_file
+from raftstore.formats.env_text import env_value, parse_env
+from raftstore.formats.yaml_writer import write_yaml
+from raftstore.model.errors import Forbidden, Invalid
+from raftstore.model.values import encode_value
+
+seeded = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+AWKWARD = ["NO", "null", "007", "0.30", "12:30", "2027-01-31", "<<", "- a", "a: b", "# c", "*d", " ", "it's"]
+texts = (
+    st.text()
+    | st.sampled_from(AWKWARD)
+    | st.text("\\'\"$#= \t\r\n\a\x85\xa0\u2028\ufeff\uffff😀n", max_size=6)
+)
+numbers = st.from_regex(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]{1,30})?([eE][-+]?[0-9]{1,2})?", fullmatch=True)
+values = st.recursive(
+    st.none() | st.booleans() | numbers.map(Raw) | texts,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(texts, inner, max_size=3),
+    max_leaves=6,
+)
+segments = st.sampled_from(AWKWARD) | st.text(
+    st.characters(exclude_categories=["Cc", "Cs"], exclude_characters="/"), min_size=1, max_size=8
+).filter(lambda segment: segment not in (".", ".."))
+# What follows the prefix, which is a key itself when nothing does.
+endings = st.lists(segments, max_size=3).map(lambda parts: "".join(f"/{part}" for part in parts))
+
+
+def exact(store, prefix):
+    return {item.key.removeprefix(prefix): bytes(item.raw) for item in store.list(prefix).items}
+
+
+@settings(seeded, max_examples=40)
+@given(st.dictionaries(endings, values, min_size=1, max_size=10))
+@example({"": {"a": {}}, "/a": {"b": 1}, "/a/b": [[], [[1]]], "/" + '"' * 490: {"k" * 2000: {"z": 1}}})
+def test_export_then_import_changes_nothing(store, content):
+    source = uuid.uuid4().hex[:10]
+    store.txn({source + ending: value for ending, value in content.items()})
+
+    for format in ("json", "yaml"):
+        data, name, copy = export(store, source, format).encode(), f"a.{format}", source + format
+        again = plan_import(store, data, name=name, prefix=source, prune=True)
+        apply_import(store, plan_import(store, data, name=name, prefix=copy))
+
+        assert (again.differences, again.unchanged) == ([], len(content))
+        assert exact(store, copy) == exact(store, source)
+
+
+@settings(seeded, max_examples=200)
+@given(values)
+def test_yaml_holds_any_value(value):
+    assert read_file(write_yaml({"/a": value}).encode(), name="a.yaml").values == {"a": encode_value(value)}
+
+
+@settings(seeded, max_examples=300)
+@given(texts)
+def test_env_holds_text_exactly_or_refuses_it(text):
+    try:
+        written = env_value(text)
+    except Invalid:
+        assert not text.isprintable() or "$" in text or "`" in text
+    else:
+        assert parse_env(f"A={written}\nB={written}\n") == {"A": text, "B": text}
+
+
+def test_an_export_is_relative_to_its_prefix_and_omits_neighbours(store, prefix):
+    store.txn({f"{prefix}/test/a": {"b": ["NO", Decimal("0.30")]}, f"{prefix}/test2/a": 1})
+
+    assert json.loads(export(store, f"{prefix}/test/")) == {"/a": {"b": ["NO", 0.3]}}
+    assert export(store, f"{prefix}/test", "yaml") == '/a:\n  b:\n    - "NO"\n    - 0.30\n'
+    assert [export(store, f"{prefix}/none", format) for format in EXPORT_FORMATS] == ["{}\n", "{}\n", ""]
+
+
+def test_another_spelling_of_the_same_text_is_no_change(store, prefix):
+    store.put(f"{prefix}/a", Raw(b'"\\u00e9\\/"'))
+
+    assert plan_import(store, export(store, prefix, "yaml").encode(), name="a.yaml", prefix=prefix).unchanged
+
+
+@pytest.mark.parametrize("format", EXPORT_FORMATS)
+def test_a_masked_export_cannot_overwrite_a_secret(store, prefix, limited, format):
+    written = store.txn(
+        {f"{prefix}/password": "hunter2", f"{prefix}/host": "db"}, secret=f"{prefix}/password"
+    )
+
+    for client in (store, limited):
+        text = export(client, prefix, format)
+        edited = text.replace("db", "db+").encode()
+        plan = plan_import(client, edited, name="a", format=format, prefix=prefix, prune=True, force=True)
+        apply_import(client, plan)
+        assert "password" in text
+        assert "hunter2" not in text
+
+    secret = store.get(f"{prefix}/password")
+    assert (secret.value, secret.secret, secret.revision) == ("hunter2", True, written)
+    assert store.get(f"{prefix}/host").value == "db++"
+
+
+def test_revealing_takes_the_option_and_the_right(store, prefix, limited):
+    store.put(f"{prefix}/password", "hunter2", secret=True)
+
+    assert json.loads(export(store, prefix)) == {"/password": MASKED}
+    assert json.loads(export(store, prefix, reveal=True)) == {"/password": "hunter2"}
+    with pytest.raises(Forbidden, match="secrets right"):
+        export(limited, prefix, reveal=True)
+
+
+def test_an_env_export_imports_back_and_a_shell_reads_it_as_text(store, prefix):
+    store.set_schema(f"{prefix}/HOSTS", {"type": "array"})
+    content = {"DEBUG": False, "HOSTS": ["a"], "ID": 9007199254740993, "NOTE": "it's", "PASS": "$(exit 1)\n#"}
+    store.txn({f"{prefix}/{name}": value for name, value in content.items()})
+
+    text = export(store, prefix, "env")
+
+    assert plan_import(store, text.encode(), name=".env", prefix=prefix).unchanged == len(content)
+    script = text + 'printf "%s|" "$DEBUG" "$HOSTS" "$ID" "$NOTE" "$PASS"'
+    printed = subprocess.run(["sh", "-c", script], capture_output=True, text=True, check=True).stdout
+    assert printed == 'false|["a"]|9007199254740993|it\'s|$(exit 1)\n#|'
+
+
+@pytest.mark.parametrize(
+    ("ending", "value", "cause"),
+    [
+        ("/a", None, "JSON null"),
+        ("/a", {"b": 1}, "JSON object"),
+        ("/a", "\x1b[31m", "control character"),
+        ("/a", "it's $(exit 1)", "a shell would run"),
+        ("/a b", "", "its name"),
+        ("", "", "its name"),
+    ],
+)
+def test_what_env_cannot_hold_is_refused_by_key(store, prefix, ending, value, cause):
+    store.put(prefix + ending, value)
+
+    with pytest.raises(Invalid, match=f"cannot hold '{prefix}{ending}': .*{cause}"):
+        export(store, prefix, "env")
