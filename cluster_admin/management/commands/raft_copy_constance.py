@@ -1,0 +1,73 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from django.apps import apps
+from django.core.management.base import CommandError
+from django.utils.module_loading import import_string
+
+from cluster_admin.management.base import RaftCommand
+from cluster_admin.management.connection import add_url, connect
+from cluster_admin.management.terminal import printable
+
+DATABASE_BACKEND = "constance.backends.database.DatabaseBackend"
+
+
+class Command(RaftCommand):
+    help = "Copy django-constance's stored values into the cluster, as one revision."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        add_url(parser)
+        parser.add_argument(
+            "--from",
+            dest="backend",
+            metavar="BACKEND",
+            help="where they are (default: CONSTANCE_BACKEND, or the database if that is raftstore)",
+        )
+        parser.add_argument("--overwrite", action="store_true", help="also replace keys that are already set")
+        parser.add_argument("--dry-run", action="store_true", help="only say what would be copied")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        if not apps.is_installed("constance"):
+            raise CommandError("Run this with the manage.py of a project that has constance installed.")
+        from raftstore.config.constance import PREFIX
+
+        values = _stored_values(options["backend"])
+        with connect(options) as store:
+            present = {item.key: item for item in store.list(PREFIX).items}
+            differing = {
+                key: raw for key, raw in values.items() if key not in present or present[key].raw != raw
+            }
+            copied = {
+                key: raw for key, raw in differing.items() if key not in present or options["overwrite"]
+            }
+            if copied and not options["dry_run"]:
+                revisions = {key: present[key].revision if key in present else 0 for key in copied}
+                store.txn(copied, if_revisions=revisions, comment="Copied from django-constance")
+        verb = "Would copy" if options["dry_run"] else "Copied"
+        for key in differing:
+            line = (
+                f"{verb} {key}" if key in copied else f"Kept {key}, which differs. --overwrite replaces it."
+            )
+            self.stdout.write(printable(line))
+        self.stdout.write(f"{verb} {len(copied)} of {len(values)} stored values.")
+
+
+def _stored_values(backend_path: str | None) -> dict[str, Any]:
+    from constance import settings
+
+    from raftstore.config.constance import FIELDS, RaftstoreBackend, to_stored
+
+    try:
+        backend = import_string(backend_path or settings.BACKEND)
+        source = (import_string(DATABASE_BACKEND) if issubclass(backend, RaftstoreBackend) else backend)()
+        found = source.mget(list(FIELDS))
+    except Exception as error:  # each backend has failures of its own
+        raise CommandError(
+            printable(f"The values cannot be read: {error}. Name the backend with --from.")
+        ) from None
+    try:
+        return {
+            FIELDS[name].key: to_stored(name, value) for name, value in found.items() if value is not None
+        }
+    except ValueError as error:
+        raise CommandError(printable(f"Nothing was copied. {error} Correct it in constance first.")) from None

@@ -1,0 +1,118 @@
+"""One declared key: its type and bounds, and how JSON becomes its value."""
+
+from dataclasses import KW_ONLY, dataclass
+from datetime import datetime
+from decimal import Decimal
+from functools import cache
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import NODEFAULT, Meta, Struct
+
+from raftstore.config.frozen import CannotFreeze, freeze
+from raftstore.model.errors import StoreError
+from raftstore.model.keys import check_key
+from raftstore.model.replies import Valued
+from raftstore.model.values import encode_value
+
+# Stands where there is no value that a read could simply return.
+UNSHARED: Any = object()
+_AWARE = Annotated[datetime, Meta(tz=True)]
+
+
+class ConfigError(Exception):
+    """A setting has no value that may be used. The message names the key and the cause."""
+
+
+class Version(Struct, frozen=True):
+    """A value with its JSON text, or the reason why there is none."""
+
+    raw: bytes = b""
+    value: Any = UNSHARED
+    error: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Spec:
+    """What a declaration says besides the type."""
+
+    default: Any = NODEFAULT
+    _: KW_ONLY
+    help: str = ""
+    secret: bool = False
+    min: Any = None
+    max: Any = None
+
+
+class Field:
+    """`owner` is the class that declares it. `memory` keeps the attributes from `value` on."""
+
+    def __init__(self, owner: type, prefix: str, name: str, kind: Any, spec: Spec) -> None:
+        self.owner, self.prefix, self.name, self.spec = owner, prefix, name, spec
+        self.key = f"{prefix}/{name}" if prefix else name
+        # A time without an offset would fail only later, when it is compared with `timezone.now()`.
+        if not (isinstance(spec.default, datetime) and spec.default.tzinfo is None):
+            kind = _AWARE if kind is datetime else _AWARE | None if kind == datetime | None else kind
+        self.kind = kind
+        try:
+            check_key(self.key)
+            self._decode = _decoder(kind).decode
+            if spec.default is NODEFAULT:
+                self.default = Version(error=f"{self.key!r} is not set, and has no default. Set it.")
+            else:
+                self.default = self.version_of(spec.default)
+        except (StoreError, TypeError, ValueError) as error:
+            raise TypeError(f"{owner.__name__}.{name} cannot be declared. {error}") from None
+
+        self.value = UNSHARED
+        self.version: Version | None = None
+        self.stored: Version | None = None
+        self.from_file: Version | None = None
+        self.assumed: Version | None = None
+        self.forced: list[Version] = []
+
+    def parse(self, raw: bytes, *, is_secret: bool = False) -> Version:
+        try:
+            value = self._decode(raw)
+            self._check_bounds(value)
+            return Version(raw, freeze(value))
+        except CannotFreeze:
+            return Version(raw)
+        except Exception as error:  # a dataclass's __post_init__ may raise anything
+            # A decoder's message can quote the value.
+            reason = "" if is_secret or self.spec.secret else f": {str(error)[:300]!r}"
+            where = f"{self.owner.__name__}.{self.name}"
+            return Version(error=f"The value of {self.key!r} does not fit {where}{reason}.")
+
+    def judge(self, found: Valued | None) -> Version:
+        """What the cluster's item or change means for this field."""
+        if found is None or getattr(found, "op", None) == "delete":
+            return self.default
+        if not found.raw:
+            return Version(error=f"The value of {self.key!r} is secret. Use a token with the secrets right.")
+        return self.parse(bytes(found.raw), is_secret=found.secret)
+
+    def version_of(self, value: Any) -> Version:
+        """For a value that code gives. It goes through JSON, so it is checked and copied like any other."""
+        version = self.parse(bytes(encode_value(value)))
+        if version.error:
+            raise ValueError(version.error)
+        return version
+
+    def unpack(self, version: Version) -> Any:
+        if version.error:
+            raise ConfigError(version.error)
+        return self._decode(version.raw) if version.value is UNSHARED else version.value
+
+    def _check_bounds(self, value: Any) -> None:
+        if isinstance(value, Decimal) and not value.is_finite():
+            raise ValueError("Expected a finite number")
+        if value is not None and self.spec.min is not None and value < self.spec.min:
+            raise ValueError(f"Expected at least {self.spec.min}")
+        if value is not None and self.spec.max is not None and value > self.spec.max:
+            raise ValueError(f"Expected at most {self.spec.max}")
+
+
+@cache
+def _decoder(kind: Any) -> "msgspec.json.Decoder[Any]":
+    return msgspec.json.Decoder(kind)

@@ -1,0 +1,87 @@
+"""One revision for a whole request or task."""
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from asgiref.sync import iscoroutinefunction, markcoroutinefunction
+from django.http import HttpRequest
+
+from raftstore.config.memory import Pin, current_pin, memory
+
+
+@contextmanager
+def pinned() -> Iterator[None]:
+    """Every read inside sees one revision. Inside another pin, it is that pin's revision."""
+    if memory.holds(current_pin.get()):
+        yield
+        return
+    memory.pin(pin := Pin())
+    try:
+        with _using(pin):
+            yield
+    finally:
+        memory.release(pin)
+
+
+class ConfigMiddleware:
+    """Pins each request, and the body of a streamed response with it."""
+
+    sync_capable = async_capable = True
+
+    def __init__(self, get_response: Callable[[HttpRequest], Any]) -> None:
+        self._get_response = get_response
+        self._is_async = iscoroutinefunction(get_response)
+        if self._is_async:
+            markcoroutinefunction(self)
+
+    def __call__(self, request: HttpRequest) -> Any:
+        if self._is_async:
+            return self._call_async(request)
+        with pinned():
+            return _with_pinned_body(self._get_response(request))
+
+    async def _call_async(self, request: HttpRequest) -> Any:
+        with pinned():
+            return _with_pinned_body(await self._get_response(request))
+
+
+@contextmanager
+def _using(pin: Pin) -> Iterator[None]:
+    token = current_pin.set(pin)
+    try:
+        yield
+    finally:
+        current_pin.reset(token)
+
+
+def _with_pinned_body(response: Any) -> Any:
+    # A file reads no settings, and wrapping it would keep the server from using sendfile.
+    if response.streaming and getattr(response, "file_to_stream", None) is None:
+        stream = _stream_async if response.is_async else _stream
+        response.streaming_content = stream(response.streaming_content, memory.copy_pin(current_pin.get()))
+    return response
+
+
+def _stream(chunks: Iterator[bytes], pin: Pin) -> Iterator[bytes]:
+    try:
+        while True:
+            with _using(pin):
+                chunk = next(chunks, None)
+            if chunk is None:
+                return
+            yield chunk
+    finally:
+        memory.release(pin)
+
+
+async def _stream_async(chunks: AsyncIterator[bytes], pin: Pin) -> AsyncIterator[bytes]:
+    try:
+        while True:
+            with _using(pin):
+                chunk = await anext(chunks, None)
+            if chunk is None:
+                return
+            yield chunk
+    finally:
+        memory.release(pin)
