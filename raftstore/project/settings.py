@@ -72,6 +72,7 @@ AUTH_PASSWORD_VALIDATORS = [
 
 REST_FRAMEWORK = {"UNAUTHENTICATED_USER": None}
 SPECTACULAR_SETTINGS = {
+    "ENABLE_DJANGO_DEPLOY_CHECK": False,  # it would describe the views; `api.openapi` describes the requests
     "SWAGGER_UI_DIST": "SIDECAR",
     "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
     "TITLE": "raftstore",

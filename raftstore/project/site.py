@@ -1,5 +1,6 @@
 """A node's admin site: Django's own, with login, logout and passwords kept in the cluster."""
 
+from contextlib import suppress
 from typing import Any
 
 from django import forms
@@ -13,12 +14,17 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
+from cluster_admin.admin import register
+from cluster_admin.pages.accounts import PasswordForm
+from cluster_admin.pages.visit import Visit
 from raftstore.api.local import LocalStore
 from raftstore.model.errors import StoreError
 from raftstore.model.limits import MAX_NAME_CHARS
-from raftstore.model.requests import EndSessions
+from raftstore.model.requests import EndSessions, History, SetPassword
 from raftstore.project import users
 from raftstore.project.throttle import LoginThrottle
+
+RECENT_CHANGES = 8
 
 
 class LoginForm(forms.Form):
@@ -29,11 +35,20 @@ class LoginForm(forms.Form):
     password = forms.CharField(strip=False, widget=forms.PasswordInput({"autocomplete": "current-password"}))
 
 
+class OwnPasswordForm(PasswordForm):
+    field_order = ["old_password"]
+    old_password = forms.CharField(
+        strip=False, widget=forms.PasswordInput({"autocomplete": "current-password"})
+    )
+
+
 class NodeSite(admin.AdminSite):
     site_title = "raftstore"
     site_url = None
     index_template = "cluster_admin/node/index.html"
+    index_title = "Overview"
     throttle = LoginThrottle()
+    gate = users.NodeGate()
 
     def each_context(self, request: HttpRequest) -> dict[str, Any]:
         label = LocalStore.service.node.state.summary.label
@@ -43,6 +58,13 @@ class NodeSite(admin.AdminSite):
 
     def get_log_entries(self, request: HttpRequest) -> Any:
         return []
+
+    def index(self, request: HttpRequest, extra_context: Any = None) -> TemplateResponse:
+        visit, context = Visit(request, self, self.gate), dict[str, Any]()
+        with suppress(StoreError):  # the links are of use without these
+            context["cluster"] = visit.cluster()
+            context["recent"] = visit.call(History(limit=RECENT_CHANGES)).items
+        return super().index(request, context)
 
     @method_decorator(never_cache)
     def login(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
@@ -83,5 +105,25 @@ class NodeSite(admin.AdminSite):
             messages.warning(request, warning)
         return redirect("admin:login")
 
+    @method_decorator(never_cache)
+    def password_change(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        visit, name, back = (
+            Visit(request, self, self.gate),
+            request.user.get_username(),
+            reverse("admin:index"),
+        )
+
+        def act(data: dict[str, Any]) -> str:
+            visit.write(SetPassword(name=name, **data))
+            if user := users.authenticate(name, data["password"]):
+                users.start_session(request, user)
+            return "Your password is changed, and your other sessions have ended."
+
+        form = visit.form(OwnPasswordForm)
+        return visit.submit(form, act, back) or visit.render(
+            "form", "Change your password", form=form, button="Save", back=back
+        )
+
 
 site = NodeSite()
+register(site, site.gate)

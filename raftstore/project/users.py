@@ -12,6 +12,7 @@ from django.http import HttpRequest
 from django.middleware.csrf import rotate_token
 from django.utils.functional import SimpleLazyObject
 
+from cluster_admin.gate import Connection
 from raftstore.api.caller import Credentials
 from raftstore.api.local import LocalStore
 from raftstore.model.errors import Unavailable
@@ -28,6 +29,8 @@ QUORUM_WAIT_MS = 1000
 class NodeUser:
     username: str
     account: Account
+    # Whether this node caught up with a quorum for this request.
+    has_quorum: bool
     is_active = is_staff = is_authenticated = True
     is_anonymous = False
 
@@ -37,10 +40,6 @@ class NodeUser:
     @property
     def credentials(self) -> Credentials:
         return Credentials(user=self.username, epoch=self.account.epoch)
-
-    @property
-    def rights(self) -> Rights:
-        return self.account.rights
 
     def get_username(self) -> str:
         return self.username
@@ -54,23 +53,25 @@ class UserMiddleware(AuthenticationMiddleware):
         request.user = SimpleLazyObject(partial(_session_user, request))
 
 
-def catch_up() -> bool:
-    """Waits until this node has applied all that is committed. False if there is no quorum to ask."""
-    node, now_ms = LocalStore.service.node, monotonic_ms()
-    if node.driver.raft.leader or now_ms - node.led_at_ms < QUORUM_WAIT_MS:
-        with suppress(Unavailable):
-            LocalStore(Credentials(is_operator=True), now_ms + QUORUM_WAIT_MS).call(WhoAmI())
-            return True
-    return False
+class NodeGate:
+    is_node = True
+
+    def rights(self, request: Any) -> Rights:
+        return request.user.account.rights if request.user.is_authenticated else Rights()
+
+    def connect(self, request: Any) -> Connection:
+        user, label = request.user, LocalStore.service.node.state.summary.label
+        return Connection(LocalStore(user.credentials), user.account.rights, label, user.has_quorum)
 
 
 def find_user(name: str) -> NodeUser | None:
+    """Catches up first, so that a login or a logout on another node counts here at once."""
+    has_quorum = _catch_up()
     account = LocalStore.service.node.state.accounts.get(f"user:{name}")
-    return NodeUser(name, account) if account and account.active else None
+    return NodeUser(name, account, has_quorum) if account and account.active else None
 
 
 def authenticate(name: str, password: str) -> NodeUser | None:
-    catch_up()
     if user := find_user(name):
         return user if check_password(password, user.account.proof) else None
     make_password(password)  # so that the time taken does not tell which names exist
@@ -84,11 +85,14 @@ def start_session(request: HttpRequest, user: NodeUser) -> None:
 
 
 def _session_user(request: HttpRequest) -> NodeUser | AnonymousUser:
-    def current() -> NodeUser | None:
-        user = find_user(request.session["user"])
-        return user if user and user.account.epoch == request.session["epoch"] else None
+    user = find_user(request.session["user"]) if "user" in request.session else None
+    return user if user and user.account.epoch == request.session["epoch"] else AnonymousUser()
 
-    if "user" not in request.session:
-        return AnonymousUser()
-    # The session may have begun on a node that is ahead of this one.
-    return current() or (current() if catch_up() else None) or AnonymousUser()
+
+def _catch_up() -> bool:
+    node, now_ms = LocalStore.service.node, monotonic_ms()
+    if node.driver.raft.leader or now_ms - node.led_at_ms < QUORUM_WAIT_MS:
+        with suppress(Unavailable):
+            LocalStore(Credentials(is_operator=True), now_ms + QUORUM_WAIT_MS).call(WhoAmI())
+            return True
+    return False

@@ -1,0 +1,7 @@
+from django.apps import AppConfig
+
+
+class ClusterAdminConfig(AppConfig):
+    name = "cluster_admin"
+    verbose_name = "Configuration store"
+    default_auto_field = "django.db.models.BigAutoField"

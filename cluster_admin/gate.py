@@ -1,0 +1,101 @@
+"""How the pages reach the cluster for the person who is logged in, and how they do in a host project."""
+
+from functools import lru_cache
+from typing import Any, NamedTuple, Protocol
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.http import HttpRequest
+
+from raftstore.config.options import option
+from raftstore.model.errors import Unavailable
+from raftstore.model.keys import check_prefix, outermost
+from raftstore.model.requests import WhoAmI
+from raftstore.model.rights import Acting, Rights
+from raftstore.model.store import Store
+
+# Enough to pass over one frozen node, and to hear a node's own answer to a write without a quorum.
+FIND_TIMEOUT_S = 3
+WORK_TIMEOUT_S = 6
+
+
+class Connection(NamedTuple):
+    store: Store
+    rights: Rights
+    label: str
+    has_quorum: bool
+
+
+class Gate(Protocol):
+    is_node: bool
+
+    def rights(self, request: HttpRequest) -> Rights:
+        """The most that the person may do. Every page of the admin asks, so it never asks the cluster."""
+
+    def connect(self, request: HttpRequest) -> Connection: ...
+
+
+class HostGate:
+    """The project's token acts for its user, and the cluster holds it to that user's rights."""
+
+    is_node = False
+
+    def rights(self, request: Any) -> Rights:
+        if not hasattr(request, "raftstore_rights"):
+            rights = _rights_of(request.user)
+            can_write = option("RAFTSTORE_ADMIN_TOKEN")
+            request.raftstore_rights = rights if can_write else Rights(read=rights.readable)
+        found: Rights = request.raftstore_rights
+        return found
+
+    def connect(self, request: HttpRequest) -> Connection:
+        urls, token = option("RAFTSTORE_URL"), option("RAFTSTORE_ADMIN_TOKEN") or option("RAFTSTORE_TOKEN")
+        if not (urls and token):
+            raise Unavailable(
+                "No cluster is named. Set RAFTSTORE_URL, and RAFTSTORE_ADMIN_TOKEN or RAFTSTORE_TOKEN."
+            )
+        address = urls if isinstance(urls, str) else ",".join(urls), token, option("RAFTSTORE_CA_FILE")
+        status = _client(*address, FIND_TIMEOUT_S).cluster()
+        acting = Acting(request.user.get_username(), self.rights(request))
+        store = _client(*address, WORK_TIMEOUT_S).acting(acting)
+        rights = store.call(WhoAmI(consistency="local")).rights
+        return Connection(store, rights, status.label, status.health != "no_quorum")
+
+
+@lru_cache(maxsize=8)
+def _client(urls: str, token: str, ca_file: str | None, timeout_s: float) -> Any:
+    from raftstore.client import Client  # httpx is slow to import, and most commands have no use for it
+
+    return Client(urls, token, timeout=timeout_s, ca_file=ca_file)
+
+
+def _rights_of(user: Any) -> Rights:
+    limits = _group_limits()
+    is_limited = limits and not user.is_superuser and user.groups.filter(name__in=limits).exists()
+
+    def scope(codename: str) -> tuple[str, ...]:
+        if not user.has_perm(f"cluster_admin.{codename}"):
+            return ()
+        if not is_limited:
+            return ("",)
+        if user.user_permissions.filter(content_type__app_label="cluster_admin", codename=codename).exists():
+            return ("",)
+        groups = user.groups.filter(
+            permissions__content_type__app_label="cluster_admin", permissions__codename=codename
+        )
+        return tuple(outermost(prefix for group in groups for prefix in limits.get(group.name, [""])))
+
+    keys = Rights(scope("view_key"), scope("change_key"))
+    # The cluster knows these two rights only as a whole, so a grant for some of the keys cannot give them.
+    revealable = Rights(scope("reveal_key"))
+    secrets = bool(keys.readable) and all(map(revealable.may_read, keys.readable))
+    return Rights(keys.read, keys.write, secrets=secrets, admin=scope("change_cluster") == ("",))
+
+
+def _group_limits() -> dict[str, list[str]]:
+    limits = getattr(settings, "RAFTSTORE_GROUP_PREFIXES", {})
+    if not isinstance(limits, dict) or any(isinstance(prefixes, str) for prefixes in limits.values()):
+        raise ImproperlyConfigured(
+            'RAFTSTORE_GROUP_PREFIXES maps groups to lists of prefixes, like {"Shop team": ["shop"]}.'
+        )
+    return {group: [check_prefix(prefix) for prefix in prefixes] for group, prefixes in limits.items()}

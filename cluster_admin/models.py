@@ -1,0 +1,65 @@
+"""Models without tables. They give the pages their place in the admin's index, and carry the permissions."""
+
+from typing import Any
+
+from django.db import models
+
+
+class NoRows(models.Manager[Any]):
+    """Keeps `dumpdata`, and whatever else walks every model, away from tables that do not exist."""
+
+    def get_queryset(self) -> models.QuerySet[Any]:
+        return super().get_queryset().none()
+
+
+class Section(models.Model):
+    objects = NoRows()
+
+    class Meta:
+        abstract = True
+        managed = False
+        base_manager_name = "objects"
+        default_permissions = ()
+
+
+class Cluster(Section):
+    class Meta(Section.Meta):
+        verbose_name_plural = "cluster"
+        permissions = [("change_cluster", "Can administer the cluster, its schemas and its accounts")]
+
+
+class Key(Section):
+    class Meta(Section.Meta):
+        permissions = [
+            ("view_key", "Can view keys and their history"),
+            ("change_key", "Can add, change and delete keys"),
+            ("reveal_key", "Can reveal secret values"),
+        ]
+
+
+class History(Section):
+    class Meta(Section.Meta):
+        verbose_name_plural = "history"
+
+
+class Pending(Section):
+    class Meta(Section.Meta):
+        verbose_name = "pending change"
+
+
+class Schema(Section):
+    pass
+
+
+class Token(Section):
+    pass
+
+
+class Account(Section):
+    class Meta(Section.Meta):
+        verbose_name = "node user"
+
+
+class Audit(Section):
+    class Meta(Section.Meta):
+        verbose_name_plural = "audit log"

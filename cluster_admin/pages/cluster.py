@@ -1,0 +1,113 @@
+"""The dashboard, and changes of leader and members."""
+
+from typing import Any
+
+from django.http import HttpResponse
+
+from cluster_admin.pages import figures
+from cluster_admin.pages.visit import PAGE_ROWS, Visit
+from raftstore.model import errors, requests
+from raftstore.model.status import Application, ClusterStatus, NodeStatus, RoleChange
+
+RECENT_ELECTIONS = 8
+
+
+def dashboard(visit: Visit) -> HttpResponse:
+    return visit.render("cluster", "Cluster", **_overview(visit))
+
+
+def live(visit: Visit) -> HttpResponse:
+    """The part of the dashboard that its script fetches anew each second."""
+    return visit.render("cluster_live", "Cluster", **_overview(visit))
+
+
+def transfer(visit: Visit) -> HttpResponse:
+    visit.require(visit.rights.admin, "move the leadership")
+    name = visit.param("name")
+
+    def act(data: dict[str, Any]) -> str:
+        status = visit.write(requests.TransferLeadership(name, comment=data["comment"]))
+        return f"{status.leader} leads now, in term {status.term}."
+
+    def notes() -> list[str]:
+        status, _ = _member(visit, name)
+        return [
+            f"{status.leader or 'The leader'} brings {name} up to date and hands over, in a new term.",
+            "Writes wait meanwhile, usually for some milliseconds. None is lost, and watches go on.",
+        ]
+
+    return visit.confirm(f"Make {name} the leader?", notes, "Transfer", act, visit.url("cluster_changelist"))
+
+
+def remove(visit: Visit) -> HttpResponse:
+    visit.require(visit.rights.admin, "remove members")
+    name, back = visit.param("name"), visit.url("cluster_changelist")
+
+    def act(data: dict[str, Any]) -> str:
+        visit.write(requests.RemoveMember(name, comment=data["comment"]))
+        return f"{name} is removed from the cluster."
+
+    def notes() -> list[str]:
+        return _after_removal(*_member(visit, name))
+
+    # A node stops once it is removed, so its own page could not tell how that went.
+    if visit.gate.is_node and (status := visit.cluster()).node == name:
+        others = [node for node in status.nodes if node.reachable and node.name != name]
+        return visit.render("remove_self", f"Remove {name}?", others=others, name=name, back=back)
+    return visit.confirm(f"Remove {name}?", notes, "Remove", act, back)
+
+
+def _member(visit: Visit, name: str) -> tuple[ClusterStatus, NodeStatus]:
+    status = visit.cluster()
+    for node in status.nodes:
+        if node.name == name:
+            return status, node
+    raise errors.NotFound(f"The cluster has no member named {name!r}.")
+
+
+def _after_removal(status: ClusterStatus, member: NodeStatus) -> list[str]:
+    voters = [node for node in status.nodes if node is not member and node.role != "learner"]
+    running = sum(node.reachable for node in voters)
+    spare = running - (len(voters) // 2 + 1)
+    if spare < 0:
+        outlook = "That is no quorum, so the cluster will refuse."
+    else:
+        outlook = f"The cluster will survive {spare or 'no'} more failure{'' if spare == 1 else 's'}."
+    return [
+        f"{member.name} stops for good. To come back it must join again, with an empty data directory.",
+        *(["It is the leader, so another node takes over."] if member.name == status.leader else []),
+        f"Voters left: {len(voters)}, of which {running} answer. {outlook}",
+    ]
+
+
+def _overview(visit: Visit) -> dict[str, Any]:
+    status = visit.call(requests.GetCluster(activity=True))
+    spots, applications = figures.ring(status.nodes), _applications(status)
+    return {
+        "cluster": status,
+        "spots": spots,
+        "hub": next((spot for spot in spots if spot.node.name == status.leader), None),
+        "logs": [(node, figures.log_cells(node, status.nodes)) for node in status.nodes],
+        "charts": figures.charts(status),
+        "elections": _elections(status)[:RECENT_ELECTIONS],
+        "applications": applications[:PAGE_ROWS],
+        "more_applications": len(applications[PAGE_ROWS:]),
+    }
+
+
+def _elections(status: ClusterStatus) -> list[tuple[str, RoleChange]]:
+    """Each term's winner, or the candidates of a term without one. Newest first."""
+    changes = [(node.name, c) for node in status.nodes if node.activity for c in node.activity.role_changes]
+    won = {change.term for _, change in changes if change.role == "leader"}
+    shown = [
+        (n, c) for n, c in changes if c.role == "leader" or (c.role == "candidate" and c.term not in won)
+    ]
+    return sorted(shown, key=lambda pair: pair[1].term, reverse=True)
+
+
+def _applications(status: ClusterStatus) -> list[tuple[str, Application]]:
+    """The lost come first. One that has only moved to another node is not lost."""
+    found = [(node.name, app) for node in status.nodes if node.activity for app in node.activity.applications]
+    watching = {(app.host, app.author) for _, app in found if not app.lost_at}
+    shown = [(name, app) for name, app in found if not app.lost_at or (app.host, app.author) not in watching]
+    return sorted(shown, key=lambda pair: (not pair[1].lost_at, pair[1].host, pair[1].author))

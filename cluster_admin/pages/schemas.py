@@ -1,0 +1,78 @@
+"""Listing and editing schemas."""
+
+from typing import Any
+
+from django import forms
+from django.http import HttpResponse
+from msgspec import Raw
+
+from cluster_admin.pages.display import indented
+from cluster_admin.pages.editors import TextField
+from cluster_admin.pages.visit import PAGE_ROWS, CommentForm, Visit
+from raftstore.model import errors, requests
+from raftstore.model.keys import check_prefix
+from raftstore.model.values import check_value
+
+
+class SchemaForm(CommentForm):
+    field_order = ["prefix", "schema"]
+    prefix = forms.CharField(
+        required=False, strip=False, help_text="Every key at or under it must meet the schema."
+    )
+    schema = TextField(
+        rows=16, required=True, help_text='JSON Schema, such as {"type": "integer", "minimum": 1}.'
+    )
+
+
+def overview(visit: Visit) -> HttpResponse:
+    search, after = visit.param("q").casefold(), visit.request.GET.get("after")
+    found = [
+        item
+        for item in visit.call(requests.ListSchemas()).items
+        if search in item.prefix.casefold() and (after is None or item.prefix > after)
+    ]
+    following = found[PAGE_ROWS - 1].prefix if len(found) > PAGE_ROWS else None
+    return visit.render("schemas", "Schemas", items=found[:PAGE_ROWS], following=following)
+
+
+def edit(visit: Visit) -> HttpResponse:
+    is_new, prefix = "prefix" not in visit.request.GET, check_prefix(visit.param("prefix"))
+    back, text = visit.url("schema_changelist"), ""
+    if is_new:
+        visit.require(visit.rights.admin, "add schemas")
+    else:
+        text = indented(visit.call(requests.GetSchema(prefix)).raw)
+
+    def act(data: dict[str, Any]) -> str:
+        target, schema = check_prefix(data["prefix"]), check_value(data["schema"].encode())
+        others = visit.call(requests.ListSchemas(target)).items if is_new else []
+        if any(other.prefix == target and bytes(other.raw) != schema for other in others):
+            raise errors.Conflict(f"The prefix {target!r} has a schema already. Change that one.")
+        visit.write(requests.PutSchema(Raw(schema), target, comment=data["comment"]))
+        return f"The schema of “{target or 'every key'}” is saved."
+
+    form = visit.form(SchemaForm, prefix=prefix, schema=text)
+    form.fields["prefix"].disabled = not is_new
+    is_admin = visit.rights.admin
+    return visit.submit(form, act, back) or visit.render(
+        "form",
+        "Add schema" if is_new else "Change schema" if is_admin else "View schema",
+        form=form,
+        button=is_admin and "Save",
+        back=back,
+        delete_url=is_admin and not is_new and visit.url("schema_delete", prefix=prefix or "/"),
+    )
+
+
+def delete(visit: Visit) -> HttpResponse:
+    visit.require(visit.rights.admin, "delete schemas")
+    prefix, back = check_prefix(visit.param("prefix")), visit.url("schema_changelist")
+
+    def act(data: dict[str, Any]) -> str:
+        visit.write(requests.DeleteSchema(prefix, comment=data["comment"]))
+        return "The schema is deleted."
+
+    note = "The keys stay, but their values are no longer checked against it."
+    return visit.confirm(
+        f"Delete the schema of “{prefix or 'every key'}”?", lambda: [note], "Delete", act, back
+    )

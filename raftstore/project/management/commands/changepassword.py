@@ -1,0 +1,19 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from cluster_admin.management.base import RaftCommand
+from raftstore.model.requests import SetPassword
+from raftstore.project.passwords import add_cluster_options, ask_password, open_store
+
+
+class Command(RaftCommand):
+    help = "Sets a user's password, which ends their sessions on every node."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("username")
+        add_cluster_options(parser)
+
+    def handle(self, **options: Any) -> None:
+        with open_store(options) as store:
+            store.call(SetPassword(ask_password(), options["username"]))
+        self.stdout.write(f"{options['username']} has a new password, and is logged out on every node.")

@@ -1,0 +1,42 @@
+"""Runs `host_project` in a process of its own."""
+
+import subprocess
+import sys
+from contextlib import suppress
+
+import httpx
+
+from tests.admin.host_project import PASSWORD
+from tests.admin.visitor import Visitor
+from tests.cluster.harness import ROOT, environment, free_port, wait_until
+
+
+class Host:
+    def __init__(self, folder):
+        self.folder, port = folder, free_port()
+        self.url = f"http://127.0.0.1:{port}"
+        with (folder / "host.log").open("w") as log:
+            command = [sys.executable, "-m", "tests.admin.host_project", str(port), str(folder)]
+            self._process = subprocess.Popen(command, cwd=ROOT, env=environment(), stdout=log, stderr=log)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._process.kill()
+        self._process.wait()
+
+    def set(self, **options):
+        """Gives the names of the modules that the project has loaded."""
+
+        def ask():
+            assert self._process.poll() is None, (self.folder / "host.log").read_text()
+            with suppress(httpx.TransportError):
+                return httpx.get(f"{self.url}/control", params=options, trust_env=False, verify=False).json()
+
+        return wait_until(ask, "the host project", 120)["modules"]
+
+    def visitor(self, name):
+        visitor = Visitor(self.url)
+        visitor.log_in(name, PASSWORD)
+        return visitor

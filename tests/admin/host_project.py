@@ -1,0 +1,92 @@
+"""Someone's own Django project, with `cluster_admin` installed. Run it with a port and a folder."""
+
+import os
+import sys
+from pathlib import Path
+
+import django
+from django.conf import settings
+from django.core.management import call_command
+from django.http import JsonResponse
+from django.urls import path
+
+PASSWORD = "the host's own password"
+# Each group's permissions. Each also has one user, of the same name.
+GROUPS = {
+    "editors": ["change_key"],
+    "viewers": ["view_key"],
+    "shopkeepers": ["change_key", "reveal_key", "change_cluster"],
+    "outsiders": ["view_group"],
+}
+urlpatterns = []
+
+
+def configure(folder):
+    contrib = ("admin", "auth", "contenttypes", "sessions", "messages", "staticfiles")
+    processors = ("template.context_processors.request", "contrib.auth.context_processors.auth")
+    settings.configure(
+        SECRET_KEY="only for tests",
+        ALLOWED_HOSTS=["127.0.0.1"],
+        ROOT_URLCONF=__name__,
+        INSTALLED_APPS=[*(f"django.contrib.{name}" for name in contrib), "cluster_admin"],
+        MIDDLEWARE=[
+            "django.contrib.sessions.middleware.SessionMiddleware",
+            "django.middleware.csrf.CsrfViewMiddleware",
+            "django.contrib.auth.middleware.AuthenticationMiddleware",
+            "django.contrib.messages.middleware.MessageMiddleware",
+        ],
+        TEMPLATES=[
+            {
+                "BACKEND": "django.template.backends.django.DjangoTemplates",
+                "APP_DIRS": True,
+                "OPTIONS": {
+                    "context_processors": [
+                        *(f"django.{name}" for name in processors),
+                        "django.contrib.messages.context_processors.messages",
+                    ]
+                },
+            }
+        ],
+        DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": folder / "host.sqlite3"}},
+        PASSWORD_HASHERS=["django.contrib.auth.hashers.MD5PasswordHasher"],
+        STATIC_URL="/static/",
+        TIME_ZONE="Asia/Tokyo",
+        USE_THOUSAND_SEPARATOR=True,
+        RAFTSTORE_GROUP_PREFIXES={"shopkeepers": ["shop"]},
+    )
+    django.setup()
+
+
+def make_people():
+    from django.contrib.auth.models import Group, Permission, User
+
+    User.objects.create_superuser("root", password=PASSWORD)
+    for name, codenames in GROUPS.items():
+        group = Group.objects.create(name=name)
+        group.permissions.set([Permission.objects.get(codename=codename) for codename in codenames])
+        User.objects.create_user(name, password=PASSWORD, is_staff=True).groups.add(group)
+    both = User.objects.create_user("both", password=PASSWORD, is_staff=True)
+    both.groups.set(Group.objects.filter(name__in=["viewers", "shopkeepers"]))
+
+
+def control(request):
+    """Lets one process stand for several deployments: sets options, and tells which modules are loaded."""
+    os.environ.update(request.GET.dict())
+    return JsonResponse({"modules": list(sys.modules)})
+
+
+def main(port, folder):
+    configure(Path(folder))
+    from django.contrib import admin
+
+    urlpatterns.extend([path("admin/", admin.site.urls), path("control", control)])
+    call_command("migrate", verbosity=0)
+    make_people()
+    call_command("check", fail_level="DEBUG")
+    call_command("makemigrations", check=True)
+    call_command("dumpdata", "--all", output=f"{folder}/dump.json")
+    call_command("runserver", f"127.0.0.1:{port}", use_reloader=False, insecure_serving=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
