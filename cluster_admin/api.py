@@ -3,6 +3,8 @@
 from typing import Any
 
 import msgspec
+from django.core.exceptions import SuspiciousOperation
+from django.http import Http404
 from django.urls import path, re_path
 from drf_spectacular.views import SpectacularSwaggerSplitView
 from rest_framework import exceptions
@@ -20,7 +22,7 @@ from raftstore.api.call import Stream
 from raftstore.api.caller import Credentials, no_credentials
 from raftstore.api.local import LocalStore
 from raftstore.api.openapi import describe_api
-from raftstore.model import errors, requests
+from raftstore.model import errors
 
 
 def _headers(request: Request) -> http.Headers:
@@ -39,6 +41,10 @@ class AdminSessionAuthentication(SessionAuthentication):
     def authenticate(self, request: Request) -> tuple[Any, Credentials] | None:
         found = super().authenticate(request)
         return found and (found[0], found[0].credentials)
+
+    def enforce_csrf(self, request: Any) -> None:
+        """On Django's own request, since DRF's would hand the body to a parser that is not ours."""
+        super().enforce_csrf(request._request)
 
 
 class HasCredentials(BasePermission):
@@ -61,7 +67,7 @@ class JSONByDefault(DefaultContentNegotiation):
     def select_renderer(self, request: Request, renderers: Any, format_suffix: str | None = None) -> Any:
         try:
             return super().select_renderer(request, renderers, format_suffix)
-        except exceptions.NotAcceptable:
+        except (exceptions.NotAcceptable, Http404):
             return renderers[0], renderers[0].media_type
 
 
@@ -79,8 +85,9 @@ class BaseView(APIView):
             exc = errors.Forbidden(str(exc.detail))
         elif isinstance(exc, exceptions.MethodNotAllowed):
             exc = errors.MethodNotAllowed(str(exc.detail), allow=self.allowed_methods)
-        if not isinstance(exc, errors.StoreError):
-            return super().handle_exception(exc)
+        elif isinstance(exc, SuspiciousOperation | exceptions.APIException):
+            exc = errors.Invalid(str(exc))
+        exc = http.as_store_error(exc)
         is_page = isinstance(getattr(self.request, "accepted_renderer", None), BrowsableAPIRenderer)
         content_type = None if is_page else http.PROBLEM
         return Response(
@@ -112,13 +119,16 @@ class EndpointView(BaseView):
         if (
             credentials.token is None
             and request.method in ("POST", "PUT")
-            and "json" not in request.content_type
+            and not request.content_type.startswith("application/json")
         ):
             raise errors.Invalid("With a session, send the body as application/json.")
-        call = http.parse(scope["method"], scope["raw_path"], scope["query_string"], headers, request.body)
-        reply = LocalStore(credentials, scope[asgi.DEADLINE]).call(
-            call, idempotency_key=http.idempotency_key(headers)
-        )
+        store, body = LocalStore(credentials, scope[asgi.DEADLINE]), scope[asgi.BODY]
+        try:
+            call = http.parse(scope["method"], scope["raw_path"], scope["query_string"], headers, body)
+        except errors.StoreError:
+            store.call(http.CHECK_CREDENTIALS)
+            raise
+        reply = store.call(call, idempotency_key=http.idempotency_key(headers))
         if isinstance(reply, Stream):
             scope[asgi.STREAM] = reply
             return Response()
@@ -133,7 +143,7 @@ class DescribingView(BaseView):
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         super().initial(request, *args, **kwargs)
         credentials: Any = request.auth
-        LocalStore(credentials).call(requests.WhoAmI(consistency="local"))
+        LocalStore(credentials).call(http.CHECK_CREDENTIALS)
 
 
 class DescriptionView(DescribingView):

@@ -9,10 +9,10 @@ from a2wsgi import WSGIMiddleware
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from raftstore.api import http, lane, metrics
-from raftstore.api.call import Stream, new_deadline_ms
+from raftstore.api.call import Stream
 from raftstore.api.service import Service
 from raftstore.model import requests
-from raftstore.model.errors import Invalid, Overloaded, StoreError, TooLarge, Unavailable
+from raftstore.model.errors import Invalid, Overloaded, TooLarge, Unavailable
 from raftstore.model.limits import MAX_BODY_BYTES
 from raftstore.node.thread import monotonic_ms
 
@@ -26,7 +26,7 @@ DJANGO_THREADS = 4
 POOL_WAIT_S = 3
 MAX_BUFFERED_BYTES = 16 * MAX_BODY_BYTES
 # Keys of the ASGI scope. A DRF view leaves a stream there, since streaming would hold its thread.
-DEADLINE, STREAM = "raftstore.deadline_ms", "raftstore.stream"
+BODY, DEADLINE, STREAM = "raftstore.body", "raftstore.deadline_ms", "raftstore.stream"
 
 
 class Entry:
@@ -41,7 +41,7 @@ class Entry:
         try:
             await self._read_body(headers, receive, body)
             reply = await self._route(scope, headers, bytes(body))
-        except StoreError as error:
+        except Exception as error:
             reply = http.problem(error)
         finally:
             self._buffered_bytes -= len(body)
@@ -78,7 +78,7 @@ class Entry:
                     raise Unavailable("This node has no quorum, is catching up, or is stopping.")
                 return 200, http.JSON_HEADERS, b'{"status":"ready"}'
             case b"/metrics":
-                await service.run(requests.WhoAmI(consistency="local"), http.credentials(headers, None))
+                await service.run(http.CHECK_CREDENTIALS, http.credentials(headers, None))
                 return 200, http.encoded({"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}), metrics.render(service)
         return await self._serve_django(scope, body)
 
@@ -97,7 +97,7 @@ class Entry:
             *(h for h in scope["headers"] if h[0] not in framing),
             (b"content-length", b"%d" % len(body)),
         ]
-        scope[DEADLINE] = new_deadline_ms()
+        scope[BODY], scope[DEADLINE] = body, http.deadline_ms(dict(scope["headers"]))
         if may_wait := _may_wait_for_quorum(scope):
             try:
                 await asyncio.wait_for(self._waiting_threads.acquire(), POOL_WAIT_S)

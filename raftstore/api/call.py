@@ -100,8 +100,8 @@ class Call:
         return self.node.vault.open(key, value) if value.startswith(SEALED) else value
 
 
-def new_deadline_ms() -> float:
-    return monotonic_ms() + REQUEST_TIMEOUT_S * 1000
+def new_deadline_ms(timeout_s: float = REQUEST_TIMEOUT_S) -> float:
+    return monotonic_ms() + timeout_s * 1000
 
 
 def to_datetime(time_ms: int) -> datetime:

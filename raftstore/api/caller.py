@@ -23,6 +23,10 @@ class Credentials(Struct, frozen=True, gc=False):
     acting: Acting | None = None
     host: str = ""
 
+    @property
+    def is_anonymous(self) -> bool:
+        return self.token is None and self.user is None and not self.is_operator
+
 
 class Caller(Struct, frozen=True, gc=False):
     author: str

@@ -1,28 +1,34 @@
 """Requests and replies in HTTP's terms, for the DRF views and the fast lane alike."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import parse_qsl, unquote_to_bytes
 
 import msgspec
 
+from raftstore.api.call import new_deadline_ms
 from raftstore.api.caller import Credentials
 from raftstore.api.operations import OPERATIONS
 from raftstore.model import requests
-from raftstore.model.errors import Invalid, MethodNotAllowed, NotFound, StoreError, TooLarge
+from raftstore.model.errors import Internal, Invalid, MethodNotAllowed, NotFound, StoreError, TooLarge
 from raftstore.model.keys import check_prefix
-from raftstore.model.limits import MAX_NAME_CHARS, MAX_NESTING, MAX_PREFIXES
+from raftstore.model.limits import MAX_NAME_CHARS, MAX_NESTING, MAX_PREFIXES, REQUEST_TIMEOUT_S
 from raftstore.model.names import check_text
 from raftstore.model.replies import Accepted
 from raftstore.model.rights import Acting
 
+logger = logging.getLogger("raftstore")
 Headers = Mapping[bytes, bytes]
 HeaderList = list[tuple[bytes, bytes]]
 Reply = tuple[int, HeaderList, bytes]
 JSON_HEADERS = [(b"content-type", b"application/json"), (b"cache-control", b"no-store")]
 PROBLEM = "application/problem+json"
+# Run where no operation is, so that a caller who is not let in learns only that.
+CHECK_CREDENTIALS = requests.WhoAmI(consistency="local")
 _ROOT = requests.API_ROOT.encode()
 _ACTING, _HOST = requests.ACTING_HEADER.lower().encode(), requests.HOST_HEADER.lower().encode()
+TIMEOUT = requests.TIMEOUT_HEADER.lower().encode()
 
 
 class Endpoint:
@@ -35,6 +41,9 @@ class Endpoint:
         try:
             fields = self._query_fields(query) if query else {}
             if self._decode is None:
+                # Ignoring it could turn a conditional delete into a plain one.
+                if body and body.strip() not in (b"", b"{}"):
+                    raise Invalid(f"A {self.route.method} takes no body. Put its fields in the query.")
                 if self.request_type is requests.Watch and (last := headers.get(b"last-event-id")):
                     fields["after"] = last.decode()
                 request = (
@@ -121,11 +130,28 @@ def idempotency_key(headers: Headers) -> str | None:
     return headers.get(b"idempotency-key", b"").strip().decode("latin-1") or None
 
 
+def deadline_ms(headers: Headers) -> float:
+    """A caller that will not wait long is told what became of its request before it gives up."""
+    if (given := headers.get(TIMEOUT)) is None:
+        return new_deadline_ms()
+    if not (given.isdigit() and len(given) < 10):
+        raise Invalid(f"The header {requests.TIMEOUT_HEADER} takes a whole number of milliseconds.")
+    return new_deadline_ms(min(int(given) / 1000, REQUEST_TIMEOUT_S))
+
+
 def status_of(request: requests.Request[Any], reply: object) -> int:
     return 202 if isinstance(reply, Accepted) else request.route.status
 
 
-def problem(error: StoreError) -> Reply:
+def as_store_error(error: Exception) -> StoreError:
+    if isinstance(error, StoreError):
+        return error
+    logger.error("A request failed", exc_info=error)
+    return Internal("The node failed. Its log says why.")
+
+
+def problem(error: Exception) -> Reply:
+    error = as_store_error(error)
     headers = encoded({"Content-Type": PROBLEM} | problem_headers(error))
     return error.status, headers, msgspec.json.encode(error.to_problem())
 
@@ -135,7 +161,7 @@ def encoded(headers: dict[str, str]) -> HeaderList:
 
 
 def problem_headers(error: StoreError) -> dict[str, str]:
-    return {
+    return {"Cache-Control": "no-store"} | {
         401: {"WWW-Authenticate": "Bearer"},
         405: {"Allow": ", ".join(error.facts.get("allow", ()))},
         429: {"Retry-After": "1"},
@@ -146,7 +172,7 @@ def _acting(header: bytes) -> Acting:
     try:
         acting = msgspec.json.decode(unquote_to_bytes(header), type=Acting)
     except (ValueError, RecursionError) as error:
-        raise Invalid(f"The header {requests.ACTING_HEADER} is not valid: {error}.") from None
+        raise Invalid(f"The header {requests.ACTING_HEADER} is not valid: {str(error)[:500]}.") from None
     prefixes = acting.rights.read + acting.rights.write
     if len(prefixes) > MAX_PREFIXES:
         raise TooLarge(f"Rights name at most {MAX_PREFIXES} prefixes.")

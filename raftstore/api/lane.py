@@ -5,7 +5,6 @@ takes plain calls off the connection itself, and the ASGI entry the rest. `?form
 """
 
 import asyncio
-import logging
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -14,16 +13,16 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
 from raftstore.api import http
 from raftstore.api.call import Stream
-from raftstore.api.connection import Connection
+from raftstore.api.connection import Connection, header_lines
 from raftstore.api.service import Service
 from raftstore.model import requests
 from raftstore.model.errors import StoreError
 from raftstore.model.limits import KIB
 
-logger = logging.getLogger("raftstore")
 MAX_SHORTCUT_BYTES = 64 * KIB
 _ROOT = requests.API_ROOT.encode()
 _HOT_PATHS = (_ROOT + b"keys/", _ROOT + b"txn")
+_JSON_LINES = header_lines(http.JSON_HEADERS)
 _encode = msgspec.json.Encoder().encode
 
 
@@ -46,9 +45,15 @@ async def answer(
     client: tuple[str, int] | None,
 ) -> http.Reply | Stream:
     try:
-        request = http.parse(method, path, query, headers, body)
-        reply = await service.run(request, http.credentials(headers, client), http.idempotency_key(headers))
-    except StoreError as error:
+        credentials = http.credentials(headers, client)
+        try:
+            request = http.parse(method, path, query, headers, body)
+        except StoreError:
+            await service.run(http.CHECK_CREDENTIALS, credentials)
+            raise
+        deadline_ms = http.deadline_ms(headers) if http.TIMEOUT in headers else None
+        reply = await service.run(request, credentials, http.idempotency_key(headers), deadline_ms)
+    except Exception as error:
         return http.problem(error)
     return (
         reply
@@ -94,6 +99,8 @@ class Shortcut(Connection):
         url, given, headers, method = self.url, self.headers, dict(self.headers), self.parser.get_method()
         path, _, query = url.partition(b"?")
         self.header_bytes = None
+        if self.may_be_large:
+            self.check_header_size()
         if (
             path.startswith(_HOT_PATHS)
             and takes(path, query, headers)
@@ -112,6 +119,8 @@ class Shortcut(Connection):
             self._call = (method.decode(), path, query, headers)
             return
         self._call = None
+        if self.parser.should_upgrade():
+            return
         super().on_message_begin()
         self.url = url
         for name, value in given:
@@ -122,12 +131,14 @@ class Shortcut(Connection):
         if self._call:
             self._body += body
         else:
+            self.header_bytes = None
             super().on_body(body)
 
     def on_message_complete(self) -> None:
         self.is_idle = False
         if not self._call:
-            return super().on_message_complete()
+            self.header_bytes = None
+            return None if self.parser.should_upgrade() else super().on_message_complete()
         self.cycle = cast(Any, self._own_cycle)
         self._own_cycle.response_complete = False
         self._task = self._task or self.loop.create_task(self._serve())
@@ -137,14 +148,10 @@ class Shortcut(Connection):
         service, cycle, transport = self.config.app.service, self._own_cycle, self.transport  # type: ignore[union-attr]
         while call := await self._arrived:
             self._arrived = self.loop.create_future()
-            try:
-                status, headers, body = cast(http.Reply, await answer(service, *call))
-            except Exception:
-                logger.exception("A request failed")
-                status, headers, body = http.problem(StoreError("The node failed. Its log says why."))
+            status, headers, body = cast(http.Reply, await answer(service, *call))
             if transport.is_closing():
                 return
-            lines = _JSON_LINES if headers is http.JSON_HEADERS else _lines(headers)
+            lines = _JSON_LINES if headers is http.JSON_HEADERS else header_lines(headers)
             transport.write(
                 b"%b%bcontent-length: %d\r\n\r\n%b" % (STATUS_LINE[status], lines, len(body), body)
             )
@@ -153,10 +160,3 @@ class Shortcut(Connection):
                 transport.close()
             elif self.pipeline:
                 self.on_response_complete()
-
-
-def _lines(headers: http.HeaderList) -> bytes:
-    return b"".join(b"%b: %b\r\n" % header for header in headers)
-
-
-_JSON_LINES = _lines(http.JSON_HEADERS)

@@ -60,7 +60,7 @@ class Service:
             except Stale:
                 await asyncio.sleep(RETRY_PAUSE_S * min(attempt, 10))
             except STATE_ERRORS as error:
-                if attempt or (call and (call.is_fresh or _is_local(request))):
+                if attempt or credentials.is_anonymous or (call and (call.is_fresh or _is_local(request))):
                     return _replay(call, error)
             await self._catch_up(request, deadline_ms, is_known=call is not None)
             attempt += 1

@@ -4,13 +4,15 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import jsonschema_rs
-import msgspec
 
 from raftstore.model.errors import Invalid, SchemaViolation
 from raftstore.model.keys import prefixes_of
+from raftstore.model.values import decode_value
 from raftstore.state.state import State
 
 MAX_MESSAGE_CHARS = 300
+# In a path through a schema, these keywords are followed by a name.
+_NAMING = ("properties", "patternProperties", "dependentSchemas", "dependencies")
 
 
 class Rule(NamedTuple):
@@ -24,7 +26,7 @@ class Rule(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def compile_schema(text: bytes) -> Rule:
-    schema = msgspec.json.decode(text)
+    schema = decode_value(text)
     if not isinstance(schema, dict | bool):
         raise Invalid("A schema is a JSON object, or true or false.")
     try:
@@ -46,7 +48,7 @@ def rules_for(state: State, key: str) -> list[Rule]:
 
 
 def validate(rules: list[Rule], key: str, value: bytes, *, is_secret: bool) -> None:
-    instance = msgspec.json.decode(value)
+    instance = decode_value(value)
     for rule in rules:
         try:
             rule.validator.validate(instance)
@@ -55,10 +57,10 @@ def validate(rules: list[Rule], key: str, value: bytes, *, is_secret: bool) -> N
 
 
 def _violation(key: str, error: jsonschema_rs.ValidationError, is_secret: bool) -> SchemaViolation:
-    keyword = str(error.schema_path[-1]) if error.schema_path else "false"
+    keyword, named = _follow(error.evaluation_path)
     # The names of a secret's members are part of it, unless the schema itself names them.
     steps = [
-        step if not is_secret or isinstance(step, int) or step in error.schema_path else "*"
+        step if not is_secret or isinstance(step, int) or step in named else "*"
         for step in error.instance_path
     ]
     place = "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in steps)
@@ -70,3 +72,17 @@ def _violation(key: str, error: jsonschema_rs.ValidationError, is_secret: bool) 
             message if len(message) <= MAX_MESSAGE_CHARS else "..." + message[-MAX_MESSAGE_CHARS:]
         )
     return SchemaViolation(f"{detail}.", key=key, place=place, rule=keyword)
+
+
+def _follow(path: list[str | int]) -> tuple[str, set[str | int]]:
+    """The last keyword on a path through a schema, and the members that the path names.
+
+    A schema that is just `false` has no keyword, so the one that leads to it stands for it.
+    """
+    keyword, named, steps = "false", set(), iter(path)
+    for step in steps:
+        if isinstance(step, str):
+            keyword = step
+        if step in _NAMING:
+            named.add(next(steps, ""))
+    return keyword, named

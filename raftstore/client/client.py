@@ -14,9 +14,9 @@ import msgspec
 from raftstore.client.nodes import Nodes
 from raftstore.client.watching import Watch
 from raftstore.model import requests
-from raftstore.model.errors import StoreError, Unavailable
+from raftstore.model.errors import Invalid, StoreError, Unavailable
 from raftstore.model.requests import R, Request
-from raftstore.model.rights import Acting
+from raftstore.model.rights import EVERYTHING, Acting
 from raftstore.model.store import Store
 
 
@@ -32,6 +32,10 @@ class Client(Store):
         self._nodes = Nodes(urls, token, ca_file or os.environ.get("RAFTSTORE_CA_FILE"))
         self._timeout_s = timeout
         self._headers: dict[str, str] = {}
+        self._limit = EVERYTHING
+
+    def __repr__(self) -> str:
+        return f"Client({list(self.urls)})"
 
     def __enter__(self) -> Self:
         return self
@@ -49,10 +53,14 @@ class Client(Store):
     def acting(self, acting: Acting) -> Self:
         """A client on the same connections, whose writes name a person, and that has at most their rights."""
         client = copy(self)
-        client._headers = {requests.ACTING_HEADER: quote(msgspec.json.encode(acting))}
+        client._limit = acting.rights if self._limit is EVERYTHING else acting.rights.within(self._limit)
+        header = msgspec.json.encode(Acting(acting.person, client._limit))
+        client._headers = {requests.ACTING_HEADER: quote(header)}
         return client
 
     def call(self, request: Request[R], *, idempotency_key: str | None = None) -> R:
+        if isinstance(request.reply_type, str):
+            raise Invalid("That reply is a stream. Use the client's `watch` or `backup`.")
         headers = self._headers
         if isinstance(request, requests.Write):
             headers = headers | {

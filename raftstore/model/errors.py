@@ -80,6 +80,10 @@ class Overloaded(StoreError):
     status, code = 429, "overloaded"
 
 
+class Internal(StoreError):
+    """A fault in the node."""
+
+
 class Unavailable(StoreError):
     """This attempt was not applied, and never will be."""
 

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from msgspec import UNSET, Raw, Struct, UnsetType, field
 
 from raftstore.model.errors import Forbidden
+from raftstore.model.reprs import describe
 from raftstore.model.rights import Rights
 from raftstore.model.values import decode_value
 
@@ -13,7 +14,9 @@ Op = Literal["put", "delete"]
 
 
 class Reply(Struct, omit_defaults=True, kw_only=True):
-    pass
+    def __repr__(self) -> str:
+        is_secret = getattr(self, "secret", False)
+        return describe(self, ("value", "previous") if is_secret is True else ("token", "secret"))
 
 
 class Valued(Reply, kw_only=True):
@@ -27,7 +30,7 @@ class Valued(Reply, kw_only=True):
     def value(self) -> Any:
         if self.raw:
             return decode_value(self.raw)
-        if self.secret:
+        if self.secret and getattr(self, "op", "put") == "put":
             raise Forbidden(f"The value of {self.key!r} is secret. Use a token with the secrets right.")
         return None
 

@@ -11,6 +11,7 @@ from msgspec import Meta, Raw, Struct
 
 from raftstore.model import replies
 from raftstore.model.limits import DEFAULT_PAGE_ITEMS, MAX_REVISION, MAX_TTL_S
+from raftstore.model.reprs import describe
 from raftstore.model.status import ClusterStatus
 
 API_ROOT = "/api/v1/"
@@ -18,6 +19,8 @@ API_ROOT = "/api/v1/"
 ACTING_HEADER = "Raftstore-Acting"
 # Holds a watcher's percent-encoded host name, for the cluster page.
 HOST_HEADER = "Raftstore-Host"
+# The milliseconds within which the node should answer, if that is sooner than it would.
+TIMEOUT_HEADER = "Raftstore-Timeout-Ms"
 # In the reply to a watch: the cluster's id, and the revision after which the events start.
 CLUSTER_HEADER = "Raftstore-Cluster"
 REVISION_HEADER = "Raftstore-Revision"
@@ -55,6 +58,10 @@ class Request(Struct, Generic[R], forbid_unknown_fields=True, omit_defaults=True
     @property
     def reply_type(self) -> Any:
         return self.route.reply
+
+    def __repr__(self) -> str:
+        """Only the cluster knows whether a value is for a secret key, so none is shown."""
+        return describe(self, ("value", "password", "old_password"))
 
 
 class Read(Request[R], kw_only=True):

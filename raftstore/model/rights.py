@@ -59,7 +59,7 @@ class Rights(Struct, frozen=True):
 EVERYTHING = Rights(admin=True)
 
 
-class Acting(Struct, frozen=True):
+class Acting(Struct, frozen=True, forbid_unknown_fields=True):
     """A program that holds a token says whom it acts for, and may narrow its own rights to theirs."""
 
     person: str

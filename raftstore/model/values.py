@@ -37,15 +37,17 @@ def check_value(text: bytes | Raw) -> bytes:
 
 def encode_value(value: Any) -> Raw:
     """A Python value as JSON. A `Decimal` becomes a number, and a `Raw` is taken as JSON already."""
+    if isinstance(value, bytes | bytearray):
+        raise Invalid("JSON has no bytes. Decode them to text first.")
     try:
         text = _encoder.encode(value)
         if b"null" in text:
-            _refuse_non_finite(msgspec.to_builtins(value, builtin_types=(Raw,), enc_hook=_as_dict))
+            _refuse_non_finite(msgspec.to_builtins(value, builtin_types=(Raw,), enc_hook=_plain))
     except RecursionError:
         raise Invalid(TOO_DEEP) from None
     except UnicodeError:
         raise Invalid("The value holds text that is not valid Unicode.") from None
-    except TypeError as error:
+    except (TypeError, ValueError) as error:
         raise Invalid(f"The value cannot be written as JSON: {error}.") from None
     return Raw(check_value(text))
 
@@ -55,7 +57,9 @@ def decode_value(text: bytes | Raw) -> Any:
     return _decoder.decode(text)
 
 
-def _as_dict(value: Any) -> dict[Any, Any]:
+def _plain(value: Any) -> dict[Any, Any] | str:
+    if isinstance(value, str):  # a subclass, such as Django's SafeString
+        return str.__str__(value)
     if not isinstance(value, Mapping):
         raise TypeError(f"{type(value).__name__} is not a JSON type")
     return dict(value)
@@ -111,6 +115,6 @@ def _check_nesting(value: Any) -> None:
     raise Invalid(TOO_DEEP)
 
 
-_encoder = msgspec.json.Encoder(decimal_format="number", enc_hook=_as_dict)
+_encoder = msgspec.json.Encoder(decimal_format="number", enc_hook=_plain)
 _decoder = msgspec.json.Decoder(float_hook=_exact_number)
 _checker = json.JSONDecoder(object_pairs_hook=_members, parse_int=_check_digits, parse_float=_check_float)

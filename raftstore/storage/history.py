@@ -1,16 +1,18 @@
 """Queries of the history. Each goes through an index, so that none slows down as the history grows."""
 
+import json
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from sqlite_utils import Database
 
-from raftstore.model.keys import Span, spans
+from raftstore.model.keys import Span
 from raftstore.state.documents import PLACE_BITS, AuditRow, Row
 
-# A search for a prefix's changes looks at this many of the newest rows before it turns to the index.
-RECENT_ROWS = 20_000
+# Up to this many rows are quicker to read than the keys of a large prefix.
+FEW_ROWS = 10_000
+FIRST_BUDGET = 256
 
 # The distinct keys of a range, with one seek each however often they changed.
 _NAMES = """WITH RECURSIVE names(key) AS (
@@ -50,56 +52,85 @@ def latest_rows(db: Database, ranges: Iterable[Span], revision: int) -> Iterator
         )
 
 
+def last_revision(db: Database, key: str) -> int:
+    return revision_of(db.execute("SELECT max(id) FROM changes WHERE key = ?", [key]).fetchone()[0])
+
+
 def differences(db: Database, ranges: Iterable[Span], old: int, new: int) -> Iterator[Step]:
     """For each key that was written between the revisions, the step from its one value to its other."""
+    ends = {"old": first_id(old + 1), "new": first_id(new + 1)}
+    between = "FROM changes NOT INDEXED WHERE id >= min(:old, :new) AND id < max(:old, :new)"
+    are_far_apart = db.execute(f"SELECT 1 {between} LIMIT 1 OFFSET {FEW_ROWS}", ends).fetchone()
+    written = f"""WITH names(key) AS (
+        SELECT DISTINCT key {between} AND key >= :low AND key < :high ORDER BY key LIMIT {FEW_ROWS})"""
     for low, high in ranges:
         yield from map(
             Step._make,
             db.execute(
-                f"""{_NAMES}
+                f"""{_NAMES if are_far_apart else written}
                 SELECT coalesce(new.id, 0), names.key, new.value, old.id, old.value, '', '', 0, ''
                 FROM names
                 LEFT JOIN changes AS old ON old.id = {_last_id("names", ":old")}
                 LEFT JOIN changes AS new ON new.id = {_last_id("names", ":new")}
                 WHERE names.key < :high AND old.id IS NOT new.id""",
-                {"low": low, "high": high, "old": first_id(old + 1), "new": first_id(new + 1)},
+                ends | {"low": low, "high": high},
             ),
         )
 
 
 def steps(db: Database, ranges: list[Span], ids: range, author: str | None, limit: int) -> Iterator[Step]:
     """Up to `limit` changes with these ids, newest first."""
-    if not ranges:
-        return
+    found = db.execute(
+        f"""SELECT new.id, new.key, new.value, old.id, old.value, new.author, new.person, new.time_ms,
+            (SELECT comment FROM changes WHERE id = new.id >> {PLACE_BITS} << {PLACE_BITS})
+        FROM changes AS new LEFT JOIN changes AS old ON old.id = {_last_id("new", "new.id")}
+        WHERE new.id IN (SELECT value FROM json_each(?)) ORDER BY new.id DESC""",
+        [json.dumps(_newest_ids(db, ranges, ids, author, limit) if ranges else [])],
+    )
+    return map(Step._make, found)
+
+
+def _newest_ids(db: Database, ranges: list[Span], ids: range, author: str | None, limit: int) -> list[int]:
+    """Two searches take turns, with a budget of rows that doubles, so the cheaper one sets the cost.
+
+    One walks back through all changes, or the author's: cheap if most are in the ranges, or if there are few.
+    The other merges the changes of each key in the ranges: cheap if those keys are few.
+    """
     in_ranges, bounds = _any_range(ranges)
-    matching = f"id >= :start AND id < :stop AND {in_ranges}" + (" AND author = :author" if author else "")
-    walked = "INDEXED BY by_author" if author else "NOT INDEXED"
-
-    def find(source: str, start: int, stop: int, count: int) -> Iterator[Step]:
-        found = db.execute(
-            f"""SELECT new.id, new.key, new.value, old.id, old.value, new.author, new.person, new.time_ms,
-                (SELECT comment FROM changes WHERE id = new.id >> {PLACE_BITS} << {PLACE_BITS})
-            FROM changes AS new LEFT JOIN changes AS old ON old.id = {_last_id("new", "new.id")}
-            WHERE new.id IN (SELECT id FROM changes {source} ORDER BY id DESC LIMIT :limit)
-            ORDER BY new.id DESC""",
-            bounds | {"start": start, "stop": stop, "author": author, "limit": count},
-        )
-        return map(Step._make, found)
-
-    if ranges == spans([""]):
-        yield from find(f"{walked} WHERE {matching}", ids.start, ids.stop, limit)
-        return
-    if len(ranges) == 1:  # a single key
-        yield from find(f"INDEXED BY by_key WHERE key = :low0 AND {matching}", ids.start, ids.stop, limit)
-        return
-    # A busy prefix fills its page from the newest rows. A quiet one has few entries in the index.
-    older = "SELECT id FROM changes WHERE id < ? ORDER BY id DESC LIMIT 1 OFFSET ?"
-    middle = max([ids.start, *(db.execute(older, [ids.stop, RECENT_ROWS]).fetchone() or ())])
-    for step in find(f"{walked} WHERE {matching}", middle, ids.stop, limit):
-        limit -= 1
-        yield step
-    if limit and middle > ids.start:
-        yield from find(f"INDEXED BY by_key WHERE {matching}", ids.start, middle, limit)
+    source = "INDEXED BY by_author WHERE author = :author AND" if author else "NOT INDEXED WHERE"
+    walk = f"""WITH seen(id, is_match) AS (SELECT id, {in_ranges} FROM changes {source}
+        id >= :start AND id < :stop ORDER BY id DESC LIMIT :budget)"""
+    names = f"""WITH RECURSIVE
+        ranges(low, high) AS (VALUES {", ".join(f"(:low{n}, :high{n})" for n in range(len(ranges)))}),
+        names(key, high) AS (
+            SELECT (SELECT min(key) FROM changes WHERE key >= low), high FROM ranges
+            UNION ALL SELECT (SELECT min(key) FROM changes WHERE key > names.key), high FROM names
+            WHERE key < high LIMIT :budget)"""
+    by_author = "SELECT 1 FROM changes INDEXED BY by_author WHERE author = :author AND id = merged.id"
+    # With ORDER BY, a recursive query is a priority queue.
+    merge = f"""{names}, merged(id, key) AS (
+            SELECT {_last_id("names", ":stop")}, key FROM names WHERE key < high
+            UNION ALL SELECT {_last_id("merged", "merged.id")}, key FROM merged WHERE id >= :start
+            ORDER BY 1 DESC LIMIT :budget),
+        seen(id, is_match) AS (
+            SELECT id, :author = '' OR EXISTS ({by_author}) FROM merged WHERE id >= :start)"""
+    outcome = "SELECT count(*), min(id), json_group_array(id) FILTER (WHERE is_match) FROM seen"
+    found: list[int] = []
+    given = bounds | {"author": author or "", "start": ids.start, "stop": ids.stop}
+    budget = max(limit, FIRST_BUDGET)
+    while True:
+        given["budget"] = budget
+        for search in (walk, merge):
+            if (
+                search is merge
+                and db.execute(f"{names} SELECT count(*) FROM names", given).fetchone()[0] == budget
+            ):
+                continue
+            count, given["stop"], matches = db.execute(f"{search} {outcome}", given).fetchone()
+            found += sorted(json.loads(matches), reverse=True)
+            if count < budget or len(found) >= limit:
+                return found[:limit]
+        budget *= 2
 
 
 def rows_between(db: Database, ranges: list[Span], after: int, through: int) -> Iterator[Row]:
@@ -111,7 +142,7 @@ def rows_between(db: Database, ranges: list[Span], after: int, through: int) -> 
     )
 
 
-def first_revision_at(db: Database, time_ms: float, last_revision: int) -> int:
+def first_revision_at(db: Database, time_ms: float, latest: int) -> int:
     """The first revision made at or after the time. Times never decrease, so it is found by bisection."""
 
     def is_late_enough(revision: int) -> bool:
@@ -120,7 +151,7 @@ def first_revision_at(db: Database, time_ms: float, last_revision: int) -> int:
         )
         return all(made_ms >= time_ms for (made_ms,) in found)
 
-    return bisect_left(range(last_revision + 1), True, key=is_late_enough)
+    return bisect_left(range(latest + 1), True, key=is_late_enough)
 
 
 def audit_rows(db: Database, before_id: int) -> Iterator[tuple[int, AuditRow]]:

@@ -12,7 +12,7 @@ from raftstore.api.operations.reads import check_kept, check_revision
 from raftstore.api.operations.writes import check_room, plan_put
 from raftstore.api.paging import numeric_cursor, op_of, shown, take_page
 from raftstore.model import replies, requests
-from raftstore.model.errors import Forbidden, Invalid, NotFound, TooLarge
+from raftstore.model.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge
 from raftstore.model.keys import Span, only, spans
 from raftstore.model.limits import MAX_KEYS_PER_REVISION, MAX_PAGE_BYTES, MAX_REVISION
 from raftstore.state import commands
@@ -133,7 +133,8 @@ async def compact(call: Call, request: requests.Compact) -> replies.Done:
 
 
 async def _undo(call: Call, revision: int) -> replies.Done:
-    await call.read(lambda state: check_revision(state.summary, revision))
+    latest = await call.revision()
+    check_revision(call.node.state.summary, revision)
 
     def find(db: Database) -> list[Step]:
         check_kept(read_summary(db), revision)
@@ -143,9 +144,14 @@ async def _undo(call: Call, revision: int) -> replies.Done:
             raise Forbidden(f"Revision {revision} changed keys that {call.caller.author} may not write.")
         if has_more:
             raise _too_much()
+        # The command checks only that these are absent, which they are too if they came and went since.
+        for key in (step.key for step in steps if step.value is None):
+            if (changed := history.last_revision(db, key)) > revision:
+                detail = f"The key {key!r} has changed since revision {revision}, at {changed}."
+                raise Conflict(detail, key=key, revision=changed)
         return steps[::-1]
 
-    if not (steps := await call.query(find, revision)):
+    if not (steps := await call.query(find, latest)):
         raise NotFound(f"Revision {revision} changed no keys.")
     stamp, ops = await _plan_back(call, steps)
     checks = tuple((step.key, 0 if step.value is None else revision) for step in steps)

@@ -10,7 +10,7 @@ from sqlite_utils import Database
 from raftstore.api.call import Call, Stream, new_deadline_ms, operation
 from raftstore.api.paging import op_of, shown
 from raftstore.model import replies, requests
-from raftstore.model.errors import StoreError, TooLarge
+from raftstore.model.errors import Compacted, StoreError, TooLarge
 from raftstore.model.keys import outermost, spans
 from raftstore.model.limits import MAX_PREFIXES, MIB
 from raftstore.node.thread import monotonic_ms
@@ -34,7 +34,16 @@ async def watch(call: Call, request: requests.Watch) -> Stream:
     prefixes = outermost(part for prefix in request.prefix or [""] for part in call.caller.visible(prefix))
 
     def start(summary: Summary) -> int:
-        return summary.revision if request.after is None else check_continuous(summary, request.after)
+        if request.after is None:
+            return summary.revision
+        # Waiting for it would skip every change until then.
+        if request.after > summary.revision:
+            raise Compacted(
+                f"Revision {request.after} is not of this cluster, whose latest is {summary.revision}. "
+                "Read the keys again.",
+                oldest_revision=summary.oldest_revision,
+            )
+        return check_continuous(summary, request.after)
 
     watcher = Watcher(tuple(prefixes), call.credentials.host, call.caller.author)
     watcher.revision = await call.read(lambda state: start(state.summary))
@@ -80,9 +89,8 @@ async def _events(call: Call, watcher: Watcher) -> AsyncGenerator[bytes, None]:
                 yield events
             if not (watcher.parcels or watcher.is_behind or watcher.revision < behind_until):
                 watcher.woken.clear()
-                timer = node.loop.call_later(
-                    max(quiet_until_ms - monotonic_ms(), 1) / 1000, watcher.woken.set
-                )
+                due_ms = min(quiet_until_ms, node.led_at_ms + LEADERLESS_MS)
+                timer = node.loop.call_later(max(due_ms - monotonic_ms(), 1) / 1000, watcher.woken.set)
                 await watcher.woken.wait()
                 timer.cancel()
     except StoreError:

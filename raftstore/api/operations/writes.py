@@ -1,6 +1,7 @@
 """Writing keys. Every route that writes a value works out its operation with `plan_put`."""
 
 import asyncio
+from functools import partial
 from math import ceil
 
 from raftstore.api.call import Call, operation, to_ms
@@ -13,6 +14,7 @@ from raftstore.model.replies import Accepted, Done, Written
 from raftstore.model.values import check_value
 from raftstore.state import commands
 from raftstore.state.documents import Op
+from raftstore.state.state import State
 from raftstore.state.writes import too_many_keys
 
 # More than this is checked on another thread, so that small requests do not wait behind it.
@@ -39,7 +41,7 @@ async def put_key(call: Call, request: requests.PutKey) -> Written | Accepted:
         if not 0 <= due_ms <= call.node.thread.wall_ms() + MAX_TTL_S * 1000:
             raise Invalid("`apply_at` must be after 1970, and at most ten years ahead.")
         return put_reply(request, await call.propose(commands.Schedule(op, stamp, due_ms, ttl_ms, revision)))
-    was_in_clear = op.secret and key in state.keys.records and not state.is_secret(key)
+    was_in_clear = op.secret and not state.is_secret(key) and await call.read(partial(_is_in_clear, key))
     checks = () if revision is None else ((key, revision),)
     written = await call.propose(commands.Write([op], stamp, checks, ttl_ms=ttl_ms))
     return Written(key, written, NOW_SECRET if was_in_clear else None)
@@ -104,15 +106,23 @@ def check_room(call: Call, ops: list[Op], *, keeps_old: bool = False) -> None:
         call.quota.check(state, call.peers, written_bytes, written_bytes - freed_bytes)
 
 
+def _is_in_clear(key: str, state: State) -> bool:
+    return key in state.keys.records and not state.is_secret(key)
+
+
 def _plan_txn(call: Call, request: requests.Txn) -> commands.Write:
     """Later operations win over earlier ones, so they are taken from the last."""
     caller, stamp = call.caller, call.node.state.summary.schemas_stamp
     ops: dict[str, Op] = {}
     cleared: set[str] = set()
+    # Secrecy stays on, also when a later put in the same transaction replaces the one that asks for it.
+    marked = {
+        op.key: op.secret for op in request.ops if isinstance(op, requests.Put) and op.secret is not None
+    }
     for given in reversed(request.ops):
         if isinstance(given, requests.Put):
             key = caller.writable_key(given.key)
-            op = plan_put(call, key, _checked(key, given), given.secret)
+            op = plan_put(call, key, _checked(key, given), marked.get(key))
         elif _names_key(given):
             op = Op(caller.writable_key(given.key or ""), None)
         else:

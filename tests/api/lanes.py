@@ -1,0 +1,115 @@
+"""The three ways into a node's API, behind one interface, so that one suite runs against them all."""
+
+import json
+import uuid
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from urllib.parse import quote, urlencode
+
+import httpx
+from httpx_sse import EventSource
+
+LANES = ("shortcut", "asgi", "view")
+
+
+class Api:
+    def __init__(self, node, lane="shortcut", token=None, headers=None):
+        self.node, self.lane = node, lane
+        self.headers = {"Authorization": f"Bearer {token or node.cluster.token}"} | (headers or {})
+        if lane == "asgi":  # the shortcut takes only connections that stay open
+            self.headers["Connection"] = "close"
+
+    def using(self, token=None, **headers):
+        named = {name.replace("_", "-"): value for name, value in headers.items()}
+        return Api(self.node, self.lane, token, named)
+
+    def granted(self, **rights):
+        """The same lane with a new token, whose name is `name`."""
+        name = uuid.uuid4().hex
+        other = self.using(self.ok("POST", "tokens", {"name": name, **rights})["token"])
+        other.name = name
+        return other
+
+    def send(self, method, path, body=None, /, **query):
+        """A body in bytes goes as it is."""
+        content = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        return self.node.http.request(
+            method, self._target(path, query), content=content, headers=self.headers
+        )
+
+    def ok(self, method, path, body=None, /, **query):
+        reply = self.send(method, path, body, **query)
+        assert reply.is_success, reply.text
+        return reply.json()
+
+    def refused(self, status, method, path, body=None, /, **query):
+        reply = self.send(method, path, body, **query)
+        assert (reply.status_code, reply.headers["Content-Type"]) == (status, "application/problem+json"), (
+            reply.text[:500]
+        )
+        assert reply.json()["status"] == status
+        return reply.json()
+
+    def put(self, key, value, **fields):
+        return self.ok("PUT", f"keys/{quote(key)}", {"value": value, **fields})["revision"]
+
+    def get(self, key, **query):
+        return self.ok("GET", f"keys/{quote(key)}", **query)
+
+    def txn(self, *ops, **fields):
+        return self.ok("POST", "txn", {"ops": ops, **fields})["revision"]
+
+    def items(self, path, **query):
+        return self.ok("GET", path, **query)["items"]
+
+    def values(self, prefix, **query):
+        """By the rest of each key."""
+        items = self.items("keys", prefix=prefix, **query)
+        return {item["key"].removeprefix(prefix): item.get("value", "masked") for item in items}
+
+    @property
+    def revision(self):
+        return self.ok("GET", "keys", prefix="nothing")["revision"]
+
+    @contextmanager
+    def stream(self, path, **query):
+        with self.node.http.stream("GET", self._target(path, query), headers=self.headers) as reply:
+            yield reply
+
+    @contextmanager
+    def watch(self, **query):
+        with self.stream("watch", **query) as reply:
+            assert reply.status_code == 200, reply.read()
+            yield Events(reply)
+
+    def _target(self, path, query):
+        query = urlencode(query | ({"format": "json"} if self.lane == "view" else {}), doseq=True)
+        return path + (("&" if "?" in path else "?") + query if query else "")
+
+
+class Events:
+    def __init__(self, reply):
+        self.messages = EventSource(reply).iter_sse()
+
+    def take(self, count):
+        """The data of the next changes."""
+        changes = (message for message in self.messages if message.event == "change")
+        return [next(changes).json() for _ in range(count)]
+
+    def until_closed(self):
+        try:
+            return [message.json() for message in self.messages if message.event == "change"]
+        except httpx.ReadTimeout:
+            raise AssertionError("the watch went silent") from None
+
+
+def put(key, value, **fields):
+    return {"op": "put", "key": key, "value": value, **fields}
+
+
+def delete(**what):
+    return {"op": "delete", **what}
+
+
+def later(seconds):
+    return (datetime.now(UTC) + timedelta(seconds=seconds)).isoformat()

@@ -1,0 +1,54 @@
+import json
+
+import pytest
+import schemathesis
+from hypothesis import HealthCheck, Phase, settings
+from schemathesis.checks import not_a_server_error
+from schemathesis.specs.openapi.checks import (
+    content_type_conformance,
+    response_schema_conformance,
+    status_code_conformance,
+)
+
+from raftstore.api.openapi import describe_api
+from tests.api.lanes import Api, later
+from tests.cluster.harness import Cluster
+
+CHECKS = [not_a_server_error, status_code_conformance, content_type_conformance, response_schema_conformance]
+schema = schemathesis.openapi.from_dict(describe_api(), config=schemathesis.Config(seed=1))
+schema.config.phases.update(phases=["fuzzing"])
+
+
+@pytest.fixture(scope="module")
+def target(tmp_path_factory):
+    """A node with something of each kind, so that lists are not empty."""
+    with Cluster(tmp_path_factory.mktemp("fuzzed")) as cluster:
+        api = Api(cluster.form(1).nodes[0])
+        api.put("a/b", [1])
+        api.put("0", 1, secret=True, ttl=600)
+        api.ok("PUT", "keys/a/c", {"value": 1, "apply_at": later(600)})
+        api.ok("PUT", "schemas/a", {"schema": True})
+        yield api
+        assert "Traceback" not in api.node.log
+
+
+def test_the_node_serves_the_description(target):
+    assert target.ok("GET", "openapi.json") == json.loads(json.dumps(describe_api()))
+
+
+# A watch's reply never ends.
+@schema.exclude(operation_id="Watch").parametrize()
+@settings(
+    derandomize=True,
+    database=None,
+    max_examples=8,
+    deadline=None,
+    phases=[Phase.generate],
+    suppress_health_check=list(HealthCheck),
+)
+def test_no_request_gets_a_fault_or_an_undocumented_reply(case, target):
+    # A read that waits for a revision to come ends in a 503, by design.
+    if isinstance(case.query, dict):
+        case.query.pop("min_revision", None)
+
+    case.call_and_validate(base_url=target.node.url, headers=target.headers, checks=CHECKS)

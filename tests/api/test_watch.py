@@ -1,0 +1,93 @@
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+from raftstore.api.asgi import DJANGO_THREADS
+from tests.api.lanes import Api, delete, later, put
+
+
+def revisions(events):
+    return [event["revision"] for event in events]
+
+
+def test_one_event_comes_for_each_revision_that_touches_the_prefix(api, prefix):
+    api.put(f"{prefix}/earlier", 0)
+    with api.watch(prefix=prefix) as events:
+        api.put(f"{prefix}2", "a neighbour")
+        revision = api.txn(
+            put(f"{prefix}/a", "x\n\ny\u2028"), put(f"{prefix}2", 0), delete(key=f"{prefix}/earlier")
+        )
+        message = next(message for message in events.messages if message.event != "progress")
+
+    assert (message.id, message.event) == (str(revision), "change")
+    assert message.json() == {
+        "revision": revision,
+        "changes": [
+            {"key": f"{prefix}/a", "op": "put", "value": "x\n\ny\u2028"},
+            {"key": f"{prefix}/earlier", "op": "delete"},
+        ],
+    }
+
+
+def test_last_event_id_wins_over_after(api, prefix):
+    first, second, third = (api.put(prefix, n) for n in range(3))
+
+    with api.watch(prefix=prefix, after=first) as events:
+        assert revisions(events.take(2)) == [second, third]
+    with api.using(Last_Event_ID=str(second)).watch(prefix=prefix, after=first) as events:
+        assert revisions(events.take(1)) == [third]
+    api.using(Last_Event_ID="x").refused(400, "GET", "watch")
+
+
+def test_a_revision_that_this_cluster_never_had_is_refused(api):
+    api.refused(410, "GET", "watch", after=api.revision + 1000)
+
+
+def test_a_quiet_watch_reports_progress_and_ends_with_its_token(fast, prefix):
+    revoked, expiring = fast.granted(read=[prefix]), fast.granted(read=[prefix], expires_at=later(1.5))
+    with expiring.watch() as second, revoked.watch() as first, fast.watch(prefix=prefix) as quiet:
+        elsewhere = fast.put(f"{prefix}2", 1)
+        fast.ok("DELETE", f"tokens/{revoked.name}")
+        progress = next(message for message in quiet.messages if message.json()["revision"] == elsewhere)
+        fast.put(prefix, "too late")
+
+        assert progress.event == "progress"
+        assert progress.json() == {"revision": elsewhere, "cluster_id": fast.node.cluster.cluster_id}
+        assert first.until_closed() == []
+        second.until_closed()
+    assert "expired" in expiring.refused(401, "GET", "watch")["detail"]
+
+
+def test_watches_hold_no_thread_of_the_pool(node, prefix):
+    view = Api(node, "view")
+    with ExitStack() as stack:
+        watches = [stack.enter_context(view.watch(prefix=prefix)) for _ in range(DJANGO_THREADS + 1)]
+
+        revision = view.put(prefix, 1)
+
+        assert {events.take(1)[0]["revision"] for events in watches} == {revision}
+
+
+def test_a_watcher_that_falls_behind_misses_nothing(fast, prefix):
+    with fast.watch(prefix=prefix) as events:
+        # Far more than the sockets and the watcher's queue hold.
+        written = [fast.put(prefix, str(n % 10) * 1_000_000) for n in range(20)] + [fast.put(prefix, 0)]
+
+        assert revisions(events.take(len(written))) == written
+
+
+def test_a_watcher_that_hops_between_nodes_under_load_sees_each_revision_once(shared_cluster, prefix):
+    nodes = [Api(node) for node in shared_cluster.nodes]
+    seen = [nodes[0].put(prefix, 0)]
+
+    def write(api):
+        return [api.txn(put(f"{prefix}/a", n), put(f"{prefix}/b", n)) for n in range(60)]
+
+    with ThreadPoolExecutor(3) as pool:
+        writers = [pool.submit(write, api) for api in nodes]
+        for hop in range(18):
+            with nodes[hop % 3].watch(prefix=prefix, after=seen[-1]) as events:
+                taken = events.take(10)
+            assert all(len(event["changes"]) == 2 for event in taken)
+            seen += revisions(taken)
+
+    assert seen[1:] == sorted(revision for writer in writers for revision in writer.result())
