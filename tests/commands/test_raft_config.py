@@ -1,0 +1,382 @@
+"""`raft_config` against a node of its own, since these tests compact it and count its revisions."""
+
+import io
+import json
+import os
+import re
+import shlex
+import signal
+import subprocess
+from typing import NamedTuple
+from unittest import mock
+
+import pytest
+from django.core.management import CommandError, call_command
+
+from tests.cluster.harness import ROOT, Cluster, command_line, environment, wait_until
+
+MARKUP = "[bold]<script>\x1b[2J\x9b\nrevision 0"
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+class Ran(NamedTuple):
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture(scope="module")
+def alone(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("config")) as cluster:
+        yield cluster.form(1)
+
+
+@pytest.fixture(scope="module")
+def store(alone):
+    return alone.client()
+
+
+@pytest.fixture
+def config(alone, prefix, tmp_path, monkeypatch):
+    """Runs a command line in this process. In the line and its output, `@` stands for the prefix."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, *more, stdin=b"", token=alone.token, stdout=None):
+        out, err = stdout or io.StringIO(), io.StringIO()
+        variables = alone.env | {"RAFTSTORE_TOKEN": token, "TERM": "xterm", "NO_COLOR": ""}
+        with (
+            mock.patch.dict(os.environ, variables),
+            mock.patch("sys.stdin", mock.Mock(buffer=io.BytesIO(stdin))),
+        ):
+            call_command(
+                "raft_config", *shlex.split(line.replace("@", prefix)), *more, stdout=out, stderr=err
+            )
+        return Ran(*(stream.getvalue().replace(prefix, "@") for stream in (out, err)))
+
+    return run
+
+
+@pytest.fixture
+def refused(config):
+    def run(*args, **options):
+        with pytest.raises(CommandError) as failure:
+            config(*args, **options)
+        assert failure.value.returncode != 0
+        return str(failure.value)
+
+    return run
+
+
+@pytest.mark.parametrize("name", ["rate 100%", "a?b#c", "ключ/✈"])
+def test_a_key_is_set_read_listed_and_deleted_under_exactly_its_name(config, refused, name):
+    revision = config(f"set '@/{name}' 50 --json").json["revision"]
+
+    assert config(f"get '@/{name}'").out == "50\n"
+    assert config("list @ --keys").out == f"@/{name}\n"
+    assert config("list --prefix @").out.splitlines()[1].split("  ")[0] == f"@/{name}"
+    assert config(f"delete '@/{name}'").out == f"Deleted @/{name} at revision {revision + 1}.\n"
+    assert "There is no key" in refused(f"get '@/{name}'")
+
+
+@pytest.mark.parametrize(
+    ("present", "given", "stored", "kind"),
+    [
+        (..., "9007199254740993", "9007199254740993", "number"),
+        (..., "-1", "-1", "number"),
+        (..., "0.30", "0.30", "number"),
+        (..., "007", '"007"', "text"),
+        (..., "yes", '"yes"', "text"),
+        (..., "NaN", '"NaN"', "text"),
+        (..., "", '""', "text"),
+        (..., "null", "null", "null"),
+        (..., "[ ]", "[]", "array"),
+        ("1.0", "0.30", '"0.30"', "text"),
+        ("", "true", '"true"', "text"),
+        (True, "off", "false", "boolean"),
+        (False, '{"percent": 5}', '{"percent":5}', "object"),
+        (None, "hello", '"hello"', "text"),
+    ],
+)
+def test_set_takes_the_type_of_the_present_value(config, store, prefix, present, given, stored, kind):
+    if present is not ...:
+        store.put(prefix, present)
+
+    assert f"Set @ ({kind}) at revision" in config("set @", given).out
+    assert bytes(store.get(prefix).raw).decode() == stored
+
+
+def test_a_schema_or_the_option_decides_the_type_first(config, refused):
+    config("""schema set @/version '{"type": "string"}'""")
+    config("""schema set @/size '{"type": "integer", "maximum": 100}'""")
+    config("set @/count 1")
+
+    assert config("set @/version 1.10 --json").json["type"] == "text"
+    assert "'type': number" in refused("set @/size many")
+    assert "'maximum'" in refused("set @/size 101")
+    assert "--type text" in refused("set @/count 1O")
+    assert "--type text" in refused("set @/commit 12e4567")
+    assert "not valid JSON" in refused("set @/count many --type json")
+    assert config("set @/count 2 --type text --json").json["type"] == "text"
+    assert config("set @/count 2 --type json --json").json["type"] == "number"
+
+
+def test_standard_input_is_stored_as_it_is_and_comes_back_raw(config, refused):
+    config("set @ -", stdin=b"one\r\ntwo\n")
+
+    assert config("get @ --raw").out == "one\r\ntwo\n"
+    assert "line end" in config("set @ -", stdin=b"hunter2\n").err
+    assert "not UTF-8" in refused("set @ -", stdin=b"\xff")
+    assert "limit" in refused("set @ -", stdin=b"x" * 9_000_000)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("set @//b 1", "empty, '.' or '..' segment"),
+        ("get @/", "empty, '.' or '..' segment"),
+        ("set @ 1 --if-revision 7", "does not exist"),
+        ("set @ 1 --ttl soon", "such as 90, 15m"),
+        ("set @ 1 --apply-at 2030-01-01T09:00", "with an offset"),
+        ("delete --prefix ''", "the prefix is empty"),
+        ("delete --prefix @", "no keys under"),
+        ("revert --prefix @", "both --prefix and --to-revision"),
+        ("compact", "--before"),
+        ("import missing.json", "missing.json cannot be read: No such file"),
+        ("import -", "--format"),
+        ("export --json --format env", "two formats"),
+        ("schema set @ '{type: 1}'", "line 1: This is not valid JSON"),
+    ],
+)
+def test_a_mistake_gets_its_cause_and_changes_nothing(config, refused, line, cause):
+    before = config("list @ --json").json
+
+    assert cause in refused(line)
+    assert config("--json list @").json == before
+
+
+def test_deleting_a_prefix_spares_its_neighbour(config, refused, store, prefix):
+    revision = store.txn({f"{prefix}/{name}": 1 for name in ("test", "test/a", "test2")})
+
+    assert "changed at revision" in refused(f"delete --prefix @/test --if-revision {revision - 1}")
+    assert config("delete --prefix @/test --json").json == {"revision": revision + 1, "deleted": 2}
+    assert config("list @ --keys").out == "@/test2\n"
+
+
+def test_the_past_is_read_compared_and_put_back(config, store, prefix):
+    first = store.txn({f"{prefix}/size": 20, f"{prefix}/old": True})
+    config("set @/size 50 -m 'Longer pages'")
+    config("delete @/old")
+
+    heading, change = config("history @/size --limit 1").out.splitlines()
+    assert re.fullmatch(rf"revision {first + 1}  \S+Z  token:admin  Longer pages", heading)
+    assert change == "  ~ @/size = 20 -> 50"
+    assert len(config(f"history --prefix @ --since {first + 1} --json").json["items"]) == 2
+    assert config(f"get @/size --revision {first}").out == "20\n"
+    assert config(f"list @ --keys --revision {first}").out == "@/old\n@/size\n"
+    assert config(f"diff {first} --prefix @").out.startswith("- @/old = true\n~ @/size = 20 -> 50\n")
+
+    for line, shown in (
+        (f"revert {first + 1}", "~ @/size = 50 -> 20\n0 added, 1 changed, 0 deleted."),
+        (f"revert --prefix @ --to-revision {first}", "+ @/old = true\n1 added, 0 changed, 0 deleted."),
+    ):
+        assert config(line, "--dry-run").out == f"{shown} Nothing was written.\n"
+        assert config(line).out.startswith(f"{shown} Reverted at revision")
+    assert config(f"diff {first} --json").json["items"] == []
+    assert config(f"revert --prefix @ --to {first} --json").json["applied"] is False
+
+
+def test_a_long_value_shows_only_the_lines_that_changed(config, store, prefix):
+    hosts = [f"host-{number}.example" for number in range(20)]
+    first = store.put(prefix, hosts).revision
+    store.put(prefix, hosts[:9] + hosts[10:])
+
+    shown = config(f"diff {first}").out
+
+    assert '    -  "host-9.example",\n' in shown
+    assert "host-1.example" not in shown
+
+
+def test_compaction_drops_the_past_and_keeps_the_present(config, refused):
+    first, _, third = (config(f"set @ {number} --json").json["revision"] for number in (1, 2, 3))
+
+    assert config(f"compact --before {third} --json").json == {"revision": third}
+    assert "compacted" in refused(f"get @ --revision {first}")
+    assert config("get @").out == "3\n"
+
+
+def test_secrets_are_masked_unless_asked_for_and_allowed(config, refused, store, prefix):
+    first = config("set @/pin hunter1 --json").json["revision"]
+    assert "remain unencrypted" in config("set @/pin hunter2 --secret").err
+    limited = store.create_token(prefix, write=[prefix])
+
+    for line in (
+        "list @",
+        "history @/pin",
+        f"diff {first}",
+        f"watch @ --after {first} --limit 1",
+        "export @",
+    ):
+        assert "hunter2" in config(line, "--reveal").out
+        for masked in (config(line), config(line, token=limited), config(line, "--json", token=limited)):
+            assert "secret" in masked.out
+            assert "hunter" not in masked.out
+    assert "secrets right" in refused("get @/pin", token=limited)
+    assert config("set @/pin 1234 --json", token=limited).json["type"] == "text"
+
+    config("set @/pin public --no-secret")
+    assert config("get @/pin", token=limited).out == "public\n"
+
+
+def test_users_text_stays_text(config, store, prefix):
+    first = store.put(f"{prefix}/[red]", MARKUP, comment=MARKUP).revision
+    store.put(f"{prefix}/[red]", f"{MARKUP}\n{'more ' * 20}", comment=MARKUP, ttl=3600)
+    store.set_schema(prefix, {"title": MARKUP}, comment=MARKUP)
+    lines = ["get @/[red]", "list @", "history --prefix @", f"diff {first}", "audit", "temporary list @"]
+    lines += ["schema get @", "schema list @", "export @", f"watch @ --after {first} --limit 1"]
+
+    for line in lines:
+        for shown in (config(line).out, config(line, "--json").out):
+            assert "[bold]<script>" in shown
+            assert shown.replace("\n", "").isprintable()
+    assert "\nrevision 0" not in config("history --prefix @").out
+    assert config(f"get @/[red] --json --revision {first}").json["value"] == MARKUP
+
+
+def test_only_a_terminal_gets_colour_and_shortened_values(config, store, prefix):
+    store.put(prefix, "x" * 1000)
+
+    on_terminal = config("list @", stdout=Terminal()).out
+
+    assert "\x1b[36m@\x1b[0m" in on_terminal
+    assert "... (1,002 bytes)" in on_terminal
+    assert "\x1b" not in config("list @ --no-color", stdout=Terminal()).out
+    assert "x" * 1000 in config("list @").out
+
+
+def test_schemas_are_set_shown_recorded_and_removed(config, refused, tmp_path):
+    (tmp_path / "schema.json").write_text('{"maximum": 1.50}', encoding="utf-8-sig")
+
+    config("schema set @ schema.json -m Bounded")
+
+    assert config("schema get @").out == '{\n  "maximum": 1.50\n}\n'
+    assert config("schema list @ --json").json["items"] == [{"prefix": "@", "schema": {"maximum": 1.5}}]
+    assert re.search("schema.put +@ +Bounded", config("audit --limit 1").out)
+    config("schema delete @")
+    assert "no schema" in refused("schema get @")
+
+
+def test_a_temporary_change_is_listed_taken_back_or_kept(config):
+    config("set @ 1")
+    assert "for 900 s" in config("set @ 2 --ttl 15m").out
+
+    assert re.search(r"@ +\S+Z +1 +token:admin", config("temporary list @").out)
+    assert "temporary" in config("get @").err
+    config("temporary cancel @")
+    assert config("get @") == ("1\n", "")
+
+    config("set @ 3 --ttl 1h")
+    config("temporary keep @")
+    assert config("get @") == ("3\n", "")
+
+
+def test_a_scheduled_change_waits_is_cancelled_or_fails_with_its_reason(config, store, prefix):
+    later = f"{store.get(store.put(prefix, 1).key).updated_at.year + 1}-01-31T09:00:00"
+    waiting = config(f"set @ 2 --apply-at {later}+01:00 --json").json["id"]
+
+    assert re.search(rf"{waiting} +\S+T08:00:00Z +@ +2 .*pending", config("scheduled list @").out)
+    config(f"scheduled cancel {waiting}")
+    assert config("scheduled list @ --json").json == {"items": []}
+
+    config("set @ 3 --apply-at 2020-01-01T00:00:00Z --if-revision 0")
+    wait_until(lambda: "failed: The key '@' is at revision" in config("scheduled list @").out)
+
+
+def test_a_file_is_previewed_checked_imported_and_exported(config, refused, tmp_path):
+    (tmp_path / ".env").write_text("SIZE=50\nPASSWORD=hunter2\n")
+    config("set @/old 1")
+    line = "import .env --prefix @ --lowercase --secret password --prune"
+    shown = (
+        '- @/old = 1\n+ @/password = (secret)\n+ @/size = "50"\n2 added, 0 changed, 1 deleted, 0 unchanged.'
+    )
+
+    assert config(line, "--dry-run").out == f"{shown} Nothing was written.\n"
+    assert "differs from the file in 3 keys" in refused(line, "--check")
+    assert config(line, "-m", "From git").out.startswith(f"{shown} Imported at revision")
+    assert config(line, "--check", "--json").json["unchanged"] == 2
+
+    exported = config("export --prefix @ --format yaml").out.encode()
+    copied = config("import - --format yaml --prefix @/copy --json", stdin=exported).json
+    assert (copied["masked"], copied["items"][0]["key"]) == (["@/copy/password"], "@/copy/size")
+
+
+def test_more_keys_than_a_revision_holds_take_batches(config, refused, alone, store, prefix):
+    data = json.dumps({f"key{number}": number for number in range(10_001)}).encode()
+    line = "import - --format json --prefix @"
+
+    assert "--batches" in refused(line, stdin=data)
+    full = config(line, "--batches", "--json", stdin=data).json["revision"]
+    assert "--batches" in refused("delete --prefix @")
+    assert config("delete --prefix @ --batches").out == f"Deleted 10,001 keys at revision {full + 2}.\n"
+    assert "--batches" in refused(f"revert --prefix @ --to {full}")
+    assert "10,001 added" in config(f"revert --prefix @ --to {full} --batches").out
+
+    with start(alone, "list", prefix) as listing:
+        assert listing.stdout.readline().startswith(b"KEY")
+        listing.stdout.close()
+        assert (listing.stderr.read(), listing.wait(30)) == (b"", 141)
+
+
+def test_watch_prints_each_change_at_once_and_ends_on_ctrl_c(alone, store, prefix):
+    with start(alone, "watch", f"{prefix}/test", "--json", PYTHONIOENCODING="ascii") as watch:
+        try:
+            assert watch.stderr.readline().startswith(b"Watching after")
+            store.put(f"{prefix}/test2", 1)
+            revision = store.put(f"{prefix}/test", "✈").revision
+            event = json.loads(watch.stdout.readline())
+        finally:
+            watch.send_signal(signal.SIGINT)
+
+        assert event == {
+            "revision": revision,
+            "changes": [{"key": f"{prefix}/test", "value": "✈", "op": "put"}],
+        }
+        assert (watch.wait(30), watch.stderr.read()) == (0, b"")
+
+
+@pytest.mark.parametrize("page", ["command-line.md", "import-export.md"])
+def test_the_examples_of_the_docs_run(config, store, tmp_path, page):
+    text = (ROOT / "docs" / page).read_text()
+    for name, content in re.findall(r"```\w+\n# (\S+)\n(.*?)```", text, re.DOTALL):
+        (tmp_path / name).write_text(content)
+    examples = re.findall(r"^\$ raftstore raft_config (.*)\n((?:(?!\$ |```).*\n)*)", text, re.MULTILINE)
+    start_revision = store.txn(delete_prefixes=["shop"])
+    for schema in config("schema list shop --json").json["items"]:
+        store.delete_schema(schema["prefix"])
+
+    def steady(output):
+        return re.sub(r"\d{4}-\S+Z|(?<=revision )\d+|(?<=id is )\d+|(?<=  )\d+(?=  )| ", "", output)
+
+    assert examples
+    for line, expected in examples:
+        line = re.sub(
+            r"(revision |diff |revert )(\d+)", lambda m: f"{m[1]}{int(m[2]) + start_revision}", line
+        )
+        assert steady(config(line).out) == steady(expected), line
+
+
+def start(cluster, *args, **variables):
+    return subprocess.Popen(
+        command_line("raft_config", *args),
+        env=environment(**cluster.env | variables),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        # A test run in the background inherits an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
