@@ -115,4 +115,9 @@ class Field:
 
 @cache
 def _decoder(kind: Any) -> "msgspec.json.Decoder[Any]":
+    # msgspec takes any class, and fails only on meeting a value of it. Making a schema fails at once.
+    try:
+        msgspec.json.schema(kind)
+    except TypeError:
+        raise TypeError(f"{kind} cannot be read from JSON.") from None
     return msgspec.json.Decoder(kind)

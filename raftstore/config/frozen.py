@@ -35,6 +35,17 @@ class ReadOnlyDict(dict[Any, Any]):
         return dict, (dict(self),)
 
 
+class ReadOnlySet(set[Any]):
+    add = clear = discard = pop = remove = update = __ior__ = __iand__ = __isub__ = __ixor__ = _refuse
+    difference_update = intersection_update = symmetric_difference_update = _refuse
+
+    def __repr__(self) -> str:
+        return repr(set(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return set, (list(self),)
+
+
 def freeze(value: Any) -> Any:
     """Takes over a freshly decoded value."""
     if isinstance(value, _IMMUTABLE):
@@ -44,7 +55,7 @@ def freeze(value: Any) -> Any:
     if isinstance(value, dict):
         return ReadOnlyDict({name: freeze(member) for name, member in value.items()})
     if isinstance(value, set):
-        return frozenset(value)
+        return ReadOnlySet(value)
     if isinstance(value, tuple):
         return tuple.__new__(type(value), map(freeze, value))
     if isinstance(value, Struct) and value.__struct_config__.frozen:

@@ -42,10 +42,9 @@ def _items(store: Store, prefix: str, keys: list[str], revision: int) -> Iterato
     """Each page starts just before the next of the sorted keys."""
     wanted, after = set(keys), ""
     while (position := bisect_right(keys, after)) < len(keys):
-        after = max(after, keys[position][:-1])
-        page = store.call(
-            ListKeys(prefix, revision, after=after or None, consistency="local", min_revision=revision)
-        )
+        key = keys[position]
+        after = max(after, key[:-1] + chr(ord(key[-1]) - 1) + "\uffff")
+        page = store.call(ListKeys(prefix, revision, after=after, consistency="local", min_revision=revision))
         yield from (item for item in page.items if item.key in wanted)
         if page.next is None:
             return

@@ -49,7 +49,7 @@ class Mirror:
                 self.settle(follower)
         # In this order, since a change hands the pin its old version before it shows the new one.
         latest, pin = memory.latest(field), current_pin.get()
-        if version := (self._past(field, pin) if field in pin.past else None) or latest:
+        if version := self._pinned(field, pin) or latest:
             return field.unpack(version)
         cause = (self.follower and self.follower.error) or "No node answered in time."
         raise ConfigError(
@@ -115,13 +115,15 @@ class Mirror:
         self.follower = None
         memory.close()
 
-    def _past(self, field: Field, pin: Pin) -> Version | None:
-        past = pin.past
-        if past.get(field) is None and pin.revision not in (None, memory.revision) and self.follower:
+    def _pinned(self, field: Field, pin: Pin) -> Version | None:
+        """A field that was first loaded after the pin is fetched as of the pin's revision."""
+        if field not in (past := pin.past):
+            return None
+        if past[field] is None and pin.revision not in (None, memory.revision) and self.follower:
             late = [other for other, version in past.copy().items() if version is None]
             loaded = self.follower.load_past(late, pin.revision or 0)
             past.update({f: version for f, version in loaded.items() if not (version.error or f.from_file)})
-        past[field] = version = past.get(field) or field.version
+        past[field] = version = past[field] or field.version
         return version
 
 

@@ -2,26 +2,45 @@
 
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 from django.http import HttpRequest
 
 from raftstore.config.memory import Pin, current_pin, memory
 
+Task = TypeVar("Task", bound=Callable[..., Any])
 
-@contextmanager
-def pinned() -> Iterator[None]:
-    """Every read inside sees one revision. Inside another pin, it is that pin's revision."""
-    if memory.holds(current_pin.get()):
-        yield
-        return
-    memory.pin(pin := Pin())
-    try:
-        with _using(pin):
-            yield
-    finally:
-        memory.release(pin)
+
+class pinned:
+    """Every read inside sees one revision. A context manager, or a decorator for a function or coroutine.
+
+    Inside another pin, that pin's revision holds.
+    """
+
+    def __enter__(self) -> None:
+        self._token = None
+        if not memory.holds(current_pin.get()):
+            self._pin = Pin()
+            memory.pin(self._pin)
+            self._token = current_pin.set(self._pin)
+
+    def __exit__(self, *_: object) -> None:
+        if self._token:
+            memory.release(self._pin)
+            current_pin.reset(self._token)
+
+    def __call__(self, task: Task) -> Task:
+        def run(*args: Any, **kwargs: Any) -> Any:
+            with pinned():
+                return task(*args, **kwargs)
+
+        async def run_async(*args: Any, **kwargs: Any) -> Any:
+            with pinned():
+                return await task(*args, **kwargs)
+
+        return cast(Task, wraps(task)(run_async if iscoroutinefunction(task) else run))
 
 
 class ConfigMiddleware:

@@ -1,0 +1,132 @@
+"""Runs under Django's test runner with `constance_settings`, since it needs a database and an admin."""
+
+import io
+import os
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from unittest import mock
+
+from constance import config, settings, signals
+from constance.backends.database import DatabaseBackend
+from django.contrib import admin
+from django.contrib.auth.models import Group, User
+from django.core.exceptions import PermissionDenied
+from django.core.management import CommandError, call_command
+from django.test import TestCase
+from django.urls import path
+
+from raftstore.client import Client, SchemaViolation
+from raftstore.config import Config, Flag, wait_for
+from raftstore.config.constance import PREFIX, RaftstoreBackend
+
+urlpatterns = [path("admin/", admin.site.urls)]
+store = Client(os.environ["RAFTSTORE_URL"], os.environ["RAFTSTORE_ADMIN_TOKEN"])
+DEFAULTS = {name: options[0] for name, options in settings.CONFIG.items()}
+CHANGED = {
+    "SIZE": 0,
+    "BANNER": "",
+    "OPEN": False,
+    "RATE": 0.25,
+    "FEE": Decimal("10.10"),
+    "DAY": date(2028, 2, 29),
+    "HOUR": time(17, 30),
+    "START": datetime(2028, 1, 1, 8, tzinfo=UTC),
+    "WAIT": timedelta(days=1, seconds=0.5),
+    "END": date(2029, 1, 1),
+    "LETTERS": ["a", "b"],
+}
+
+
+class Features(Config, prefix=f"{PREFIX}-flags"):
+    new = Flag({"groups": ["beta"]})
+
+
+def values():
+    return {name: getattr(config, name) for name in settings.CONFIG}
+
+
+def command(*args):
+    with mock.patch.dict(os.environ, RAFTSTORE_TOKEN=os.environ["RAFTSTORE_ADMIN_TOKEN"]):
+        call_command(*args, stdout=(output := io.StringIO()))
+    wait_for(store.list(PREFIX).revision, 30)
+    return output.getvalue()
+
+
+class Story(TestCase):
+    def setUp(self):
+        store.put(f"{PREFIX}/SIZE", 1)
+        wait_for(store.txn(delete_prefixes=[PREFIX]), 30)
+
+    def test_reading_gives_the_defaults_and_writes_nothing(self):
+        self.assertEqual(values(), DEFAULTS)
+        self.assertEqual(store.list(PREFIX).items, [])
+
+    def test_an_assignment_is_stored_plainly_read_back_and_signalled(self):
+        heard = []
+        signals.config_updated.connect(lambda **told: heard.append(told), weak=False)
+
+        config.SIZE = 50
+
+        self.assertEqual((config.SIZE, store.get(f"{PREFIX}/SIZE").value), (50, 50))
+        self.assertEqual([(told["old_value"], told["new_value"]) for told in heard], [(20, 50)])
+
+    async def test_the_async_interface(self):
+        await config.aset("SIZE", 7)
+
+        self.assertEqual((await config.SIZE, await config.amget(["SIZE"])), (7, {"SIZE": 7}))
+
+    def test_the_admin_shows_and_saves_every_type(self):
+        self.client.force_login(User.objects.create_superuser("admin"))
+        form = self.client.get("/admin/constance/config/").context["form"]
+        typed = {name: value for name, value in CHANGED.items() if name not in ("OPEN", "START", "WAIT")}
+        typed |= {"START_0": "2028-01-01", "START_1": "08:00", "WAIT": "1 00:00:00.5"}
+
+        page = self.client.post(
+            "/admin/constance/config/", typed | {"version": form.initial["version"]}, follow=True
+        )
+
+        self.assertContains(page, "updated successfully")
+        self.assertContains(page, "10.10")
+        self.assertEqual(values(), CHANGED)
+
+    def test_without_a_token_that_writes_it_is_read_only(self):
+        with mock.patch.dict(os.environ, RAFTSTORE_ADMIN_TOKEN=""), self.assertRaises(PermissionDenied):
+            RaftstoreBackend().set("SIZE", 1)
+
+    def test_the_command_copies_the_database_as_one_revision_and_spares_newer_values(self):
+        for name, value in CHANGED.items():
+            DatabaseBackend().set(name, value)
+        self.assertIn("Would copy 11", command("raft_copy_constance", "--dry-run"))
+        self.assertEqual(values(), DEFAULTS)
+
+        command("raft_copy_constance")
+        self.assertEqual(values(), CHANGED)
+        self.assertEqual(len({item.revision for item in store.list(PREFIX).items}), 1)
+
+        config.SIZE = 5
+        self.assertIn(f"Kept {PREFIX}/SIZE", command("raft_copy_constance"))
+        self.assertEqual(config.SIZE, 5)
+        command("raft_copy_constance", "--overwrite")
+        self.assertEqual(config.SIZE, 0)
+
+    def test_the_command_copies_nothing_if_a_value_has_the_wrong_type(self):
+        DatabaseBackend().set("BANNER", "Sale")
+        DatabaseBackend().set("SIZE", "many")
+
+        with self.assertRaisesRegex(CommandError, "Nothing was copied.*SIZE"):
+            command("raft_copy_constance")
+        self.assertEqual(values(), DEFAULTS)
+
+    def test_the_check_publishes_constances_settings(self):
+        command("raft_config", "check", "--publish")
+
+        with self.assertRaises(SchemaViolation):
+            store.put(f"{PREFIX}/SIZE", "many")
+
+    def test_a_flag_for_a_group_costs_one_query(self):
+        member, other = User.objects.create(username="member"), User.objects.create(username="other")
+        member.groups.add(Group.objects.create(name="beta"))
+
+        with self.assertNumQueries(1):
+            self.assertTrue(Features().new.enabled_for(member) and Features().new.enabled_for(member))
+        self.assertFalse(Features().new.enabled_for(other))

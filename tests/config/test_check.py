@@ -1,0 +1,142 @@
+import json
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+
+import pytest
+
+from raftstore.client import SchemaViolation
+from raftstore.config import Config, Flag, Setting
+from raftstore.config.memory import memory
+from raftstore.model import requests
+from tests.config.test_declarations import KINDS, Colour, declare
+
+
+@pytest.fixture
+def check(one_node, store):
+    return lambda *args, **options: one_node.manage_here("raft_config", "check", *args, **options)
+
+
+@pytest.fixture
+def schemas(store, prefix):
+    def schemas():
+        found = store.call(requests.ListSchemas(prefix)).items
+        return {item.prefix.removeprefix(f"{prefix}/"): item.schema for item in found}
+
+    return schemas
+
+
+def test_it_fails_where_nothing_is_declared(one_node):
+    assert "No settings are declared" in one_node.refusal("raft_config", "check")
+
+
+def test_it_fails_on_a_misfit_publishes_nothing_then_and_lists_undeclared_keys(
+    check, prefix, shop, write, schemas
+):
+    write(a="many", old=1)
+
+    done = check("--publish", check=False)
+
+    assert done.returncode == 1
+    assert f"'{prefix}/a' does not fit Shop.a" in done.stdout
+    assert f"undeclared  {prefix}/old" in done.stdout
+    assert schemas() == {}
+    write(a=1)
+    report = json.loads(check("--json").stdout)
+    assert (report["problems"], report["undeclared"]) == ([], [f"{prefix}/old"])
+
+
+def test_it_sees_a_missing_required_value_and_what_timers_will_write(check, store, prefix, shop):
+    declare(prefix, str)
+    store.schedule(f"{prefix}/a", "later", datetime.now(UTC) + timedelta(days=1))
+    store.put(f"{prefix}/b", "earlier")
+    store.put(f"{prefix}/b", 1, ttl=86_400)
+
+    report = json.loads(check("--json", check=False).stdout)
+
+    assert sorted(found["key"] for found in report["problems"]) == [f"{prefix}/{name}" for name in "abx"]
+
+
+def test_published_schemas_are_flat_and_carry_help_defaults_and_secrecy(check, store, prefix, schemas):
+    class Shop(Config, prefix=prefix):
+        size: int = Setting(20, min=1, max=100, help="Per page")
+        fee: Decimal = Setting(Decimal("4.90"), min=0)
+        colour: Colour = Colour.RED
+        note: str | None = None
+        key: str = Setting("in code", secret=True)
+        new = Flag()
+
+    check("--publish")
+
+    found = schemas()
+    assert all(schema.pop("x-raftstore-declared") is True for schema in found.values())
+    flag = found.pop("new")
+    assert (flag["x-raftstore-flag"], flag["default"], flag["type"]) == (True, False, ["boolean", "object"])
+    assert found == {
+        "size": {"type": "integer", "minimum": 1, "maximum": 100, "description": "Per page", "default": 20},
+        "fee": {"type": "number", "minimum": 0, "default": 4.9},
+        "colour": {"type": "string", "enum": ["blue", "red"], "default": "red"},
+        "note": {"type": ["string", "null"], "default": None},
+        "key": {"type": "string", "writeOnly": True},
+    }
+    store.txn({f"{prefix}/key": "hunter2", f"{prefix}/new": {"percent": 5, "users": ["ann", 7]}})
+    assert store.get(f"{prefix}/key").secret
+    with pytest.raises(SchemaViolation):
+        store.put(f"{prefix}/new", {"procent": 5})
+    assert json.loads(check("--publish", "--json").stdout)["published"] == []
+
+
+def test_the_cluster_then_accepts_and_refuses_what_a_reader_does(check, store, prefix):
+    for number, (kind, stored, *_) in enumerate(KINDS):
+        declare(f"{prefix}/{number}", kind)
+        store.put(f"{prefix}/{number}/x", stored)
+
+    check("--publish")
+
+    for number, (*_, misfit) in enumerate(KINDS):
+        with pytest.raises(SchemaViolation):
+            store.put(f"{prefix}/{number}/x", misfit)
+
+
+def test_publishing_keeps_what_older_code_declared(check, prefix, schemas):
+    class Old(Config, prefix=prefix):
+        dropped: int = 1
+        key: str = Setting("", secret=True)
+
+    check("--publish")
+    memory.fields.clear()
+
+    class New(Config, prefix=prefix):
+        key: str = Setting("", help="New help")
+
+    check("--publish")
+
+    assert schemas()["dropped"]["type"] == "integer"
+    assert (schemas()["key"]["writeOnly"], schemas()["key"]["description"]) == (True, "New help")
+
+
+def test_a_hand_written_schema_is_replaced_only_by_force(check, store, prefix, shop, schemas):
+    store.set_schema(f"{prefix}/a", {"maximum": 5})
+
+    assert "--force" in check("--publish", check=False).stdout
+    assert schemas() == {"a": {"maximum": 5}}
+
+    check("--publish", "--force")
+    assert schemas()["a"]["type"] == "integer"
+
+
+def test_two_classes_must_agree_on_a_key(check, prefix, schemas):
+    declare(prefix, int, 1)
+    declare(prefix, str, "")
+
+    assert "different types" in check("--publish", check=False).stdout
+    assert schemas() == {}
+
+
+def test_a_declared_secret_in_clear_is_pointed_out_and_not_shown(check, prefix, write):
+    declare(prefix, Colour, secret=True)
+    write(x="hunter2")
+
+    output = check(check=False).stdout
+
+    assert "stored in clear" in output
+    assert "hunter2" not in output

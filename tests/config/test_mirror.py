@@ -1,0 +1,138 @@
+import threading
+from contextlib import contextmanager
+
+import pytest
+
+from raftstore.client import Client
+from raftstore.config import Config, config_changed, status, wait_for
+from raftstore.config.memory import memory
+from raftstore.config.mirror import mirror
+from raftstore.model import requests
+from tests.cluster.harness import wait_until
+
+
+def mirror_threads():
+    return [thread for thread in threading.enumerate() if thread.name == "raftstore-mirror"]
+
+
+@contextmanager
+def receiving(receiver):
+    config_changed.connect(receiver)
+    try:
+        yield
+    finally:
+        config_changed.disconnect(receiver)
+
+
+def test_nothing_starts_until_the_first_read_and_then_one_thread_for_all_readers(store, shop):
+    before = set(mirror_threads())
+    assert mirror.follower is None
+
+    readers = [threading.Thread(target=lambda: shop.a) for _ in range(8)]
+    for reader in readers:
+        reader.start()
+    for reader in readers:
+        reader.join()
+
+    assert len(set(mirror_threads()) - before) == 1
+
+
+def test_a_process_reads_its_own_write_and_status_tells_where_it_stands(store, prefix, shop):
+    assert shop.a == 0
+
+    wait_for(revision := store.put(f"{prefix}/a", 1).revision, 30)
+
+    now = status()
+    assert (shop.a, now.revision, now.source, now.error) == (1, revision, "cluster", "")
+    assert now.seconds_since_contact < 30
+    with pytest.raises(TimeoutError, match=f"Revision {revision + 9} did not arrive"):
+        wait_for(revision + 9, timeout=0.01)
+
+
+def test_a_reader_never_sees_half_of_a_transaction(shop, write):
+    torn, done = [], threading.Event()
+
+    def read():
+        while not done.is_set():
+            first, second, third = shop.a, shop.b, shop.a
+            if not first <= second <= third:
+                torn.append((first, second, third))
+
+    assert shop.a == 0
+    (reader := threading.Thread(target=read)).start()
+    for number in range(1, 11):
+        write(a=number, b=number)
+    done.set()
+    reader.join()
+
+    assert (torn, shop.b) == ([], 10)
+
+
+def test_the_signal_names_what_changed_and_a_failing_receiver_stops_nothing(shop, write):
+    heard = []
+
+    def fails(**_):
+        raise RuntimeError
+
+    def listens(sender, names, revision, **_):
+        heard.append((sender, names, revision, shop.a))
+
+    with receiving(fails), receiving(listens):
+        assert shop.a == 0
+        first = write(a=1, b=1)
+        write(a=1, undeclared=1)
+        second = write(a=2, b=1)
+        wait_until(lambda: len(heard) >= 2)
+
+    assert heard == [(type(shop), {"a", "b"}, first, 1), (type(shop), {"a"}, second, 2)]
+
+
+def test_a_class_declared_after_the_start_is_loaded_and_followed(store, prefix, shop, write):
+    assert shop.a == 0
+    store.put(f"{prefix}-late/c", 7)
+
+    class Late(Config, prefix=f"{prefix}-late"):
+        c: int = 0
+
+    assert Late().c == 7
+    wait_for(store.txn({f"{prefix}/a": 1, f"{prefix}-late/c": 8}), 30)
+    assert (shop.a, Late().c) == (1, 8)
+
+
+def test_more_prefixes_than_one_watch_takes(store, prefix):
+    shops = [
+        type("Shop", (Config,), {"__annotations__": {"x": int}, "x": 0}, prefix=f"{prefix}/{number}")()
+        for number in range(201)
+    ]
+    assert shops[0].x == 0
+
+    wait_for(store.txn({f"{prefix}/{number}/x": number for number in range(201)}), 30)
+
+    assert [shop.x for shop in shops] == list(range(201))
+
+
+def test_undeclared_keys_are_skipped_over_and_not_held(prefix, shop, write, monkeypatch):
+    write(a=1, b=2, **{f"a/{number}": 0 for number in range(5000)})
+    pages, call = [], Client.call
+    monkeypatch.setattr(Client, "call", lambda self, request: pages.append(request) or call(self, request))
+
+    assert (shop.a, shop.b) == (1, 2)
+    assert sum(isinstance(request, requests.ListKeys) for request in pages) == 2
+    assert list(memory.by_key) == [f"{prefix}/a", f"{prefix}/b"]
+
+
+def test_a_revoked_token_keeps_the_values_and_is_logged_again_and_again(
+    one_node, store, prefix, shop, follow, caplog, monkeypatch
+):
+    monkeypatch.setattr("raftstore.config.follower.REMINDER_S", 0.05)
+    monkeypatch.setattr("raftstore.config.follower.REFUSED_RETRY_S", 0.02)
+    store.put(f"{prefix}/a", 1)
+    follow(one_node, token=store.call(requests.CreateToken(prefix, read=(prefix,))).token)
+    assert shop.a == 1
+
+    store.call(requests.RevokeToken(prefix))
+    store.put(f"{prefix}/a", 2)
+
+    wait_until(lambda: caplog.text.count("may be stale. The token is unknown or revoked") >= 2)
+    assert shop.a == 1
+    assert "revoked" in status().error
