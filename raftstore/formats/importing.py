@@ -84,7 +84,7 @@ def plan_import(
                 )
                 plan.ops.append(Delete(key))
         if not force:
-            _spare_temporary([present[d.key] for d in plan.differences if not d.created])
+            _spare_temporary(store, scope, {difference.key for difference in plan.differences})
         return plan
 
 
@@ -160,8 +160,9 @@ def _plan_put(plan: ImportPlan, put: Put, item: Item | None, is_kept_secret: boo
     plan.ops.append(put)
 
 
-def _spare_temporary(overwritten: list[Item]) -> None:
-    if keys := [item.key for item in overwritten if item.expires_at]:
+def _spare_temporary(store: Store, scope: str, changed: set[str]) -> None:
+    # Not by the items' `expires_at`, which a page that is read from the history lacks.
+    if keys := [item.key for item in store.temporary(scope) if item.key in changed]:
         named = ", ".join(map(repr, keys[:MAX_KEYS_NAMED])) + " and more" * (len(keys) > MAX_KEYS_NAMED)
         raise Conflict(
             f"The import would overwrite the temporary change of {named}. Wait for its end, or give --force.",

@@ -10,7 +10,7 @@ from msgspec import Raw
 
 from raftstore.formats import dumps, env_text
 from raftstore.formats.json_text import parse_json
-from raftstore.formats.refusals import named_twice, naming_file, naming_key, too_deep, too_many_digits
+from raftstore.formats.refusals import named_twice, naming_file, naming_key, too_deep
 from raftstore.formats.toml_reader import parse_toml
 from raftstore.model.errors import Invalid, TooLarge
 from raftstore.model.keys import check_key, check_prefix
@@ -124,7 +124,4 @@ def _by_key(entries: Iterable[Entry], prefix: str, lowercase: bool) -> dict[str,
 
 def _encode(key: str, value: Any) -> Raw:
     with naming_key(key):
-        try:
-            return encode_value(value)
-        except ValueError:  # Python does not write out a hexadecimal number that is this long
-            raise too_many_digits() from None
+        return encode_value(value)

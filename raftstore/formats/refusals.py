@@ -46,5 +46,5 @@ def too_deep(line: int | None = None) -> Invalid:
     return Invalid(f"The file is nested too deeply. A value has at most {MAX_NESTING} levels.", line=line)
 
 
-def too_many_digits() -> Invalid:
-    return Invalid(f"A number has more than {MAX_NUMBER_DIGITS:,} digits. Put it in quotes.")
+def too_many_digits(line: int | None = None) -> Invalid:
+    return Invalid(f"A number has more than {MAX_NUMBER_DIGITS:,} digits. Put it in quotes.", line=line)

@@ -12,10 +12,10 @@ from msgspec import Raw
 from ruamel.yaml import events
 
 from raftstore.formats.json_text import number
-from raftstore.formats.refusals import MAX_FILE_NESTING, named_twice, too_deep
+from raftstore.formats.refusals import MAX_FILE_NESTING, named_twice, too_deep, too_many_digits
 from raftstore.formats.yaml_events import yaml_events
 from raftstore.model.errors import Invalid, TooLarge
-from raftstore.model.limits import MIB
+from raftstore.model.limits import MAX_NUMBER_DIGITS, MIB
 
 MAX_ALIASED_BYTES = 8 * MIB
 # What a scalar, list or mapping counts towards that limit, besides its text.
@@ -161,13 +161,15 @@ def _scalar(event: Any, text: str) -> Any:
         case "bool":
             return text.lower() == "true"
         case "int" | "float":
-            return _number(text)
+            return _number(event, text)
     return _iso_time(found) if found and found["time"] else text
 
 
-def _number(text: str) -> Raw | int | float:
+def _number(event: Any, text: str) -> Raw | int | float:
     if text.startswith(("0x", "0o")):
-        return int(text, 0)
+        if (whole := int(text, 0)) >= 10**MAX_NUMBER_DIGITS:
+            raise too_many_digits(_line(event))
+        return whole
     return float(text.replace(".", "")) if text.lower().endswith(("inf", "nan")) else number(text)
 
 

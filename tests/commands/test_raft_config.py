@@ -361,7 +361,7 @@ def test_the_examples_of_the_docs_run(config, store, tmp_path, page):
         store.delete_schema(schema["prefix"])
 
     def steady(output):
-        return re.sub(r"\d{4}-\S+Z|(?<=revision )\d+|(?<=id is )\d+|(?<=  )\d+(?=  )| ", "", output)
+        return re.sub(r"\d{4}-\S+Z|(?<=revision )\d+( to \d+)?|(?<=id is )\d+|(?<=  )\d+(?=  )| ", "", output)
 
     assert examples
     for line, expected in examples:

@@ -102,10 +102,12 @@ def test_prune_needs_a_prefix_and_a_file_with_keys(plan):
 
 @pytest.mark.parametrize(("content", "prune"), [({"limit": 10}, False), ({"other": 1}, True)])
 def test_a_temporary_change_is_overwritten_only_by_force(store, prefix, plan, stored, content, prune):
-    store.put(f"{prefix}/limit", 99, ttl=3600)
+    seen = store.put(f"{prefix}/limit", 99, ttl=3600).revision
+    store.put(f"{prefix}2", "moves the revision on")
 
-    with pytest.raises(Conflict, match=r"temporary change of .*/limit'.*--force"):
-        plan(content, prune=prune)
+    for revision in (None, seen):
+        with pytest.raises(Conflict, match=r"temporary change of .*/limit'.*--force"):
+            plan(content, prune=prune, revision=revision)
 
     apply_import(store, plan(content, prune=prune, force=True))
     assert stored() == content
