@@ -102,8 +102,10 @@ class Wal:
         frame = head + _CRC.pack(crc32(payload, crc32(head))) + payload
         self._folder.append(segment.name, frame)
         self._folder.sync(segment.name)
-        segment.size_bytes += len(frame)
+        is_first, segment.size_bytes = segment.size_bytes == HEADER_BYTES, segment.size_bytes + len(frame)
         segment.highest_index = max(segment.highest_index, batch.last.index)
+        if is_first:  # damage to the only batch would pass for a torn tail, and take term and vote with it
+            return
         while self._segments[0] is not segment and self._segments[0].highest_index <= trim_through:
             self._folder.remove(self._segments.pop(0).name)
             self._folder.sync_names()  # one by one, so that a power loss leaves no gap

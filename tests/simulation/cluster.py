@@ -42,14 +42,13 @@ def small_tuning(choose):
 
 
 class Cluster:
-    def __init__(self, world):
+    def __init__(self, world, size=None, tuning=None):
         self.world, choose = world, world.random.choice
-        self.tuning, self.segment_bytes = small_tuning(choose), choose([200, 2000, 1 << 20])
+        self.tuning, self.segment_bytes = tuning or small_tuning(choose), choose([200, 2000, 1 << 20])
         self.machines, self._numbers = {}, count(1)
         self.network = Network(world, self.machines)
-        members = Membership(
-            tuple(self.new_member(voter=True) for _ in range(choose([1, 2, 3, 3, 3, 4, 5, 5])))
-        )
+        size = size or choose([1, 2, 3, 3, 3, 4, 5, 5])
+        members = Membership(tuple(self.new_member(voter=True) for _ in range(size)))
         summary = Summary("cluster", "", members, Keyring(1, "", b""), Position(1, 1))
         self.referee = Referee(world, State(copy(summary)))
         self.ledger = self.referee.ledger
@@ -94,9 +93,9 @@ class Cluster:
 
         process.submit(Proposal(data, answered, now_ms, now_ms + REQUEST_TIMEOUT_MS))
 
-    def read(self, key, then):
+    def read(self, key, then, among=None):
         """Answers with the key's record, None or an error."""
-        if not (process := self._pick(then, None)):
+        if not (process := self._pick(then, among)):
             return
         committed = self.ledger.index
 

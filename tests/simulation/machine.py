@@ -202,6 +202,8 @@ class Process:
     def _start_job(self, worker):
         machine, world = self.machine, self.world
         wait_ms = max(machine.stalled_until_ms - world.now_ms, machine.fsync_ms * world.random.random())
+        if worker != "wal" and world.chance(0.2):  # a large transaction, or a long queue at the disk
+            wait_ms += world.span_ms(10, 300)
         world.after(wait_ms, self._do, self._work, worker)
 
     def _work(self, worker):

@@ -147,6 +147,9 @@ MUTANTS = {
     "a rolled-back node carries on": Mutant(Raft._on_append, "has_shrunk and not self._was_torn", "False"),
     # Membership, time and secrets
     "a membership change outlives its entry": Mutant(Log.cut_after, " if change[0] <= index", ""),
+    "a promotion does not wait for the change before": Mutant(
+        Intake.do_chores, "self._can_change_members(state)", "raft.can_change_members()"
+    ),
     "drift goes unnoticed": Mutant(DriftCheck.compare, "theirs != self._own[index]", "False"),
     "applying reads the node's clock": Mutant(
         Driver._apply, "index += 1", "index += 1; summary.time_ms = self._host.wall_ms()"

@@ -18,7 +18,7 @@ class Operator:
         member = random.choice(members.members)
         task = random.choice(["join", "join", "remove", "remove", "replace", "move"])
         if task == "join" and len(members.members) + self.open_tasks < 5:
-            self._join()
+            self.join()
         elif task == "move":
             moved = ChangeMember("move", replace(member, url=f"http://{random.getrandbits(16)}"))
             self.cluster.propose(lambda _: moved, lambda _: None)
@@ -32,9 +32,9 @@ class Operator:
 
     def replace(self, member):
         self.world.reach("node replaced", member.id)
-        self._remove(member, lambda: self._join(member.name))
+        self._remove(member, lambda: self.join(member.name))
 
-    def _join(self, name=None):
+    def join(self, name=None):
         cluster, member = self.cluster, self.cluster.new_member(name)
 
         def lay_out():

@@ -18,6 +18,7 @@ class Seen:
     spoken_term: int = 0
     votes: dict = field(default_factory=dict)
     last: Position = Position(0, 0)  # noqa: RUF009 - a tuple
+    durable_index: int = 0
     commit_index: int = 0
     applied_index: int = 0
     state: object = None
@@ -86,6 +87,9 @@ class Referee:
             self._check_leader(machine, seen, raft)
         if raft.log.last != seen.last:
             self._check_log(machine, seen, raft.log)
+        if (durable := raft.log.durable_index) != seen.durable_index and durable > raft.log.base.index:
+            check(raft.log.position(durable) in seen.written, "a node takes for durable only what it wrote")
+        seen.durable_index = durable
         if raft.commit_index != seen.commit_index:
             self._check_commit(machine, seen, raft)
         if driver.state.summary.position.index != seen.applied_index or driver.state is not seen.state:
@@ -126,6 +130,11 @@ class Referee:
                 self.on_moment(machine, "changed members")
             previous = position
         seen.last = log.last
+        if changed_at := log.members_index:
+            is_in_log = changed_at <= log.base.index or any(
+                entry.members == log.members for entry in log.between(changed_at - 1, changed_at)
+            )
+            check(is_in_log, "a membership is undone with its entry")
 
     def _note_truncation(self, machine, position, log):
         self.world.reach("truncation", machine)

@@ -14,20 +14,19 @@ ELECT_MS = 4000
 def commit(cluster, among=None):
     answers = []
 
+    def has_committed():
+        return any(isinstance(answer, int) for answer in answers)
+
+    def plan(state):
+        return Write([Op("probe", b"1")], state.summary.schemas_stamp)
+
     def attempt():
-        def plan(state):
-            return Write([Op("probe", b"1")], state.summary.schemas_stamp)
-
-        cluster.propose(plan, answered, among=among)
-
-    def answered(answer):
-        if isinstance(answer, int):
-            answers.append(answer)
-        else:
-            cluster.world.after(20, attempt)
+        if not has_committed():
+            cluster.propose(plan, answers.append, among=among)
+            cluster.world.after(100, attempt)
 
     attempt()
-    cluster.world.run_until(lambda: answers, ELECT_MS, "the cluster commits again")
+    cluster.world.run_until(has_committed, ELECT_MS, "the cluster commits again")
 
 
 def settle(cluster, operator):
@@ -79,7 +78,7 @@ def the_leader_goes_deaf(cluster, operator, leader, follower, others):
 
 def the_leaders_disk_stalls(cluster, operator, leader, follower, others):
     leader.stalled_until_ms = cluster.world.now_ms + 2 * ELECT_MS
-    commit(cluster, [leader, follower])
+    commit(cluster, [follower])
     cluster.world.run_until(
         lambda: cluster.leader not in (leader, None), ELECT_MS, "a stalled leader makes way"
     )

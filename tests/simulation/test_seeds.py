@@ -1,0 +1,53 @@
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tests.simulation.mutants import MUTANTS, hunt
+from tests.simulation.run import UNCOMMON, simulate
+
+
+def run_module(*args, **variables):
+    command = [sys.executable, "-m", "tests.simulation", *args]
+    root, env = Path(__file__).parents[2], os.environ | variables
+    return subprocess.run(command, cwd=root, env=env, capture_output=True, text=True, check=True).stdout
+
+
+def test_three_hundred_seeds_break_no_promise_and_reach_the_uncommon_situations():
+    results = [simulate(seed) for seed in range(300)]
+    reached = sum((result.reached for result in results), Counter())
+
+    assert [str(result) for result in results if result.failure] == []
+    assert [situation for situation in UNCOMMON if not reached[situation]] == []
+
+
+def test_a_seed_replays_exactly_whatever_the_hash_seed():
+    seed = next(seed for seed in range(300) if simulate(seed).reached["node replaced"])
+    first, second = (run_module("--seed", str(seed), PYTHONHASHSEED=number) for number in "12")
+
+    assert first == second
+    assert " is leader in term " in first
+    assert simulate(seed, trace=lambda _: None) == simulate(seed)
+
+
+def test_a_timed_run_prints_its_count_of_seeds():
+    assert " seeds, 0 failed." in run_module("--minutes", "0.005", "--jobs", "1", "--first-seed", "0")
+
+
+@pytest.mark.parametrize("name", MUTANTS)
+def test_a_mutant_still_fits_the_code(name):
+    function = MUTANTS[name].function
+    original = function.__code__
+    with MUTANTS[name].planted():
+        assert function.__code__ is not original
+    assert function.__code__ is original
+
+
+@pytest.mark.parametrize("name", ["the WAL is not synced", "a repeated forward is appended again"])
+def test_a_planted_bug_is_reported_with_its_seed(name):
+    found = hunt(name, max_seeds=300)
+
+    assert f"--seed {found.seed}" in str(found)
