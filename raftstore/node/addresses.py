@@ -1,8 +1,10 @@
 """Addresses as operators write them."""
 
 import ipaddress
+import re
 import socket
 import ssl
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -13,19 +15,15 @@ MAX_PORT = 65_535
 
 
 def split_address(address: str) -> tuple[str, int]:
-    try:
-        parts = urlsplit(f"//{address}")
-        if parts.hostname and parts.port and parts.netloc == address and address.isprintable():
-            parts.hostname.encode("idna")
-            return parts.hostname, parts.port
-    except ValueError:
-        pass
-    raise Invalid(f"{address!r} is not an address. Write HOST:PORT, such as 10.0.0.1:9001 or [::1]:9001.")
+    host, port = _host_and_port(address)
+    if not (host and port):
+        raise Invalid(f"{address!r} is not an address. Write HOST:PORT, such as 10.0.0.1:9001 or [::1]:9001.")
+    return host, port
 
 
 def check_url(url: str) -> str:
     scheme, _, address = url.removesuffix("/").partition("://")
-    if scheme not in ("http", "https") or not address or set(address) & set("/?#@ ") or not url.isprintable():
+    if scheme not in ("http", "https") or not _host_and_port(address)[0]:
         raise Invalid(f"{url!r} is not a node's URL. Write it like https://n1.example.com:8001.")
     return f"{scheme}://{address}"
 
@@ -78,6 +76,15 @@ def listen_on(address: str) -> socket.socket:
         raise Invalid(
             f"Cannot listen on {address}: {_cause(error)}. Free that port or choose another."
         ) from None
+
+
+def _host_and_port(address: str) -> tuple[str | None, int | None]:
+    with suppress(ValueError):
+        parts = urlsplit(f"//{address}")
+        if parts.hostname and re.fullmatch(r"[\w.:%\[\]-]+", address):
+            parts.hostname.encode("idna")
+            return parts.hostname, parts.port
+    return None, None
 
 
 def _cause(error: OSError) -> str:

@@ -24,6 +24,8 @@ def create_tables(db: Database) -> None:
     changes = db.create_table("changes", {"id": int, "key": str, "value": bytes} | signed, pk="id")
     changes.create_index(["key"], index_name="by_key")
     changes.create_index(["author"], index_name="by_author")
+    # Partial, so that a write that names no person adds no entry.
+    db.execute("CREATE INDEX by_person ON changes (person) WHERE person != ''")
     db.create_table("audit", {"id": int, "action": str, "subject": str, "detail": str} | signed, pk="id")
     db.create_table("documents", {"kind": str, "name": str, "body": bytes}, pk=("kind", "name"))
     db.create_table("receipts", {"id": int, "last_index": int, "body": bytes}, pk="id")

@@ -1,0 +1,124 @@
+"""The SQLite checkpoint, and its copies: snapshots and backups."""
+
+import io
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from raftstore.raft.log import Entry, Position
+from raftstore.raft.membership import Membership
+from raftstore.state import machine
+from raftstore.state.commands import OPERATOR, Command, Compact, Write, encode_command
+from raftstore.state.documents import Keyring, Op, Summary
+from raftstore.state.state import State
+from raftstore.storage.backup import read_backup
+from raftstore.storage.checkpoint import ROWS_PER_SWEEP, SqliteCheckpoint, copy_database
+from raftstore.storage.digest import with_digest
+from raftstore.storage.errors import Damage, StorageError
+
+
+class Replica:
+    def __init__(self, folder):
+        folder.mkdir()
+        self.checkpoint = SqliteCheckpoint(folder / "state.sqlite3", create=True)
+        self.state = State(Summary("cluster", "", Membership(), Keyring(1, "", b"")))
+        self.save()
+
+    def apply(self, action):
+        self.state.summary.position = position = Position(1, self.state.summary.position.index + 1)
+        machine.apply(self.state, position.index, Entry(1, encode_command(Command(action, OPERATOR)), 0, 1))
+
+    def write(self, **values):
+        self.apply(Write([Op(key, value) for key, value in values.items()], 0))
+
+    def save(self):
+        self.checkpoint.save(*self.state.take_delta())
+
+    def sql(self, statement):
+        with closing(sqlite3.connect(self.checkpoint.path, isolation_level=None)) as db:
+            return db.execute(statement).fetchall()
+
+
+def values(state):
+    return {key: record.value for key, record in state.keys.records.items()}
+
+
+@pytest.fixture
+def replica(tmp_path):
+    replica = Replica(tmp_path / "a")
+    replica.write(kept=b"1", changed=b"1", deleted=b"1")
+    replica.write(changed=b"2", deleted=None)
+    replica.save()
+    with closing(replica.checkpoint):
+        yield replica
+
+
+def test_a_save_that_fails_half_way_leaves_data_and_position_as_they_were(replica):
+    replica.sql("CREATE TRIGGER fails BEFORE UPDATE ON summary BEGIN SELECT raise(FAIL, 'full'); END")
+    replica.write(changed=b"3")
+
+    with pytest.raises(sqlite3.Error):
+        replica.save()
+
+    loaded = replica.checkpoint.load()
+    assert (values(loaded), loaded.summary.position.index) == ({"kept": b"1", "changed": b"2"}, 2)
+    assert replica.sql("SELECT count(*) FROM changes") == [(5,)]
+
+
+def test_a_value_that_changed_on_disk_is_noticed(replica):
+    replica.sql("UPDATE changes SET value = CAST('7' AS BLOB) WHERE key = 'kept'")
+
+    with pytest.raises(Damage, match="does not match its checksum"):
+        replica.checkpoint.load()
+
+
+def test_a_file_that_is_no_database_is_damage(tmp_path):
+    (path := tmp_path / "state.sqlite3").write_bytes(b"?" * 8192)
+
+    with pytest.raises(Damage, match="Replace this node"):
+        SqliteCheckpoint(path)
+
+
+def test_a_sweep_in_several_steps_keeps_each_present_value_and_the_later_history(replica):
+    for number in range(ROWS_PER_SWEEP + 10):
+        replica.write(changed=b"%d" % number)
+    replica.apply(Compact(replica.state.summary.revision))
+    replica.save()
+
+    assert replica.checkpoint.sweep()
+    assert values(replica.checkpoint.load()) == values(replica.state)
+    assert not replica.checkpoint.sweep()
+
+    assert values(replica.checkpoint.load()) == values(replica.state)
+    assert replica.sql("SELECT key FROM changes ORDER BY id") == [("kept",), ("changed",), ("changed",)]
+
+
+@pytest.mark.parametrize("is_cut", [False, True])
+def test_a_snapshot_replaces_the_checkpoint_whole_or_not_at_all(replica, tmp_path, is_cut):
+    behind = Replica(tmp_path / "b")
+    export = replica.checkpoint.export()
+    for offset in range(0, export.size_bytes // (2 if is_cut else 1), 5000):
+        behind.checkpoint.receive(offset, replica.checkpoint.read_export(offset, 5000))
+
+    with closing(behind.checkpoint):
+        if is_cut:
+            with pytest.raises(Damage):
+                behind.checkpoint.install()
+        else:
+            assert behind.checkpoint.install().summary.position == export.position
+        assert values(behind.checkpoint.load()) == ({} if is_cut else values(replica.state))
+
+
+def test_a_copy_that_cannot_be_made_is_an_error_of_the_copy_alone(replica, tmp_path):
+    with pytest.raises(OSError, match="cannot copy the database"):
+        copy_database(replica.checkpoint.path, tmp_path / "missing" / "copy")
+
+
+def test_a_backup_from_a_later_release_is_refused(replica, tmp_path):
+    replica.sql("PRAGMA user_version = 99")
+    copy_database(replica.checkpoint.path, backup := tmp_path / "backup")
+    backup.write_bytes(b"".join(with_digest(io.BytesIO(backup.read_bytes()))))
+
+    with pytest.raises(StorageError, match="has format 99"):
+        read_backup(backup)
