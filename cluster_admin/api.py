@@ -105,7 +105,7 @@ class EndpointView(BaseView):
         return list(http.ENDPOINTS.get(self.stem, ()))
 
     def get_view_name(self) -> str:
-        return self.stem.rstrip("/").capitalize() or "Not found"
+        return self.stem.rstrip("/").capitalize() or "API"
 
     def get_view_description(self, html: bool = False) -> str:
         endpoints = http.ENDPOINTS.get(self.stem, {})

@@ -100,7 +100,8 @@ class Entry:
         scope[BODY], scope[DEADLINE] = body, http.deadline_ms(dict(scope["headers"]))
         if may_wait := _may_wait_for_quorum(scope):
             try:
-                await asyncio.wait_for(self._waiting_threads.acquire(), POOL_WAIT_S)
+                async with asyncio.timeout(min(POOL_WAIT_S, (scope[DEADLINE] - monotonic_ms()) / 1000)):
+                    await self._waiting_threads.acquire()
             except TimeoutError:
                 raise Overloaded("Too many requests are waiting. This one was not applied.") from None
         try:

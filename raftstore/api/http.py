@@ -1,6 +1,7 @@
 """Requests and replies in HTTP's terms, for the DRF views and the fast lane alike."""
 
 import logging
+from codecs import BOM_UTF8
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import parse_qsl, unquote_to_bytes
@@ -64,6 +65,8 @@ class Endpoint:
                     (unquote_to_bytes(in_path) if b"%" in in_path else in_path).decode(),
                 )
         except msgspec.DecodeError as error:
+            if body.startswith(BOM_UTF8) and not body.startswith(BOM_UTF8, len(BOM_UTF8)):
+                return self.parse(in_path, query, headers, body.removeprefix(BOM_UTF8))
             raise Invalid(f"The request is not valid: {str(error)[:500]}.") from None
         except UnicodeError:
             raise Invalid("The request holds text that is not valid UTF-8.") from None

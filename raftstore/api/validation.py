@@ -1,13 +1,15 @@
 """Checks values against JSON Schemas, offline and with patterns that run in linear time."""
 
+from decimal import Decimal
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import jsonschema_rs
+import msgspec
 
 from raftstore.model.errors import Invalid, SchemaViolation
 from raftstore.model.keys import prefixes_of
-from raftstore.model.values import decode_value
+from raftstore.model.values import exact_number
 from raftstore.state.state import State
 
 MAX_MESSAGE_CHARS = 300
@@ -24,9 +26,17 @@ class Rule(NamedTuple):
         return isinstance(self.schema, dict) and self.schema.get("writeOnly") is True
 
 
+def _number(text: str) -> float | Decimal:
+    """Exact, unless a float takes it for zero: comparing 1e-9999 exactly costs as much as 9,999 digits."""
+    return float(text) and exact_number(text)
+
+
+_decode = msgspec.json.Decoder(float_hook=_number).decode
+
+
 @lru_cache(maxsize=4096)
 def compile_schema(text: bytes) -> Rule:
-    schema = decode_value(text)
+    schema = _decode(text)
     if not isinstance(schema, dict | bool):
         raise Invalid("A schema is a JSON object, or true or false.")
     try:
@@ -48,7 +58,7 @@ def rules_for(state: State, key: str) -> list[Rule]:
 
 
 def validate(rules: list[Rule], key: str, value: bytes, *, is_secret: bool) -> None:
-    instance = decode_value(value)
+    instance = _decode(value)
     for rule in rules:
         try:
             rule.validator.validate(instance)

@@ -68,7 +68,8 @@ class Watch:
     def close(self) -> None:
         """Also from another thread, which ends the iteration with the node's next word at the latest."""
         self._is_closed, self._events = True, iter(())
-        self._response.close()
+        if self._pid == os.getpid():
+            self._response.close()
 
     def _connect(self, after: int | None) -> None:
         request = requests.Watch(self._prefixes, after)
@@ -86,9 +87,14 @@ class Watch:
         self._pid = os.getpid()
 
     def _follow(self) -> Iterator[Event]:
+        heard_at = time.monotonic()
         while not self._is_closed:
             with suppress(httpx.TransportError, httpx.StreamClosed):
-                yield from self._read()
+                for event in self._read():
+                    yield event
+                    heard_at = time.monotonic()
+            if self._progress and time.monotonic() - heard_at > SILENCE_S + self._timeout_s:
+                raise Unavailable(f"{self.url} takes the watch but sends nothing. Does a proxy buffer it?")
             time.sleep(RECONNECT_PAUSE_S)
             self._reconnect()
         self._response.close()

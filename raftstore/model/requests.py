@@ -156,7 +156,10 @@ class Txn(Write[replies.Done]):
 
 
 class History(Paged[replies.HistoryPage]):
-    """List changes, newest first. `since` and `until` are inclusive, and take a revision or a time."""
+    """List changes, newest first. `since` and `until` are inclusive, and take a revision or a time.
+
+    `author` is `user:NAME` or `token:NAME`, or `person:NAME` for changes made on someone's behalf.
+    """
 
     route = Route("GET", "history", replies.HistoryPage)
     key: str | None = None

@@ -65,7 +65,7 @@ def _plain(value: Any) -> dict[Any, Any] | str:
     return dict(value)
 
 
-def _exact_number(text: str) -> float | Decimal:
+def exact_number(text: str) -> float | Decimal:
     number = float(text)
     try:
         return number if repr(number) == text or Decimal(repr(number)) == Decimal(text) else Decimal(text)
@@ -116,5 +116,5 @@ def _check_nesting(value: Any) -> None:
 
 
 _encoder = msgspec.json.Encoder(decimal_format="number", enc_hook=_plain)
-_decoder = msgspec.json.Decoder(float_hook=_exact_number)
+_decoder = msgspec.json.Decoder(float_hook=exact_number)
 _checker = json.JSONDecoder(object_pairs_hook=_members, parse_int=_check_digits, parse_float=_check_float)

@@ -13,6 +13,8 @@ from raftstore.state.documents import PLACE_BITS, AuditRow, Row
 # Up to this many rows are quicker to read than the keys of a large prefix.
 FEW_ROWS = 10_000
 FIRST_BUDGET = 256
+# As an author to search for, this stands before the name of someone whom a program acted for.
+PERSON = "person:"
 
 # The distinct keys of a range, with one seek each however often they changed.
 _NAMES = """WITH RECURSIVE names(key) AS (
@@ -97,7 +99,10 @@ def _newest_ids(db: Database, ranges: list[Span], ids: range, author: str | None
     The other merges the changes of each key in the ranges: cheap if those keys are few.
     """
     in_ranges, bounds = _any_range(ranges)
-    source = "INDEXED BY by_author WHERE author = :author AND" if author else "NOT INDEXED WHERE"
+    is_person = author and author.startswith(PERSON)
+    # The second test lets SQLite use the index that leaves out changes without a person.
+    signed = "person = :name AND person != ''" if is_person else "author = :name"
+    source = f"WHERE {signed} AND" if author else "NOT INDEXED WHERE"
     walk = f"""WITH seen(id, is_match) AS (SELECT id, {in_ranges} FROM changes {source}
         id >= :start AND id < :stop ORDER BY id DESC LIMIT :budget)"""
     names = f"""WITH RECURSIVE
@@ -106,17 +111,17 @@ def _newest_ids(db: Database, ranges: list[Span], ids: range, author: str | None
             SELECT (SELECT min(key) FROM changes WHERE key >= low), high FROM ranges
             UNION ALL SELECT (SELECT min(key) FROM changes WHERE key > names.key), high FROM names
             WHERE key < high LIMIT :budget)"""
-    by_author = "SELECT 1 FROM changes INDEXED BY by_author WHERE author = :author AND id = merged.id"
+    by_author = f"SELECT 1 FROM changes WHERE {signed} AND id = merged.id" if author else "SELECT 1"
     # With ORDER BY, a recursive query is a priority queue.
     merge = f"""{names}, merged(id, key) AS (
             SELECT {_last_id("names", ":stop")}, key FROM names WHERE key < high
             UNION ALL SELECT {_last_id("merged", "merged.id")}, key FROM merged WHERE id >= :start
             ORDER BY 1 DESC LIMIT :budget),
         seen(id, is_match) AS (
-            SELECT id, :author = '' OR EXISTS ({by_author}) FROM merged WHERE id >= :start)"""
+            SELECT id, EXISTS ({by_author}) FROM merged WHERE id >= :start)"""
     outcome = "SELECT count(*), min(id), json_group_array(id) FILTER (WHERE is_match) FROM seen"
     found: list[int] = []
-    given = bounds | {"author": author or "", "start": ids.start, "stop": ids.stop}
+    given = bounds | {"name": author and author.removeprefix(PERSON), "start": ids.start, "stop": ids.stop}
     budget = max(limit, FIRST_BUDGET)
     while True:
         given["budget"] = budget

@@ -5,6 +5,7 @@ from itertools import islice
 
 import pytest
 
+from raftstore.api.asgi import DJANGO_THREADS
 from raftstore.client import Unavailable
 from tests.api.lanes import LANES, Api, later
 from tests.cluster.harness import Cluster, wait_until
@@ -30,6 +31,7 @@ def test_a_watch_goes_on_without_a_gap_after_its_node_installs_a_snapshot(cluste
     store = leader.client(timeout=60)
     with away.client(timeout=60).watch(prefix) as watch:
         away.freeze()
+        wait_until(lambda: not all(node.reachable for node in store.cluster().nodes), "the leader to notice")
         written = []
         for n in range(30):  # more than the log keeps for a node that is away
             store.put(f"{prefix}2", "x" * 1_000_000)
@@ -93,7 +95,19 @@ def test_without_a_quorum_a_node_says_so_and_forgets_what_it_refused(cluster, pr
     with pytest.raises(Unavailable, match="not applied"):
         store.put(prefix, 3)
 
+    view = Api(survivor, "view")
     with ThreadPoolExecutor() as pool:
-        waiting = pool.submit(api.using(Idempotency_Key=prefix).put, prefix, 2)
+        once = view.using(Idempotency_Key=prefix)
+        waiting = [
+            pool.submit(once.send, "PUT", f"keys/{prefix}", {"value": 2}) for _ in range(DJANGO_THREADS)
+        ]
+        wait_until(
+            lambda: hasty[-1].send("GET", "me", consistency="local").headers.get("Retry-After"), "a full pool"
+        )
+        assert view.ok("GET", "cluster")["leader"] is None
         leader.thaw(), other.thaw()
-        assert waiting.result() == api.get(prefix)["revision"]
+
+    assert {write.result().status_code for write in waiting} <= {200, 429, 503, 504}
+    cluster.wait_until_healthy()
+    assert once.put(prefix, 2) == api.get(prefix)["revision"]
+    assert [item["value"] for item in api.items("history", key=prefix)] == [2, 1]

@@ -79,6 +79,7 @@ def test_a_revision_is_undone_as_a_new_one(api, prefix):
 
     assert api.values(prefix) == {"/a": 1, "/b": 1, "/d": 3}
     api.refused(409, "POST", "revert", {"revision": mistake})
+    api.refused(400, "POST", "revert", {"revision": mistake, "if_revision": mistake})
     for bad in ({}, {"prefix": prefix}, {"revision": 1, "prefix": prefix}, {"revision": mistake + 1000}):
         api.refused(400, "POST", "revert", bad)
 

@@ -164,6 +164,12 @@ def test_a_body_is_json_whatever_its_content_type(api, prefix):
         assert api.get(prefix)["value"] == kind
 
 
+def test_a_body_from_a_windows_file_is_the_same_body(api, prefix):
+    api.ok("PUT", f"keys/{prefix}", '\ufeff{\r\n"value": [\r\n1]\r\n}'.encode())
+
+    assert '"value":[1],' in api.send("GET", f"keys/{prefix}").text
+
+
 def test_the_second_of_two_writers_sees_the_conflict(api, prefix):
     first = api.put(prefix, 1, if_revision=0)
 

@@ -203,6 +203,8 @@ def test_acting_names_the_person_and_can_only_narrow(api, prefix):
     as_person().put(f"{prefix}/a", 1, secret=True)
     [change] = api.items("history", prefix=prefix)
     assert (change["author"], change["on_behalf_of"]) == (f"token:{program.name}", "Zoë")
+    found = [api.items("history", prefix=prefix, author=f"person:{name}") for name in ("Zoë", "Ada")]
+    assert found == [[change], []]
     assert as_person(admin=True).ok("GET", "me")["rights"]["admin"] is False
     assert as_person(admin=True, secrets=True).values(prefix) == {"/a": "masked"}
     as_person(write=[""]).refused(403, "PUT", f"keys/{prefix}/b", {"value": 1})

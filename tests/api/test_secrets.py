@@ -67,7 +67,7 @@ def test_a_value_once_secret_stays_so_in_reverts_and_ways_back(api, prefix, hidd
     writer = api.granted(write=[prefix])
     start = api.txn(*(put(f"{prefix}/{name}", hidden, secret=True) for name in ("undo", "revert", "back")))
     opened = api.put(f"{prefix}/undo", "public", secret=False)
-    api.put(f"{prefix}/revert", "public", secret=False)
+    api.put(f"{prefix}/revert", hidden, secret=False)
     api.put(f"{prefix}/back", "public", secret=False, ttl=600)
     assert hidden not in writer.send("GET", "temporary").text
 

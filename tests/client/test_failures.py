@@ -269,6 +269,14 @@ def test_a_watch_with_progress_reports_quiet_seconds_and_outages(scripted):
             next(watch)
 
 
+def test_a_watch_with_progress_notices_a_proxy_that_passes_on_only_the_headers(scripted, monkeypatch):
+    monkeypatch.setattr(watching, "SILENCE_S", 0.3)
+    with Client(scripted(events(then=freeze)).url, "token", timeout=0.1) as store:
+        watch = store.watch(progress=True)
+        with pytest.raises(errors.Unavailable, match="proxy"):
+            next(watch)
+
+
 def test_a_watch_outlasts_an_outage_until_another_thread_closes_it(scripted):
     server = scripted(events(change(1)), refusal(errors.Unavailable))
     with Client(server.url, "token", timeout=0.3) as store, ThreadPoolExecutor() as pool:

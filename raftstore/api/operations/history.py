@@ -104,6 +104,8 @@ async def diff(call: Call, request: requests.Diff) -> replies.Differences:
 @operation
 async def revert(call: Call, request: requests.Revert) -> replies.Done:
     if request.revision is not None and request.prefix is None and request.to_revision is None:
+        if request.if_revision is not None or request.partial:
+            raise Invalid("`if_revision` and `partial` go with `prefix`. An undo checks its own keys.")
         return await _undo(call, request.revision)
     if request.revision is not None or request.prefix is None or (target := request.to_revision) is None:
         raise Invalid("Give either `revision`, or both `prefix` and `to_revision`.")
@@ -193,11 +195,10 @@ def _differing(
 ) -> Iterator[Step]:
     check_kept(read_summary(db), min(old, new))
     for step in history.differences(db, ranges, old, new):
+        secrecy = {call.node.state.is_secret(step.key, revision_of(at)) for at in (step.id, step.previous_id)}
         if not (step.value and step.previous):
             is_same = step.value == step.previous
-        elif opens or not call.node.state.is_secret(
-            step.key, min(revision_of(step.id), revision_of(step.previous_id))
-        ):
+        elif secrecy == {False} or (opens and secrecy == {True}):
             is_same = call.opened(step.key, step.value) == call.opened(step.key, step.previous)
         else:
             is_same = False
