@@ -11,6 +11,7 @@ from cluster_admin.gate import Gate, HostGate
 
 FOR_READERS = (models.Cluster, models.Key, models.History, models.Pending, models.Schema)
 FOR_ADMINISTRATORS = (models.Token, models.Account, models.Audit)
+SECTIONS = (*FOR_READERS, *FOR_ADMINISTRATORS)
 
 
 class SectionAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
@@ -44,7 +45,7 @@ class SectionAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 
 def register(site: admin.AdminSite, gate: Gate | None = None) -> None:
     """A project with an admin site of its own calls this."""
-    site.register([*FOR_READERS, *FOR_ADMINISTRATORS], SectionAdmin, gate=gate or HostGate())
+    site.register(SECTIONS, SectionAdmin, gate=gate or HostGate())
 
 
 register(admin.site)

@@ -27,7 +27,7 @@ def transfer(visit: Visit) -> HttpResponse:
 
     def act(data: dict[str, Any]) -> str:
         status = visit.write(requests.TransferLeadership(name, comment=data["comment"]))
-        return f"{status.leader} leads now, in term {status.term}."
+        return f"The leader is now {status.leader}, in term {status.term}."
 
     def notes() -> list[str]:
         status, _ = _member(visit, name)
@@ -45,7 +45,7 @@ def remove(visit: Visit) -> HttpResponse:
 
     def act(data: dict[str, Any]) -> str:
         visit.write(requests.RemoveMember(name, comment=data["comment"]))
-        return f"{name} is removed from the cluster."
+        return f"Removed {name} from the cluster."
 
     def notes() -> list[str]:
         return _after_removal(*_member(visit, name))

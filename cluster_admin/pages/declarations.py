@@ -53,5 +53,8 @@ class Declarations:
 
 def _resolve(schema: dict[str, Any]) -> dict[str, Any]:
     """The schema of an enum or a dataclass only points into its own `$defs`."""
-    target = schema.get("$defs", {}).get(schema.get("$ref", "").removeprefix("#/$defs/"))
-    return target | schema if isinstance(target, dict) else schema
+    match schema:
+        case {"$ref": str(pointer), "$defs": dict(definitions)}:
+            target = definitions.get(pointer.removeprefix("#/$defs/"))
+            return target | schema if isinstance(target, dict) else schema
+    return schema

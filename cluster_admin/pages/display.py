@@ -97,7 +97,11 @@ def _split(old: Json | None, new: Json | None) -> tuple[list[str], list[str]]:
         if is_large:
             return [bytes(raw).decode()]
         if (text := as_text(raw)) is None:
-            return indented(raw).split("\n")
+            return (
+                [_one_line(raw)]
+                if len(present) == 1 and len(raw) <= BRIEF_CHARS
+                else indented(raw).split("\n")
+            )
         return text.replace("\r", "␍").split("\n") if is_prose else [_one_line(raw)]
 
     return lines(old), lines(new)

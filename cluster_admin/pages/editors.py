@@ -14,7 +14,7 @@ from raftstore.model.errors import Invalid
 from raftstore.model.values import check_value, decode_value, encode_value
 
 Shown = dict[str, Any]
-_NUMBER = re.compile(r"(-?)(?=\.?[0-9])0*([0-9]*)((?:\.[0-9]+)?(?:[eE][-+]?[0-9]{1,9})?)")
+_NUMBER = re.compile(r"(-?)(?=\.?[0-9])0*+([0-9]*+)((?:\.[0-9]+)?(?:[eE][-+]?[0-9]{1,9})?)")
 _BOUNDS = {
     "minimum": (ge, "at least"),
     "exclusiveMinimum": (gt, "above"),

@@ -42,7 +42,7 @@ def browse(visit: Visit) -> HttpResponse:
     for path in _declared_paths(visit, declarations, prefix, search):
         if after < path and (following is None or path <= following):
             found.setdefault(path, 0)
-    scheduled = {item.key for item in visit.call(requests.ListScheduled(prefix)).items}
+    scheduled = {item.key for item in visit.call(requests.ListScheduled(prefix)).items if not item.reason}
 
     def row(path: str, content: Item | int) -> Row:
         name = path.removeprefix(f"{prefix}/")
@@ -51,7 +51,7 @@ def browse(visit: Visit) -> HttpResponse:
         item = None if isinstance(content, int) else content
         return Row(path, name, 0, item, declarations.of(path), path in scheduled)
 
-    rows = [row(path, found[path]) for path in sorted(found)]
+    rows = [row(path, found[path]) for path in sorted(found)[:PAGE_ROWS]]
     return visit.render(
         "keys",
         f"Keys under {prefix}" if prefix else "Keys",
@@ -60,7 +60,7 @@ def browse(visit: Visit) -> HttpResponse:
         prefix=prefix,
         search=search,
         total=total,
-        following=following,
+        following=rows[-1].path if len(found) > PAGE_ROWS else following,
         may_write=any(is_under(prefix, part) or is_under(part, prefix) for part in visit.rights.writable),
     )
 

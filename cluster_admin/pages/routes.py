@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern, path
 
@@ -63,10 +62,9 @@ def urls_of(section: Any) -> list[URLPattern]:
 
 def _view(section: Any, page: Page) -> Callable[[HttpRequest], HttpResponse]:
     def view(request: HttpRequest) -> HttpResponse:
-        if not section.has_view_permission(request):
-            raise PermissionDenied
         visit = Visit(request, section.admin_site, section.gate, section.opts)
         try:
+            visit.require(section.has_view_permission(request), "see this page")
             return page(visit)
         except StoreError as error:
             return visit.failure_page(error)

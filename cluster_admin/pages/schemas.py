@@ -1,5 +1,6 @@
 """Listing and editing schemas."""
 
+from hashlib import sha256
 from typing import Any
 
 from django import forms
@@ -36,28 +37,34 @@ def overview(visit: Visit) -> HttpResponse:
 
 
 def edit(visit: Visit) -> HttpResponse:
-    is_new, prefix = "prefix" not in visit.request.GET, check_prefix(visit.param("prefix"))
-    back, text = visit.url("schema_changelist"), ""
-    if is_new:
-        visit.require(visit.rights.admin, "add schemas")
-    else:
-        text = indented(visit.call(requests.GetSchema(prefix)).raw)
+    is_new, is_admin = "prefix" not in visit.request.GET, visit.rights.admin
+    visit.require(is_admin or not is_new, "add schemas")
+    prefix, back = check_prefix(visit.param("prefix")), visit.url("schema_changelist")
+    present = b"" if is_new else bytes(visit.call(requests.GetSchema(prefix)).raw)
 
     def act(data: dict[str, Any]) -> str:
         target, schema = check_prefix(data["prefix"]), check_value(data["schema"].encode())
-        others = visit.call(requests.ListSchemas(target)).items if is_new else []
-        if any(other.prefix == target and bytes(other.raw) != schema for other in others):
-            raise errors.Conflict(f"The prefix {target!r} has a schema already. Change that one.")
+        for other in visit.call(requests.ListSchemas(target)).items:
+            theirs = bytes(other.raw)
+            if (
+                other.prefix == target
+                and theirs != schema
+                and _digest(theirs) != visit.request.POST.get("seen")
+            ):
+                advice = "Change that one." if is_new else "Saving again replaces it."
+                raise errors.Conflict(
+                    f"The prefix has another schema by now. {advice} It is {theirs.decode()}"
+                )
         visit.write(requests.PutSchema(Raw(schema), target, comment=data["comment"]))
         return f"The schema of “{target or 'every key'}” is saved."
 
-    form = visit.form(SchemaForm, prefix=prefix, schema=text)
+    form = visit.form(SchemaForm, prefix=prefix, schema="" if is_new else indented(present))
     form.fields["prefix"].disabled = not is_new
-    is_admin = visit.rights.admin
     return visit.submit(form, act, back) or visit.render(
         "form",
         "Add schema" if is_new else "Change schema" if is_admin else "View schema",
         form=form,
+        carried=[("seen", _digest(present))],
         button=is_admin and "Save",
         back=back,
         delete_url=is_admin and not is_new and visit.url("schema_delete", prefix=prefix or "/"),
@@ -76,3 +83,7 @@ def delete(visit: Visit) -> HttpResponse:
     return visit.confirm(
         f"Delete the schema of “{prefix or 'every key'}”?", lambda: [note], "Delete", act, back
     )
+
+
+def _digest(schema: bytes) -> str:
+    return sha256(schema).hexdigest()

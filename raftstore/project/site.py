@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from django import forms
+from django.conf import settings
 from django.contrib import admin, messages
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import redirect
@@ -14,7 +15,7 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
-from cluster_admin.admin import register
+from cluster_admin.admin import SECTIONS, register
 from cluster_admin.pages.accounts import PasswordForm
 from cluster_admin.pages.visit import Visit
 from raftstore.api.local import LocalStore
@@ -56,6 +57,12 @@ class NodeSite(admin.AdminSite):
             "site_header": f"raftstore · {label}" if label else "raftstore"
         }
 
+    def get_app_list(self, request: HttpRequest, app_label: str | None = None) -> list[Any]:
+        apps = super().get_app_list(request, app_label)
+        for app in apps:
+            app["models"].sort(key=lambda entry: SECTIONS.index(entry["model"]))
+        return apps
+
     def get_log_entries(self, request: HttpRequest) -> Any:
         return []
 
@@ -75,7 +82,7 @@ class NodeSite(admin.AdminSite):
             return HttpResponseRedirect(target)
         form, wait_s = LoginForm(request.POST or None), 0
         if form.is_valid():
-            name, address = form.cleaned_data["username"], request.META.get("REMOTE_ADDR", "")
+            name, address = form.cleaned_data["username"], _address(request)
             if wait_s := self.throttle.admit(name, address):
                 form.add_error(None, f"Too many failed logins. Try again in {wait_s} s.")
             elif user := users.authenticate(name, form.cleaned_data["password"]):
@@ -87,7 +94,7 @@ class NodeSite(admin.AdminSite):
         context = {"title": "Log in", "form": form, "app_path": request.path, "next": target}
         return TemplateResponse(
             request,
-            "admin/login.html",
+            "cluster_admin/node/login.html",
             self.each_context(request) | context,
             status=429 if wait_s else 200,
             headers={"Retry-After": str(wait_s)} if wait_s else None,
@@ -123,6 +130,12 @@ class NodeSite(admin.AdminSite):
         return visit.submit(form, act, back) or visit.render(
             "form", "Change your password", form=form, button="Save", back=back
         )
+
+
+def _address(request: HttpRequest) -> str:
+    """Behind a proxy, the last one that it added. A client can write the others itself."""
+    forwarded = request.headers.get("X-Forwarded-For", "") if settings.SECURE_PROXY_SSL_HEADER else ""
+    return forwarded.rpartition(",")[2].strip()[:50] or request.META.get("REMOTE_ADDR", "")
 
 
 site = NodeSite()

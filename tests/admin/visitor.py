@@ -35,6 +35,8 @@ class Page(HTMLParser):
                 fields[name] = given["value"]
         elif tag == "input" and given.get("type") == "submit":
             self.buttons.setdefault(given["value"], (self._form, given))
+        elif tag == "input" and given.get("name") == "guard":
+            self._form["fields"].setdefault("guard", []).append(given["value"])
         elif tag == "input" and "name" in given and "disabled" not in given:
             is_box = given["type"] in ("checkbox", "radio")
             if given["type"] != "file" and (not is_box or "checked" in given):

@@ -1,0 +1,289 @@
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from msgspec import Raw
+
+from raftstore.model import requests
+from raftstore.model.limits import MAX_VALUE_BYTES
+
+DECLARED = {"x-raftstore-declared": True}
+
+
+@pytest.fixture
+def key(prefix):
+    return f"{prefix}/k"
+
+
+def edit(admin, *keys):
+    return admin.open("key/change/", key=keys)
+
+
+def stored(store, key):
+    return bytes(store.get(key).raw).decode()
+
+
+@pytest.mark.parametrize(
+    "name", ["rate 100%", "a?b#c&d=+", "ключ/✈", " spaces ", '<script>"x"</script>', "%2F"]
+)
+def test_a_key_is_added_listed_linked_and_deleted_under_exactly_its_name(admin, store, prefix, name):
+    key = f"{prefix}/{name}"
+
+    listed = admin.open("key/add/").press("Continue", key=key).press("Review", k0_value="v").press("Save")
+
+    assert [item.key for item in store.list(prefix).items] == [key]
+    assert '<script>"x"' not in listed.html
+    listed.follow(name.rpartition("/")[2].strip()).follow("Delete").press("Delete")
+    assert store.list(prefix).items == []
+
+
+@pytest.mark.parametrize("name", ["a//b", "a/", "a/../b"])
+def test_a_name_that_cannot_be_a_key_is_refused_and_kept(admin, name):
+    page = admin.open("key/add/").press("Continue", key=name)
+
+    assert "has an empty, '.' or '..' segment" in page
+    assert page.fields("Continue")["key"] == name
+
+
+@pytest.mark.parametrize(
+    ("kind", "typed", "expected"),
+    [
+        ("text", "", '""'),
+        ("text", "007", '"007"'),
+        ("text", "true", '"true"'),
+        ("text", "\n two\nlines \n", '"\\n two\\nlines \\n"'),
+        ("number", "9007199254740993", "9007199254740993"),
+        ("number", "-0.30", "-0.30"),
+        ("number", "0", "0"),
+        ("boolean", "False", "false"),
+        ("json", "null", "null"),
+        ("json", '{"b": 1.10,\n"a": []}', '{"b":1.10,"a":[]}'),
+    ],
+)
+def test_without_a_schema_the_chosen_type_decides(admin, store, key, kind, typed, expected):
+    edit(admin, key).press("Review", k0_type=kind, k0_value=typed).press("Save")
+
+    assert stored(store, key) == expected
+
+
+@pytest.mark.parametrize(
+    ("kind", "typed", "reason"),
+    [
+        ("number", "1,5", "Enter a number."),
+        ("number", "1e999", "too large"),
+        ("boolean", "yes", "Enter true or false."),
+        ("json", '{"a": 1, "a": 2}', "twice"),
+        ("json", "", "not valid JSON"),
+    ],
+)
+def test_text_that_is_not_of_its_type_is_refused_and_kept(admin, key, kind, typed, reason):
+    page = edit(admin, key).press("Review", k0_type=kind, k0_value=typed)
+
+    assert reason in page
+    assert page.fields("Review")["k0-value"] == typed
+
+
+@pytest.mark.parametrize(
+    "raw", [rb'"one\ntwo\n"', rb'"one\r\ntwo"', rb'"\u00e9\u0000"', rb'"\n"', b"1.50", b'{"a":[1e3,null]}']
+)
+def test_a_form_that_is_sent_untouched_writes_nothing(admin, store, key, raw):
+    revision = store.put(key, Raw(raw)).revision
+
+    assert "Nothing was changed" in edit(admin, key).press("Review")
+    assert store.get(key).revision == revision
+
+
+def test_text_with_carriage_returns_is_edited_as_json_so_that_they_survive(admin, store, key):
+    store.put(key, "a\r\nb")
+    page = edit(admin, key)
+
+    page.press("Review", k0_value=page.fields("Review")["k0-value"].replace("b", "c")).press("Save")
+
+    assert store.get(key).value == "a\r\nc"
+
+
+def test_the_review_shows_the_difference_and_the_history_the_comment(admin, store, key, shared_cluster):
+    store.put(key, 20)
+
+    review = edit(admin, key).press("Review", k0_value="50")
+    assert "20 → 50" in review
+    assert store.get(key).value == 20
+    back = review.press("Back to editing", comment="Longer pages")
+    assert back.fields("Review")["k0-value"] == "50"
+    back.press("Review").press("Save")
+
+    change = next(store.history(key))
+    assert (change.value, change.comment) == (50, "Longer pages")
+    assert change.author == f"user:{shared_cluster.username}"
+
+
+@pytest.mark.parametrize(
+    ("schema", "control", "typed", "expected"),
+    [
+        ({"type": "boolean", "default": True}, {"type": "checkbox"}, None, "false"),
+        ({"type": "integer", "minimum": 1, "maximum": 9}, {"type": "number", "max": "9"}, "07", "7"),
+        ({"enum": ["1", 1]}, {"tag": "select"}, '"1"', '"1"'),
+        ({"$ref": "#/$defs/T", "$defs": {"T": {"enum": ["a", "b"]}}}, {"tag": "select"}, '"b"', '"b"'),
+        ({"type": "string"}, {"tag": "textarea"}, "5", '"5"'),
+        ({"type": "array"}, {"tag": "textarea"}, "[5]", "[5]"),
+    ],
+)
+def test_the_form_follows_the_schema(admin, store, key, schema, control, typed, expected):
+    store.set_schema(key, schema)
+
+    page = edit(admin, key)
+    page.press("Review", k0_value=typed).press("Save")
+
+    assert control.items() <= page.controls["k0-value"].items()
+    assert "k0-type" not in page.controls
+    assert stored(store, key) == expected
+
+
+def test_a_value_that_breaks_the_schema_comes_back_with_the_rule(admin, store, prefix, key):
+    store.set_schema(prefix, {"type": "integer", "exclusiveMaximum": 10, "multipleOf": 2})
+    assert "Enter a whole number, below 10." in edit(admin, key).press("Review", k0_value="10")
+
+    page = edit(admin, key).press("Review", k0_value="3").press("Save", comment="Odd")
+
+    assert "multipleOf" in page
+    assert {"k0-value": "3", "comment": "Odd"}.items() <= page.fields("Review").items()
+
+
+def test_a_default_is_shown_and_can_be_pinned(admin, store, key):
+    store.set_schema(key, DECLARED | {"type": "integer", "default": 20, "description": "Rows on a page"})
+
+    page = edit(admin, key)
+    assert "Rows on a page Not set. Default: 20" in page
+    page.press("Review").press("Save")
+
+    assert store.get(key).value == 20
+
+
+def test_a_flag_has_its_own_form(admin, store, key):
+    store.set_schema(key, DECLARED | {"x-raftstore-flag": True, "default": False})
+    assert "Say for whom" in edit(admin, key).press("Review", k0_state="some")
+    assert "at most 100" in edit(admin, key).press("Review", k0_state="some", k0_percent="101")
+
+    edit(admin, key).press("Review", k0_state="some", k0_percent="2.5", k0_users="a\n b\n").press("Save")
+    assert stored(store, key) == '{"percent":2.5,"users":["a","b"]}'
+    edit(admin, key).press("Review", k0_staff="on").press("Save")
+    assert stored(store, key) == '{"percent":2.5,"users":["a","b"],"staff":true}'
+    edit(admin, key).press("Review", k0_state="on").press("Save")
+    assert stored(store, key) == "true"
+
+
+@pytest.mark.parametrize("exists", [True, False])
+@pytest.mark.parametrize("is_reviewed", [True, False])
+def test_the_second_of_two_tabs_sees_both_versions(admin, store, key, exists, is_reviewed):
+    if exists:
+        store.put(key, "first")
+    second = edit(admin, key)
+    second = second.press("Review", k0_value="mine") if is_reviewed else second
+    edit(admin, key).press("Review", k0_value="theirs").press("Save")
+
+    conflict = second.press("Save") if is_reviewed else second.press("Review", k0_value="mine")
+
+    assert '"theirs" → "mine"' in conflict
+    assert store.get(key).value == "theirs"
+    conflict.press("Review").press("Save")
+    assert store.get(key).value == "mine"
+
+
+def test_a_key_that_became_secret_meanwhile_stays_secret(admin, store, key):
+    store.put(key, "open")
+    review = edit(admin, key).press("Review", k0_value="mine")
+    store.put(key, "hidden-value", secret=True)
+
+    conflict = review.press("Save")
+    conflict.press("Review").press("Save")
+
+    assert "hidden-value" not in conflict.html
+    assert (store.get(key).value, store.get(key).secret) == ("mine", True)
+
+
+@pytest.mark.parametrize("is_secret", [None, "on"])
+def test_a_double_click_writes_once(admin, store, key, is_secret):
+    review = edit(admin, key).press("Review", k0_value="v", k0_secret=is_secret)
+
+    with ThreadPoolExecutor(2) as pool:
+        pages = [*pool.map(review.press, ["Save"] * 2), review.press("Save")]
+
+    assert [page.url.path for page in pages] == ["/admin/cluster_admin/key/"] * 3
+    assert len(list(store.history(key))) == 1
+
+
+def test_a_change_can_be_for_a_while(admin, store, key):
+    store.put(key, "usual")
+
+    listed = edit(admin, key).press("Review", k0_value="sale").press("Save", lasts="30")
+
+    item = store.get(key)
+    assert abs(item.expires_at - item.updated_at - timedelta(minutes=30)) < timedelta(seconds=1)
+    assert "temporary, 29 minutes left" in listed
+
+
+def test_a_change_can_be_for_later(admin, store, prefix, key):
+    store.put(key, "now")
+    tomorrow = (datetime.now(UTC) + timedelta(days=1)).replace(second=0, microsecond=0)
+    review = edit(admin, key).press("Review", k0_value="later")
+    assert "That time has passed." in review.press("Save", apply_at="2020-01-01T00:00")
+
+    review.press("Save", apply_at=f"{tomorrow:%Y-%m-%dT%H:%M}")
+
+    [waiting] = store.call(requests.ListScheduled(prefix)).items
+    assert (waiting.apply_at, waiting.value, store.get(key).value) == (tomorrow, "later", "now")
+    assert '"now" scheduled' in admin.open("key/", prefix=prefix)
+
+
+def test_several_keys_are_one_revision_and_untouched_ones_are_left_alone(admin, store, prefix):
+    store.txn({f"{prefix}/{name}": 1 for name in "abc"})
+    store.set_schema(f"{prefix}/unset", DECLARED | {"type": "integer", "default": 5})
+    store.put(f"{prefix}/z", "hidden-value", secret=True)
+    page = admin.open("key/", prefix=prefix).press("Change together")
+    store.put(f"{prefix}/b", "someone else's")
+
+    page.press("Review", k0_value="2", k2_value="3").press("Save")
+
+    a, b, c, z = store.list(prefix).items
+    assert [item.value for item in (a, b, c, z)] == [2, "someone else's", 3, "hidden-value"]
+    assert a.revision == c.revision > b.revision
+
+
+def test_one_conflict_holds_back_all_of_several_keys(admin, store, prefix):
+    a, b = f"{prefix}/a", f"{prefix}/b"
+    store.txn({a: 1, b: 1})
+    review = edit(admin, a, b).press("Review", k0_value="2", k1_value="2")
+    store.put(b, 9)
+
+    assert "9 → 2" in review.press("Save")
+    assert store.get(a).value == 1
+
+
+def test_the_largest_value_can_be_edited_and_keeps_other_pages_small(admin, store, prefix, key):
+    text = "é" * (MAX_VALUE_BYTES // 2 - 10)
+    store.put(key, f"{text}old")
+
+    listed = edit(admin, key).press("Review", k0_value=f"{text}new").press("Save")
+
+    assert store.get(key).value == f"{text}new"
+    history = admin.open("history/", key=key)
+    assert 'éold" + …' in history
+    assert max(len(history.html), len(listed.html)) < 30_000
+    assert "1 MiB" in edit(admin, key).press("Review", k0_value=text + "x" * 100)
+
+
+def test_a_secret_reaches_a_page_only_by_a_reveal_on_record(admin, store, prefix, key):
+    edit(admin, key).press("Review", k0_value="hidden-one", k0_secret="on").press("Save")
+    revision = store.put(key, "hidden-two", ttl=600).revision
+
+    pages = [edit(admin, key), admin.open("key/reveal/", key=key), admin.open("key/delete/", key=key)]
+    pages += [admin.open(path, prefix=prefix) for path in ("key/", "history/", "pending/", "key/change/")]
+    pages += [
+        admin.open(f"history/{path}/", revision=revision - 1, prefix=key) for path in ("undo", "restore")
+    ]
+    pages += [admin.open("key/export/", prefix=prefix, format="json")]
+
+    assert [page for page in pages if page.status != 200 or "hidden-" in page.html] == []
+    assert "hidden-two" in pages[0].press("Reveal")
+    assert f"secret.reveal {key}" in admin.open("audit/")
+    assert "Type the new value" in pages[0].press("Review", k0_secret=None)

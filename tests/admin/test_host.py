@@ -1,0 +1,170 @@
+import json
+import threading
+from datetime import UTC, datetime
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from raftstore.model import requests
+from raftstore.model.errors import QuotaExceeded
+from tests.admin.host import Host
+from tests.cluster.harness import free_port
+
+
+@pytest.fixture(scope="module")
+def process(tmp_path_factory):
+    with Host(tmp_path_factory.mktemp("host")) as host:
+        yield host
+
+
+@pytest.fixture(scope="module")
+def token(store):
+    return store.call(requests.CreateToken("host-admin", admin=True)).token
+
+
+@pytest.fixture
+def host(process, shared_cluster, token):
+    process.set(
+        RAFTSTORE_URL=shared_cluster.env["RAFTSTORE_URL"], RAFTSTORE_ADMIN_TOKEN=token, RAFTSTORE_TOKEN=""
+    )
+    return process
+
+
+def test_history_names_the_person_and_the_token(host, store, prefix):
+    editor = host.visitor("editors")
+
+    editor.open("key/change/", key=prefix).press("Review", k0_value="v").press("Save")
+
+    change = next(store.history(prefix))
+    assert (change.on_behalf_of, change.author) == ("editors", "token:host-admin")
+    assert "editors via token:host-admin" in editor.open("history/", author="editors")
+
+
+def test_djangos_permissions_decide(host, store, prefix):
+    store.put(prefix, "hidden-value", secret=True)
+    outsider, viewer, editor, root = map(host.visitor, ("outsiders", "viewers", "editors", "root"))
+
+    assert "Configuration store" not in outsider.open("../")
+    assert outsider.open("key/").status == outsider.open("cluster/live/").status == 403
+    assert set(viewer.open("key/change/", key=prefix).buttons) & {"Review", "Reveal"} == set()
+    assert set(editor.open("key/change/", key=prefix).buttons) & {"Review", "Reveal"} == {"Review"}
+    assert editor.open("token/").status == 403
+    assert "hidden-value" in root.open("key/change/", key=prefix).press("Reveal")
+    assert "host-admin" in root.open("token/")
+
+
+def test_a_group_is_limited_to_its_prefixes(host, store, prefix):
+    inside, outside = f"shop/{prefix}", f"shop2/{prefix}"
+    for key in (inside, outside):
+        store.put(key, "hidden-value", secret=True)
+    shopkeeper, both = host.visitor("shopkeepers"), host.visitor("both")
+
+    assert [name for name, _ in shopkeeper.open("key/").links if name.endswith("/")] == ["shop/"]
+    assert shopkeeper.open("key/change/", key=outside).status == shopkeeper.open("token/").status == 403
+    assert "Reveal" in shopkeeper.open("key/change/", key=inside).buttons
+    assert set(both.open("key/change/", key=outside).buttons) & {"Review", "Reveal"} == set()
+    review = both.open("key/change/", key=inside).press("Review", k0_value="v")
+    assert "both may not write" in review.press("Save", k0_key=outside)
+    assert "Saved" in review.press("Save")
+
+
+def test_without_an_admin_token_the_pages_are_read_only(host, store, token, prefix):
+    root = host.visitor("root")
+    review = root.open("key/change/", key=prefix).press("Review", k0_value="v")
+
+    host.set(RAFTSTORE_ADMIN_TOKEN="", RAFTSTORE_TOKEN=token)
+
+    assert "Add key" not in root.open("key/")
+    assert "not applied" in review.press("Save")
+    assert store.list(prefix).items == []
+
+
+def test_times_are_in_the_projects_zone(host, store, prefix):
+    review = host.visitor("editors").open("key/change/", key=prefix).press("Review", k0_value="v")
+    year = datetime.now(UTC).year + 1
+
+    assert f"{year}-06-01 09:00:00 JST" in review.press("Save", apply_at=f"{year}-06-01T09:00")
+    assert store.call(requests.ListScheduled(prefix)).items[0].apply_at == datetime(year, 6, 1, tzinfo=UTC)
+
+
+def test_with_no_node_the_pages_say_so_and_keep_what_was_typed(host, shared_cluster, store, prefix):
+    root = host.visitor("root")
+    review = root.open("key/change/", key=prefix).press("Review", k0_value="typed")
+    host.set(RAFTSTORE_URL=f"http://127.0.0.1:{free_port()}")
+
+    failure = review.press("Save")
+
+    assert "The cluster does not answer The change was not applied." in failure
+    assert root.open("../").status == root.open("../auth/user/").status == 200
+    host.set(RAFTSTORE_URL=shared_cluster.env["RAFTSTORE_URL"])
+    failure.press("Send again")
+    assert store.get(prefix).value == "typed"
+
+
+@pytest.fixture
+def lossy_url(shared_cluster):
+    """Passes requests on to a node, but loses the reply to the first write and refuses the next."""
+    writes = []
+
+    class Proxy(BaseHTTPRequestHandler):
+        def do_GET(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            node = shared_cluster.nodes[0]
+            reply = node.http.request(
+                self.command, node.url + self.path, headers=dict(self.headers), content=body
+            )
+            if self.command == "GET":
+                self.answer(reply.status_code, reply.content)
+
+        def do_PUT(self):
+            writes.append(self.path)
+            if len(writes) == 1:
+                return self.do_GET()
+            return self.answer(507, json.dumps(QuotaExceeded("Full.").to_problem()).encode())
+
+        def answer(self, status, body):
+            self.send_response(status)
+            self.send_header(
+                "Content-Type", "application/problem+json" if status >= 400 else "application/json"
+            )
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+    with HTTPServer(("127.0.0.1", 0), Proxy) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02]).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_a_save_of_unknown_outcome_says_so_and_is_safe_to_repeat(
+    host, shared_cluster, store, prefix, lossy_url
+):
+    review = host.visitor("root").open("key/change/", key=prefix).press("Review", k0_value="v")
+    host.set(RAFTSTORE_URL=lossy_url)
+
+    unsure = review.press("Save")
+
+    assert "The outcome is unknown" in unsure
+    host.set(RAFTSTORE_URL=shared_cluster.env["RAFTSTORE_URL"])
+    assert "Saved" in unsure.press("Save")
+    assert len(list(store.history(prefix))) == 1
+
+
+def test_a_wrong_or_missing_option_is_named(host):
+    root = host.visitor("root")
+
+    host.set(RAFTSTORE_ADMIN_TOKEN="wrong")
+    assert "refuses this project's token" in root.open("key/")
+    host.set(RAFTSTORE_URL="")
+    assert "Set RAFTSTORE_URL" in root.open("cluster/")
+
+
+def test_the_project_loads_no_server_code_and_its_commands_are_untouched(host):
+    root = host.visitor("root")
+    for path in ("cluster/", "key/", "history/", "pending/", "schema/", "account/", "audit/", "key/import/"):
+        assert root.open(path).status == 200
+
+    server = ("raftstore.node", "raftstore.api", "raftstore.project", "rest_framework", "uvicorn")
+    assert [name for name in host.set() if name.startswith(server)] == []
+    assert "auth.user" in {row["model"] for row in json.loads((host.folder / "dump.json").read_text())}

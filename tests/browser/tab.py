@@ -1,0 +1,47 @@
+"""A browser tab at the admin, which notes every complaint of the console."""
+
+from urllib.parse import urlencode
+
+from axe_playwright_python.sync_playwright import Axe
+from playwright.sync_api import expect
+
+# Preloading would have axe fetch style sheets and inject them, which the policy forbids.
+AXE_OPTIONS = {"preload": False, "resultTypes": ["violations"]}
+
+
+class Tab:
+    def __init__(self, context, url):
+        self.page, self.url, self.complaints = context.new_page(), url, []
+        self.page.on("console", lambda entry: entry.type == "error" and self.complaints.append(entry.text))
+        self.page.on("pageerror", lambda error: self.complaints.append(error.message))
+        self.page.on("dialog", lambda dialog: (self.complaints.append("A script ran."), dialog.dismiss()))
+
+    def open(self, path, **query):
+        self.page.goto(f"{self.url}/admin/cluster_admin/{path}?{urlencode(query)}")
+
+    def log_in(self, username, password):
+        self.page.goto(f"{self.url}/admin/login/")
+        self.fill("Username", username)
+        self.fill("Password", password)
+        self.press("Log in")
+
+    def field(self, label):
+        return self.page.get_by_label(f"{label}:", exact=True)
+
+    def fill(self, label, text):
+        self.field(label).fill(text)
+
+    def press(self, name, role="button"):
+        with self.page.expect_navigation():
+            self.page.get_by_role("main").get_by_role(role, name=name, exact=True).first.click()
+
+    def follow(self, name):
+        self.press(name, "link")
+
+    def sees(self, text):
+        expect(self.page.get_by_role("main")).to_contain_text(text, use_inner_text=True)
+
+    def check_accessibility(self):
+        found = Axe().run(self.page, options=AXE_OPTIONS).response["violations"]
+        assert [(rule["id"], [node["html"] for node in rule["nodes"]]) for rule in found] == []
+        assert self.page.evaluate("document.documentElement.scrollWidth <= innerWidth")

@@ -1,0 +1,66 @@
+"""One cluster's bad day, watched from the admin."""
+
+from playwright.sync_api import expect
+
+from tests.admin.visitor import Visitor
+from tests.browser.tab import Tab
+
+
+def test_the_dashboard_follows_the_cluster_to_its_end(browser, cluster):
+    store, here = cluster.client(), cluster.followers()[0]
+    store.put("shop/size", 20)
+    tab = Tab(browser.new_context(), here.url)
+    tab.log_in(cluster.username, cluster.password)
+    tab.open("cluster/")
+    tab.sees("healthy and survives 1 more failure")
+
+    focused = tab.page.get_by_role("link", name=f"Remove {here.name}")
+    focused.focus()
+    with here.client().watch("shop"):
+        expect(tab.page.locator("#applications")).to_contain_text(f"on {here.name}")
+    expect(tab.page.locator("#applications")).to_contain_text("lost")
+    expect(focused).to_be_focused()
+
+    doomed = next(node for node in cluster.followers() if node is not here)
+    tab.follow(f"Make leader: {doomed.name}")
+    tab.sees("None is lost")
+    tab.press("Transfer")
+    tab.sees(f"The leader is now {doomed.name}")
+
+    # The leader dies under the open page.
+    doomed.kill()
+    tab.sees("degraded and survives no more failures")
+    expect(tab.page.locator(f"#node-{doomed.name}")).to_contain_text("unreachable")
+    expect(tab.page.locator("#leader")).to_have_text(cluster.leader().name)
+    expect(tab.page.locator("#elections tbody tr").first).to_contain_text(f"{cluster.leader().name} won")
+
+    [other] = [node for node in cluster.running if node is not here]
+    tab.follow(f"Remove {other.name}")
+    tab.sees("That is no quorum")
+    tab.open("cluster/remove/", name=doomed.name)
+    tab.sees("Voters left: 2, of which 2 answer")
+    tab.press("Remove")
+    expect(tab.page.locator(".rs-node")).to_have_count(2)
+
+    # Without a quorum: login and reading work, and a save says what became of it.
+    other.kill()
+    tab.sees("The cluster has no quorum")
+    assert "Keys" in Visitor(here.url).log_in(cluster.username, cluster.password)
+    tab.open("key/change/", key="shop/size")
+    tab.sees("This is one node's own copy")
+    tab.fill("Value", "50")
+    tab.press("Review")
+    tab.press("Save")
+    tab.sees("The change was not applied.")
+    tab.check_accessibility()
+    other.start()
+    cluster.wait_until_healthy("degraded")
+    tab.press("Save")
+    assert store.get("shop/size").value == 50
+    assert tab.complaints == []
+
+    tab.open("cluster/")
+    here.kill()
+    tab.sees("This page has lost its node")
+    expect(tab.page.locator(".rs-summary")).to_be_hidden()
+    expect(tab.page.get_by_role("link", name=f"Open {other.name}")).to_be_visible()
