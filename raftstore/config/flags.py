@@ -6,7 +6,6 @@ from hashlib import sha256
 from typing import Annotated, Any, TypeVar, cast
 
 from asgiref.sync import iscoroutinefunction, sync_to_async
-from django.http import Http404, HttpRequest
 from msgspec import Meta, Struct
 
 from raftstore.config.fields import Field, Spec
@@ -75,16 +74,18 @@ def declared_flag(key: str) -> Flag | None:
 
 def flag_required(flag: Flag) -> Callable[[View], View]:
     """The view answers 404 to those for whom the flag is off."""
+    from django.http import Http404  # it loads the ORM, which commands would otherwise wait for
+
     if not isinstance(flag, Flag):
         raise TypeError("flag_required takes a flag, as in @flag_required(shop.new_checkout).")
 
     def decorate(view: View) -> View:
-        def guarded(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        def guarded(request: Any, *args: Any, **kwargs: Any) -> Any:
             if not flag.enabled_for(request):
                 raise Http404
             return view(request, *args, **kwargs)
 
-        async def guarded_async(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        async def guarded_async(request: Any, *args: Any, **kwargs: Any) -> Any:
             if not await flag.aenabled_for(request):
                 raise Http404
             return await view(request, *args, **kwargs)

@@ -6,7 +6,6 @@ from functools import wraps
 from typing import Any, TypeVar, cast
 
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction
-from django.http import HttpRequest
 
 from raftstore.config.memory import Pin, current_pin, memory
 
@@ -48,19 +47,19 @@ class ConfigMiddleware:
 
     sync_capable = async_capable = True
 
-    def __init__(self, get_response: Callable[[HttpRequest], Any]) -> None:
+    def __init__(self, get_response: Callable[[Any], Any]) -> None:
         self._get_response = get_response
         self._is_async = iscoroutinefunction(get_response)
         if self._is_async:
             markcoroutinefunction(self)
 
-    def __call__(self, request: HttpRequest) -> Any:
+    def __call__(self, request: Any) -> Any:
         if self._is_async:
             return self._call_async(request)
         with pinned():
             return _with_pinned_body(self._get_response(request))
 
-    async def _call_async(self, request: HttpRequest) -> Any:
+    async def _call_async(self, request: Any) -> Any:
         with pinned():
             return _with_pinned_body(await self._get_response(request))
 

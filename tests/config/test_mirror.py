@@ -1,3 +1,4 @@
+import sys
 import threading
 from contextlib import contextmanager
 
@@ -49,23 +50,29 @@ def test_a_process_reads_its_own_write_and_status_tells_where_it_stands(store, p
         wait_for(revision + 9, timeout=0.01)
 
 
-def test_a_reader_never_sees_half_of_a_transaction(shop, write):
-    torn, done = [], threading.Event()
+def test_a_reader_never_sees_half_of_a_transaction(prefix, write):
+    names = [f"k{number:04}" for number in range(2000)]
+    body = dict.fromkeys(names, 0) | {"__annotations__": dict.fromkeys(names, int)}
+    shop = type("Shop", (Config,), body, prefix=prefix)()
+    seen, done, interval_s = set(), threading.Event(), sys.getswitchinterval()
 
     def read():
         while not done.is_set():
-            first, second, third = shop.a, shop.b, shop.a
-            if not first <= second <= third:
-                torn.append((first, second, third))
+            seen.add((shop.k0000, shop.k1999))
 
-    assert shop.a == 0
+    assert shop.k0000 == 0
+    sys.setswitchinterval(1e-5)  # lets the reader in while a transaction is being applied
     (reader := threading.Thread(target=read)).start()
-    for number in range(1, 11):
-        write(a=number, b=number)
-    done.set()
-    reader.join()
+    try:
+        for number in (1, 2, 3):
+            write(**dict.fromkeys(names, number))
+        wait_until(lambda: (3, 3) in seen)
+    finally:
+        done.set()
+        reader.join()
+        sys.setswitchinterval(interval_s)
 
-    assert (torn, shop.b) == ([], 10)
+    assert [(first, last) for first, last in seen if first > last] == []
 
 
 def test_the_signal_names_what_changed_and_a_failing_receiver_stops_nothing(shop, write):
