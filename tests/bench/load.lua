@@ -1,12 +1,13 @@
--- wrk script: requests for many distinct keys, counting only the replies with status 200.
--- Arguments: a file of whole requests, each ended by a zero byte; a mark in them to replace with a counter.
+-- A wrk script that sends prepared requests in turn, and counts the replies by status.
+-- Arguments: a file of requests, each ended by a zero byte; how many good replies to stop at, or 0;
+-- and optionally a mark in the requests to replace with a counter.
 
-local requests, total, sent, mark = {}, 0, 0, nil
-local threads = {}
-good, bad = 0, 0
+local requests, total, sent, enough, mark = {}, 0, 0, 0, nil
+local thread
+good, shed, other = 0, 0, 0
 
-function setup(thread)
-  table.insert(threads, thread)
+function setup(only_thread)
+  thread = only_thread
 end
 
 function init(args)
@@ -14,21 +15,25 @@ function init(args)
     total = total + 1
     requests[total] = request
   end
-  mark = args[2]
+  enough, mark = tonumber(args[2]), args[3]
 end
 
 function request()
-  sent = sent + 1
   local text = requests[sent % total + 1]
+  sent = sent + 1
   return mark and (text:gsub(mark, string.format("%0" .. #mark .. "d", sent), 1)) or text
 end
 
 function response(status)
-  if status == 200 then good = good + 1 else bad = bad + 1 end
+  if status == 200 then good = good + 1 elseif status == 429 then shed = shed + 1 else other = other + 1 end
+  if good == enough then
+    print(string.format('\n{"good": %d}', good))
+    os.exit(0)
+  end
 end
 
 function done(summary, latency)
-  io.write(string.format('\n{"good": %d, "bad": %d, "seconds": %f, "median_ms": %f, "p99_ms": %f}\n',
-    threads[1]:get("good"), threads[1]:get("bad"), summary.duration / 1e6,
+  print(string.format('\n{"good": %d, "shed": %d, "other": %d, "seconds": %f, "median_ms": %f, "p99_ms": %f}',
+    thread:get("good"), thread:get("shed"), thread:get("other"), summary.duration / 1e6,
     latency:percentile(50) / 1000, latency:percentile(99) / 1000))
 end

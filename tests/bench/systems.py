@@ -1,0 +1,156 @@
+"""Three nodes of raftstore or of etcd behind one face, so that a measurement is written once for both."""
+
+import base64
+import json
+import os
+import platform
+import subprocess
+import tempfile
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+import httpx
+
+from tests.cluster.harness import Cluster, Node, wait_until
+
+
+class Request(NamedTuple):
+    method: str
+    path: str
+    body: str = ""
+    headers: dict = {}
+
+    def encode(self):
+        headers = {"Host": "bench", **self.headers} | (
+            {"Content-Length": len(self.body)} if self.body else {}
+        )
+        lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        return f"{self.method} {self.path} HTTP/1.1\r\n{lines}\r\n{self.body}".encode()
+
+    def send(self, node):
+        reply = node.http.request(self.method, node.url + self.path, content=self.body, headers=self.headers)
+        return reply.raise_for_status().json()
+
+
+class Ours(Cluster):
+    """A value is a JSON string of the same size as etcd's bytes."""
+
+    def put(self, key, text, query="", **headers):
+        return self._request("PUT", f"keys/{key}{query}", json.dumps({"value": text}), **headers)
+
+    def get(self, key):
+        return self._request("GET", f"keys/{key}")
+
+    def watch(self, key):
+        return self._request("GET", f"watch?prefix={key}")
+
+    def on_the_wire(self, text):
+        return text.encode()
+
+    def read(self, node, key):
+        return self.get(key).send(node)["value"]
+
+    def revision(self):
+        return self._request("GET", "keys?limit=1").send(self.leader())["revision"]
+
+    def term(self):
+        return self.leader().status()["term"]
+
+    def _request(self, method, path, body="", **headers):
+        return Request(method, f"/api/v1/{path}", body, {"Authorization": f"Bearer {self.token}", **headers})
+
+
+class EtcdNode(Node):
+    def start(self, wait=True):
+        peers = ",".join(f"{node.name}=http://{node.peer}" for node in self.cluster.nodes)
+        options = {
+            "name": self.name,
+            "data-dir": self.data_dir,
+            "listen-client-urls": self.url,
+            "advertise-client-urls": self.url,
+            "listen-peer-urls": f"http://{self.peer}",
+            "initial-advertise-peer-urls": f"http://{self.peer}",
+            "initial-cluster": peers,
+        }
+        with self.log_path.open("a") as log:
+            self.process = subprocess.Popen(
+                [
+                    "etcd",
+                    *(f"--{name}={value}" for name, value in options.items()),
+                    *self.cluster.serve_options,
+                ],
+                env=_ETCD_ENVIRONMENT,
+                stdout=log,
+                stderr=log,
+            )
+
+    def status(self):
+        with suppress(httpx.HTTPError):
+            found = Request("POST", "/v3/maintenance/status", "{}").send(self)
+            self.cluster.names[found["header"]["member_id"]] = self.name
+            return found | {"leader": self.cluster.names.get(found.get("leader"))}
+
+    def _authorize(self, request):
+        return request
+
+
+class Etcd(Cluster):
+    """As it comes: without authentication or TLS, both of which raftstore has on."""
+
+    def form(self, size=3):
+        self.names = {}
+        self.nodes = self._made = [EtcdNode(self, f"e{number}") for number in range(size)]
+        for node in self.nodes:
+            node.start()
+        self.wait_until_healthy()
+        return self
+
+    def wait_until_healthy(self):
+        def is_healthy():
+            with suppress(httpx.HTTPError):
+                return all(self.get("health").send(node) for node in self.nodes)
+
+        wait_until(is_healthy, "etcd")
+
+    def put(self, key, text):
+        return Request("POST", "/v3/kv/put", json.dumps({"key": _base64(key), "value": _base64(f'"{text}"')}))
+
+    def get(self, key):
+        return Request("POST", "/v3/kv/range", json.dumps({"key": _base64(key)}))
+
+    def watch(self, key):
+        return Request("POST", "/v3/watch", json.dumps({"create_request": {"key": _base64(key)}}))
+
+    def on_the_wire(self, text):
+        return _base64(f'"{text}"').encode()
+
+    def read(self, node, key):
+        return json.loads(base64.b64decode(self.get(key).send(node)["kvs"][0]["value"]))
+
+    def revision(self):
+        return int(self.get("health").send(self.leader())["header"]["revision"])
+
+
+_ETCD_ENVIRONMENT = os.environ | (
+    {"ETCD_UNSUPPORTED_ARCH": "arm64"} if platform.machine() == "aarch64" else {}
+)
+
+
+def etcd_version():
+    shown = subprocess.run(
+        ["etcd", "--version"], env=_ETCD_ENVIRONMENT, capture_output=True, text=True
+    ).stdout
+    return shown.partition("Version: ")[2].split()[0]
+
+
+@contextmanager
+def running(system, size=3, options=(), env=None):
+    with (
+        tempfile.TemporaryDirectory(prefix="raftstore-bench-") as root,
+        system(root, options, env) as cluster,
+    ):
+        yield cluster.form(size)
+
+
+def _base64(text):
+    return base64.b64encode(text.encode()).decode()
