@@ -1,21 +1,23 @@
-"""Commands with several actions, such as `raft_member list`."""
+"""Commands with several actions that also work through a data directory, such as `raft_member list`."""
 
 from argparse import SUPPRESS, ArgumentParser
 from pathlib import Path
 from typing import Any
 
-from cluster_admin.management.connection import add_url, connect
+from cluster_admin.management.config.subcommands import Subcommands, add_common
+from cluster_admin.management.connection import connect
 from raftstore.model.store import Store
 
 
 def add_actions(parser: ArgumentParser, **helps: str) -> dict[str, ArgumentParser]:
     """Each action's parser. The options that all share may stand before the action or after it."""
-    _add_shared(parser)
-    actions = parser.add_subparsers(dest="action", required=True, title="actions")
-    parsers = {}
-    for name, text in helps.items():
-        parsers[name] = actions.add_parser(name, help=text, description=text)
-        _add_shared(parsers[name].add_argument_group("shared options", argument_default=SUPPRESS))
+    add_common(parser)
+    _add_data_dir(parser, None)
+    subcommands = Subcommands(parser)
+    parsers = {name: subcommands.parser(name, text) for name, text in helps.items()}
+    for name, action in parsers.items():
+        action.set_defaults(action=name)
+        _add_data_dir(action, SUPPRESS)
     return parsers
 
 
@@ -27,7 +29,6 @@ def open_store(options: dict[str, Any]) -> Store:
     return OperatorStore(options["data_dir"])
 
 
-def _add_shared(parser: Any) -> None:
-    add_url(parser)
-    parser.add_argument("--data-dir", type=Path, metavar="D", help="a node on this host; needs no token")
-    parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
+def _add_data_dir(parser: ArgumentParser, default: str | None) -> None:
+    text = "a node on this host, in place of URL and token"
+    parser.add_argument("--data-dir", type=Path, default=default, metavar="D", help=text)

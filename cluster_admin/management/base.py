@@ -1,5 +1,6 @@
 """What every `raft_*` command shares: a failure is a message and an exit code, never a traceback."""
 
+import os
 import sqlite3
 from typing import IO, Any, cast
 
@@ -10,7 +11,8 @@ from rich.console import Console, RenderableType
 from cluster_admin.management.terminal import printable
 from raftstore.model.errors import StoreError
 
-INTERRUPTED = 130
+# What a shell reports for a program that SIGINT, or SIGPIPE, ended.
+INTERRUPTED, PIPE_CLOSED = 130, 141
 
 
 class RaftCommand(BaseCommand):
@@ -24,6 +26,10 @@ class RaftCommand(BaseCommand):
         }
         try:
             return super().execute(*args, **options)
+        except BrokenPipeError:
+            # Python flushes once more as it exits, and would complain then.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self.stdout.fileno())
+            raise SystemExit(PIPE_CLOSED) from None
         except (StoreError, OSError, sqlite3.Error) as error:
             raise CommandError(printable(str(error)), returncode=self.exit_code(error)) from error
         except KeyboardInterrupt:

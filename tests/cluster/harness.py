@@ -25,6 +25,7 @@ from raftstore.node.founding import new_identity
 from tests.cluster import faults
 
 ROOT = Path(__file__).parents[2]
+CLUSTER_PAGE = "/admin/cluster_admin/cluster/"
 # Below the ports that the kernel gives to outgoing connections, so that a stopped node finds its own free.
 _ports = itertools.count(random.randrange(20_000))
 

@@ -6,8 +6,15 @@ import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.cluster.harness import logged_in, wait_until
+import pytest
+
+from tests.cluster.harness import CLUSTER_PAGE, logged_in, wait_until
 from tests.cluster.writers import Writers
+
+
+@pytest.fixture(scope="module")
+def timing():
+    return ()  # the defaults
 
 
 def test_killing_the_leader_and_then_all_three_loses_no_acknowledged_write(three):
@@ -67,7 +74,7 @@ def test_a_lone_survivor_refuses_writes_serves_what_it_can_and_recovers_unaided(
         read = pool.submit(survivor.http.get, "keys/banner")
         assert survivor.client().get("banner", consistency="local").value == "hello"
         with logged_in(survivor.url, three.username, three.password) as browser:
-            assert "no quorum" in browser.get("/admin/cluster/").text
+            assert "no quorum" in browser.get(CLUSTER_PAGE).text
         assert survivor.http.get(f"{survivor.url}/healthz").status_code == 200
         assert survivor.http.get(f"{survivor.url}/readyz").status_code == 503
         status = three.manage_here("raft_status", "--json", "--url", survivor.url, check=False)

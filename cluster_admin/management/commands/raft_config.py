@@ -1,5 +1,4 @@
 import io
-import os
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
@@ -10,8 +9,6 @@ from cluster_admin.management.config.subcommands import Subcommands, add_common
 from cluster_admin.management.connection import connect
 
 MODULES = (reading, writing, past, undoing, files, schemas, timers, check)
-# What a shell reports for a program that SIGPIPE ended.
-PIPE_CLOSED = 141
 
 
 class Command(RaftCommand):
@@ -27,13 +24,8 @@ class Command(RaftCommand):
         if isinstance(stream := self.stdout._out, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8")  # whatever the locale, since an export must import back
         out = Output(self.stdout, self.stderr, options)
-        try:
-            with connect(options) as store:
-                try:
-                    options["run"](store, Namespace(**options), out)
-                finally:
-                    out.flush()
-        except BrokenPipeError:
-            # Python flushes once more as it exits, and would complain then.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), self.stdout.fileno())
-            raise SystemExit(PIPE_CLOSED) from None
+        with connect(options) as store:
+            try:
+                options["run"](store, Namespace(**options), out)
+            finally:
+                out.flush()

@@ -1,4 +1,3 @@
-import re
 from argparse import ArgumentParser, ArgumentTypeError
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -7,13 +6,12 @@ from rich.table import Table
 
 from cluster_admin.management.actions import add_actions, open_store
 from cluster_admin.management.base import RaftCommand
+from cluster_admin.management.config.arguments import seconds
 from cluster_admin.management.status_view import table
 from cluster_admin.management.terminal import plain
 from raftstore.model import requests
 from raftstore.model.replies import Accounts
 from raftstore.model.store import Store
-
-UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 class Command(RaftCommand):
@@ -61,12 +59,12 @@ class Command(RaftCommand):
 
 
 def _expiry(text: str) -> datetime:
+    if text.endswith(tuple("smhd")):
+        return datetime.now(UTC) + timedelta(seconds=seconds(text))
     try:
-        if span := re.fullmatch(r"(\d+)([smhdw])", text):
-            return datetime.now(UTC) + timedelta(**{UNITS[span[2]]: int(span[1])})
         moment = datetime.fromisoformat(text)
-    except (ValueError, OverflowError):
-        raise ArgumentTypeError(f"{text!r} is not a time. Write it like 12h, 90d or 2030-01-31.") from None
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r} is not a time, such as 12h, 90d or 2030-01-31") from None
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 

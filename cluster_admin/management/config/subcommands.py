@@ -16,14 +16,14 @@ class Subcommands:
 
     def add(self, name: str, run: Run, help: str) -> ArgumentParser:
         """The subcommand's parser, which already takes `--url`, `--json` and the colour options."""
-        parser = self._parser(name, help)
+        parser = self.parser(name, help)
         parser.set_defaults(run=run)
         return parser
 
     def group(self, name: str, help: str) -> "Subcommands":
-        return Subcommands(self._parser(name, help))
+        return Subcommands(self.parser(name, help))
 
-    def _parser(self, name: str, help: str) -> ArgumentParser:
+    def parser(self, name: str, help: str) -> ArgumentParser:
         # Without SUPPRESS, a default here would replace an option given before the subcommand.
         common = ArgumentParser(add_help=False, argument_default=SUPPRESS)
         add_common(common)

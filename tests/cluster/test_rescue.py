@@ -1,0 +1,155 @@
+"""Backups, restores, and recovery from a lost majority."""
+
+import io
+import stat
+from contextlib import contextmanager
+
+import pytest
+
+from raftstore.client import Client, Compacted, Unauthenticated
+from raftstore.model import requests
+from raftstore.node.founding import REVISION_JUMP
+from tests.cluster.harness import logged_in, manage_here, refusal, wait_until
+from tests.cluster.writers import Writers
+
+PASSWORD = "correct horse battery"
+
+
+@pytest.fixture
+def backup(three, tmp_path):
+    three.client().put("db/password", PASSWORD, secret=True)
+    three.manage_here("raft_backup", tmp_path / "backup")
+    return tmp_path / "backup"
+
+
+def test_a_backup_is_private_whole_and_holds_no_secret(three, backup):
+    assert stat.S_IMODE(backup.stat().st_mode) == 0o600
+    assert list(backup.parent.iterdir()) == [backup]
+    assert three.cluster_id in manage_here("raft_restore", backup, "--check").stdout
+    for secret in (PASSWORD, three.secret, three.token, three.password):
+        assert secret.encode() not in backup.read_bytes()
+
+
+def test_a_backup_replaces_an_earlier_one_but_no_other_file(three, backup):
+    earlier = backup.read_bytes()
+    three.manage_here("raft_backup", backup)
+    assert backup.read_bytes() != earlier
+
+    (notes := backup.with_name("notes.txt")).write_text("mine")
+    assert "is left alone" in three.refusal("raft_backup", notes)
+    assert "is left alone" in three.refusal("raft_backup", backup.parent)
+    assert "not a directory" in three.refusal("raft_backup", backup.parent / "missing" / "backup")
+    assert notes.read_text() == "mine"
+
+
+def test_a_backup_that_fails_leaves_the_earlier_one(three, backup, monkeypatch):
+    earlier = backup.read_bytes()
+    reader = three.client().call(requests.CreateToken("reader", read=("",))).token
+    assert "backup" in three.refusal("raft_backup", backup, env={"RAFTSTORE_TOKEN": reader})
+
+    @contextmanager
+    def garbled(_):
+        yield len(earlier), [earlier[:100], b"?", earlier[101:]]
+
+    monkeypatch.setattr(Client, "backup", garbled)
+    assert "arrived damaged" in three.refusal("raft_backup", backup)
+
+    assert backup.read_bytes() == earlier
+    assert list(backup.parent.iterdir()) == [backup]
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda data: data[:5000] + bytes([data[5000] ^ 1]) + data[5001:],
+        lambda data: data[:-4096],
+        lambda _: b"",
+    ],
+    ids=["flipped", "cut", "empty"],
+)
+def test_a_damaged_backup_is_refused_before_anything_is_written(three, backup, spoil):
+    backup.write_bytes(spoil(backup.read_bytes()))
+    new = three.new_node("restored")
+
+    assert "damaged, cut short or not a raftstore backup" in three.refusal(
+        "raft_restore", backup, *new.options
+    )
+    assert "damaged" in refusal("raft_restore", backup, "--check")
+    assert not new.data_dir.exists()
+
+
+def test_a_restore_needs_the_secret_of_the_backup(three, backup):
+    new = three.new_node("restored")
+
+    assert "RAFTSTORE_SECRET" in refusal("raft_restore", backup, *new.options)
+    assert "another cluster secret" in refusal(
+        "raft_restore", backup, *new.options, env={"RAFTSTORE_SECRET": "x"}
+    )
+    assert not new.data_dir.exists()
+
+
+def test_a_restore_brings_back_one_moment_with_history_secrets_and_accounts(three, backup):
+    store = three.client()
+    with Writers([three.client(), three.client()]) as writers:
+        writers.wait_for_more()
+        before = store.put("marker", "before", comment="Kept in history").revision
+        three.manage_here("raft_backup", backup)
+    store.put("marker", "after")
+    later_token = store.call(requests.CreateToken("later", read=("",))).token
+    new = three.new_node("restored")
+
+    three.manage_here("raft_restore", backup, *new.options)
+
+    restored, status = new.start().client(), new.status()
+    assert status["cluster_id"] != three.cluster_id and [node["name"] for node in status["nodes"]] == [
+        "restored"
+    ]
+    assert restored.list().items == store.list(revision=status["revision"] - REVISION_JUMP).items
+    assert [(change.revision, change.comment) for change in restored.history("marker")] == [
+        (before, "Kept in history")
+    ]
+    assert restored.get("db/password").value == PASSWORD
+    with logged_in(new.url, three.username, three.password):
+        pass
+    with pytest.raises(Unauthenticated):
+        new.client(later_token).get("marker")
+    assert new.http.get("watch", params={"after": before}).status_code == 410
+    assert "another cluster" in three.refusal("raft_join", new.peer, *three.nodes[0].options)
+    new.kill()
+
+
+def test_a_survivor_of_a_lost_majority_becomes_a_new_cluster(three, monkeypatch):
+    survivor, old, lost = three.nodes
+    store = survivor.client()
+    watch = store.watch("shop")
+    written = store.put("shop/page_size", 50)
+    assert next(watch).revision == written.revision
+    for node in three.nodes:
+        node.kill()
+    recover = ("raft_recover", "--data-dir", survivor.data_dir)
+
+    monkeypatch.setattr("sys.stdin", io.StringIO("no\n"))
+    declined = manage_here(*recover, check=False)
+    assert declined.returncode == 1 and "latest writes may be missing" in declined.stdout
+    monkeypatch.setattr("sys.stdin", io.StringIO("yes\n"))
+    manage_here(*recover)
+    old.start(wait=False)
+    survivor.start()
+
+    with pytest.raises(Compacted):
+        next(watch)
+    assert store.get("shop/page_size").revision == written.revision
+    assert store.put("shop/page_size", 60).revision == written.revision + REVISION_JUMP + 1
+    assert survivor.status()["cluster_id"] != three.cluster_id
+    old.wait_until_up()
+    wait_until(
+        lambda: f"it belongs to cluster {three.cluster_id}" in survivor.log, "the old member's refusal"
+    )
+    assert old.status()["health"] == "no_quorum"
+
+    old.kill()
+    survivor.kill()
+    three.nodes = [survivor.start()]
+    for node in (old, lost):
+        three.join(three.new_node(node.name, f"{node.name}-again"))
+    assert three.heal().nodes[-1].client().get("shop/page_size", consistency="local").value == 60
