@@ -1,8 +1,11 @@
 """The three ways into a node's API, behind one interface, so that one suite runs against them all."""
 
+import http.client
 import json
+import select
+import socket
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from urllib.parse import quote, urlencode
 
@@ -87,6 +90,54 @@ class Api:
         return path + (("&" if "?" in path else "?") + query if query else "")
 
 
+class Wire:
+    """A bare connection, for what an HTTP library will not send."""
+
+    def __init__(self, node, receive_buffer=None):
+        self.node, self.socket = node, socket.socket()
+        if receive_buffer:
+            self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, receive_buffer)
+        host, port = node.listen.split(":")
+        self.socket.settimeout(30)
+        self.socket.connect((host, int(port)))
+        self.file = self.socket.makefile("rb")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.file.close()
+        self.socket.close()
+
+    def request(self, line, *headers, body=b"", version="1.1"):
+        method, path = line.split()
+        token = f"Authorization: Bearer {self.node.cluster.token}"
+        length = [f"Content-Length: {len(body)}"] * bool(body)
+        lines = [f"{method} /api/v1/{path} HTTP/{version}", "Host: node", token, *headers, *length, "", ""]
+        return "\r\n".join(lines).encode() + body
+
+    def send(self, *parts):
+        self.socket.sendall(b"".join(parts))
+
+    def head(self):
+        return int(self.file.readline().split()[1]), http.client.parse_headers(self.file)
+
+    def reply(self):
+        status, headers = self.head()
+        return status, json.loads(self.file.read(int(headers["Content-Length"])))
+
+    def is_closed(self):
+        return self.file.read() == b""
+
+    def is_cut_off(self):
+        """Reads nothing, since that would count as progress."""
+        poll = select.poll()
+        poll.register(self.socket, select.POLLHUP | select.POLLERR)
+        if not poll.poll(0):
+            self.socket.send(b"\r\n")  # a closed end answers with a reset
+        return bool(poll.poll(50))
+
+
 class Events:
     def __init__(self, reply):
         self.messages = EventSource(reply).iter_sse()
@@ -109,6 +160,14 @@ def put(key, value, **fields):
 
 def delete(**what):
     return {"op": "delete", **what}
+
+
+def stored_bytes(node):
+    found = []
+    for path in node.data_dir.rglob("*"):
+        with suppress(IsADirectoryError, FileNotFoundError):  # the node trims its log meanwhile
+            found.append(path.read_bytes())
+    return b"".join(found)
 
 
 def later(seconds):

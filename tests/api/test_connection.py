@@ -1,61 +1,14 @@
 """HTTP as it is on the wire, where the shortcut and the ASGI entry share one connection."""
 
-import http.client
 import json
-import select
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from raftstore.model.limits import MAX_BODY_BYTES, MAX_HEADER_BYTES
+from tests.api.lanes import Wire
 from tests.cluster.harness import wait_until
-
-
-class Wire:
-    def __init__(self, node, receive_buffer=None):
-        self.node, self.socket = node, socket.socket()
-        if receive_buffer:
-            self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, receive_buffer)
-        host, port = node.listen.split(":")
-        self.socket.settimeout(30)
-        self.socket.connect((host, int(port)))
-        self.file = self.socket.makefile("rb")
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.file.close()
-        self.socket.close()
-
-    def request(self, line, *headers, body=b"", version="1.1"):
-        method, path = line.split()
-        token = f"Authorization: Bearer {self.node.cluster.token}"
-        length = [f"Content-Length: {len(body)}"] * bool(body)
-        lines = [f"{method} /api/v1/{path} HTTP/{version}", "Host: node", token, *headers, *length, "", ""]
-        return "\r\n".join(lines).encode() + body
-
-    def send(self, *parts):
-        self.socket.sendall(b"".join(parts))
-
-    def head(self):
-        return int(self.file.readline().split()[1]), http.client.parse_headers(self.file)
-
-    def reply(self):
-        status, headers = self.head()
-        return status, json.loads(self.file.read(int(headers["Content-Length"])))
-
-    def is_closed(self):
-        return self.file.read() == b""
-
-    def is_cut_off(self):
-        """Reads nothing, since that would count as progress."""
-        poll = select.poll()
-        poll.register(self.socket, select.POLLHUP | select.POLLERR)
-        if not poll.poll(0):
-            self.socket.send(b"\r\n")  # a closed end answers with a reset
-        return bool(poll.poll(50))
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """The contract while nodes fail. The stories share a cluster, and each leaves it whole."""
 
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
@@ -7,7 +8,7 @@ import pytest
 
 from raftstore.api.asgi import DJANGO_THREADS
 from raftstore.client import Unavailable
-from tests.api.lanes import LANES, Api, later
+from tests.api.lanes import LANES, Api, Wire, later, stored_bytes
 from tests.cluster.harness import Cluster, wait_until
 
 
@@ -43,6 +44,24 @@ def test_a_watch_goes_on_without_a_gap_after_its_node_installs_a_snapshot(cluste
         written.append(store.put(prefix, "live").revision)
 
         assert [event.revision for event in islice(watch, len(written))] == written
+
+
+def test_a_follower_that_has_not_heard_that_a_key_is_secret_writes_no_clear_text(cluster, prefix):
+    leader, [behind, _] = cluster.leader(), cluster.followers()
+    store, hidden = leader.client(timeout=60), uuid.uuid4().hex
+    with Wire(behind) as wire:
+        behind.freeze()
+        for _ in range(4):  # what it has to work through before it hears
+            store.put(f"{prefix}2", "x" * 1_000_000)
+        store.put(prefix, "first", secret=True)
+        wire.send(wire.request(f"PUT keys/{prefix}", body=b'{"value":"%b"}' % hidden.encode()))
+        behind.thaw()
+        assert wire.reply()[0] == 200
+
+    assert (store.get(prefix).value, store.get(prefix).secret) == (hidden, True)
+    for node in cluster.nodes:
+        Api(node).items("history", key=prefix)
+        assert hidden.encode() not in stored_bytes(node)
 
 
 def test_timers_receipts_and_watches_outlive_an_election_and_a_restart(cluster, prefix):

@@ -1,4 +1,4 @@
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from tests.api.lanes import LANES, Api, delete, put
 from tests.cluster.harness import Cluster, wait_until
@@ -154,5 +154,5 @@ def test_a_new_cluster_is_empty_and_compaction_drops_only_the_past(tmp_path):
             assert [event["revision"] for event in resumed.take(3)] == [3, 4, 5]
         assert [item["action"] for item in api.items("audit", limit=2)] == ["history.compact", "schema.put"]
         api.refused(400, "POST", "compact", {"before": 6})
-        assert api.ok("POST", "compact", {"before": "2200-01-01T00:00:00Z"}) == {"revision": 5}
+        assert cluster.client().compact(datetime(2200, 1, 1, tzinfo=UTC)) == 5
         assert api.values("") == {"a": 5, "c": 1}

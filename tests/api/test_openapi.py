@@ -16,6 +16,8 @@ from tests.cluster.harness import Cluster
 
 CHECKS = [not_a_server_error, status_code_conformance, content_type_conformance, response_schema_conformance]
 schema = schemathesis.openapi.from_dict(describe_api(), config=schemathesis.Config(seed=1))
+# Otherwise many requests would carry a made-up token, and get no further than their 401.
+schema.config.generation.update(with_security_parameters=False)
 schema.config.phases.update(phases=["fuzzing"])
 
 
@@ -28,7 +30,7 @@ def target(tmp_path_factory):
         api.put("0", 1, secret=True, ttl=600)
         api.ok("PUT", "keys/a/c", {"value": 1, "apply_at": later(600)})
         api.ok("PUT", "schemas/a", {"schema": True})
-        yield api
+        yield api.granted(admin=True)  # under a name that no generated request will revoke
         assert "Traceback" not in api.node.log
 
 
@@ -51,4 +53,6 @@ def test_no_request_gets_a_fault_or_an_undocumented_reply(case, target):
     if isinstance(case.query, dict):
         case.query.pop("min_revision", None)
 
-    case.call_and_validate(base_url=target.node.url, headers=target.headers, checks=CHECKS)
+    reply = case.call_and_validate(base_url=target.node.url, headers=target.headers, checks=CHECKS)
+
+    assert reply.status_code != 401

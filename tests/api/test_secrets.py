@@ -2,7 +2,7 @@ import uuid
 
 import pytest
 
-from tests.api.lanes import Api, delete, later, put
+from tests.api.lanes import Api, delete, later, put, stored_bytes
 
 
 @pytest.fixture
@@ -148,8 +148,7 @@ def test_no_file_or_backup_holds_a_secret_whichever_node_wrote_it(shared_cluster
         copies = [b"".join(chunks)]
     for api in nodes:
         assert api.items("history", prefix=prefix)  # which waits for the checkpoint
-        files = [path for path in api.node.data_dir.rglob("*") if path.is_file()]
-        copies.append(b"".join(path.read_bytes() for path in files))
+        copies.append(stored_bytes(api.node))
 
     for copy in copies:
         assert plain.encode() in copy
