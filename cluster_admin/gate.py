@@ -8,7 +8,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest
 
 from raftstore.config.options import option
-from raftstore.model.errors import Unavailable
+from raftstore.model.errors import StoreError, Unavailable
 from raftstore.model.keys import check_prefix, outermost
 from raftstore.model.requests import WhoAmI
 from raftstore.model.rights import Acting, Rights
@@ -17,6 +17,7 @@ from raftstore.model.store import Store
 # Enough to pass over one frozen node, and to hear a node's own answer to a write without a quorum.
 FIND_TIMEOUT_S = 3
 WORK_TIMEOUT_S = 6
+PROBE_TIMEOUT_S = 0.4
 
 
 class Connection(NamedTuple):
@@ -59,10 +60,20 @@ class HostGate:
         acting = Acting(request.user.get_username(), self.rights(request))
         store = _client(*address, WORK_TIMEOUT_S).acting(acting)
         rights = store.call(WhoAmI(consistency="local")).rights
-        return Connection(store, rights, status.label, status.health != "no_quorum")
+        # The node that answered may be the only one that is cut off.
+        has_quorum = status.health != "no_quorum" or any(_has_quorum(url, *address[1:]) for url in store.urls)
+        return Connection(store, rights, status.label, has_quorum)
 
 
-@lru_cache(maxsize=8)
+def _has_quorum(url: str, token: str, ca_file: str | None) -> bool:
+    try:
+        _client(url, token, ca_file, PROBE_TIMEOUT_S).call(WhoAmI())
+    except StoreError:
+        return False
+    return True
+
+
+@lru_cache(maxsize=32)
 def _client(urls: str, token: str, ca_file: str | None, timeout_s: float) -> Any:
     from raftstore.client import Client  # httpx is slow to import, and most commands have no use for it
 

@@ -55,7 +55,7 @@ def indented(raw: Json) -> str:
 
 def as_text(raw: Json) -> str | None:
     """The string, if the value is one."""
-    return msgspec.json.decode(raw, type=str) if memoryview(raw)[:1] == b'"' else None
+    return msgspec.json.decode(raw, type=str) if bytes(memoryview(raw)[:1]) == b'"' else None
 
 
 def compare(

@@ -60,7 +60,6 @@ class TimingForm(CommentForm):
         choices={1: "seconds", 60: "minutes", 3600: "hours", 86_400: "days"},
         coerce=int,
         required=False,
-        empty_value=60,
         initial=60,
         widget=forms.Select({"aria-label": "Unit of time"}),
     )
@@ -209,7 +208,7 @@ class _Edit:
             return requests.Txn([*puts], checks, comment=timing["comment"])
         # A check on a scheduled change would be made at its time, and any edit until then would cancel it.
         revision = None if timing["apply_at"] else checks[0].revision
-        ttl = timing["lasts"] and timing["lasts"] * timing["unit"]
+        ttl = timing["lasts"] and timing["lasts"] * (timing["unit"] or 60)
         [put] = puts
         return requests.PutKey(
             put.value, put.key, revision, put.secret, ttl, timing["apply_at"], comment=timing["comment"]

@@ -26,9 +26,9 @@ _BOUNDS = {
 class TextField(forms.CharField):
     """Keeps white space, and takes back the line ends that a browser adds."""
 
-    def __init__(self, rows: int = 3, **options: Any) -> None:
+    def __init__(self, rows: int = 3, *, required: bool = False, **options: Any) -> None:
         widget = forms.Textarea({"rows": rows, "spellcheck": "false", "autocomplete": "off"})
-        super().__init__(**{"required": False, "strip": False, "widget": widget} | options)
+        super().__init__(required=required, strip=False, widget=widget, **options)
 
     def to_python(self, value: Any) -> str:
         return (super().to_python(value) or "").replace("\r\n", "\n")

@@ -11,7 +11,7 @@ from django.utils.http import content_disposition_header
 from django.utils.text import slugify
 
 from cluster_admin.pages.display import compare_change
-from cluster_admin.pages.visit import CommentForm, Visit
+from cluster_admin.pages.visit import CommentForm, Visit, prefix_field
 from raftstore import formats
 from raftstore.model import errors
 from raftstore.model.limits import KIB, MAX_BODY_BYTES, MAX_REVISION, MIB
@@ -20,7 +20,7 @@ PREVIEWED_KEYS = 200
 
 
 class OptionsForm(forms.Form):
-    prefix = forms.CharField(required=False, strip=False, help_text="The file's keys go under it.")
+    prefix = prefix_field("The file's keys go under it.")
     format = forms.ChoiceField(
         required=False, choices=[("", "By the file's name"), *((name, name) for name in formats.FORMATS)]
     )
@@ -52,7 +52,7 @@ class PreviewedForm(OptionsForm, CommentForm):
 
 
 class ExportForm(forms.Form):
-    prefix = forms.CharField(required=False, strip=False, help_text="Leave it empty for every key.")
+    prefix = prefix_field("Leave it empty for every key.")
     format = forms.ChoiceField(
         choices=[(name, name) for name in formats.EXPORT_FORMATS],
         help_text="JSON and YAML import back exactly. Secrets are masked, and an import leaves them alone.",

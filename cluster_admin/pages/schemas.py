@@ -3,13 +3,12 @@
 from hashlib import sha256
 from typing import Any
 
-from django import forms
 from django.http import HttpResponse
 from msgspec import Raw
 
 from cluster_admin.pages.display import indented
 from cluster_admin.pages.editors import TextField
-from cluster_admin.pages.visit import PAGE_ROWS, CommentForm, Visit
+from cluster_admin.pages.visit import PAGE_ROWS, CommentForm, Visit, prefix_field
 from raftstore.model import errors, requests
 from raftstore.model.keys import check_prefix
 from raftstore.model.values import check_value
@@ -17,9 +16,7 @@ from raftstore.model.values import check_value
 
 class SchemaForm(CommentForm):
     field_order = ["prefix", "schema"]
-    prefix = forms.CharField(
-        required=False, strip=False, help_text="Every key at or under it must meet the schema."
-    )
+    prefix = prefix_field("Every key at or under it must meet the schema.")
     schema = TextField(
         rows=16, required=True, help_text='JSON Schema, such as {"type": "integer", "minimum": 1}.'
     )

@@ -42,6 +42,11 @@ def page_url(request: HttpRequest, page: str, /, **query: Any) -> str:
     return f"{address}?{given}" if given else address
 
 
+def prefix_field(meaning: str) -> Any:
+    """Untyped, since a form has an attribute `prefix` of its own. Django keeps the two apart."""
+    return forms.CharField(required=False, strip=False, help_text=meaning)
+
+
 class CommentForm(forms.Form):
     comment = forms.CharField(
         required=False, max_length=MAX_COMMENT_CHARS, help_text="Why. It is kept with the change."

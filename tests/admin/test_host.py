@@ -1,13 +1,12 @@
 import json
-import threading
 from datetime import UTC, datetime
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from raftstore.model import requests
-from raftstore.model.errors import QuotaExceeded
+from raftstore.model.errors import OutcomeUnknown, QuotaExceeded, Unavailable
 from tests.admin.host import Host
+from tests.admin.relay import relay
 from tests.cluster.harness import free_port
 
 
@@ -101,54 +100,37 @@ def test_with_no_node_the_pages_say_so_and_keep_what_was_typed(host, shared_clus
     assert store.get(prefix).value == "typed"
 
 
-@pytest.fixture
-def lossy_url(shared_cluster):
-    """Passes requests on to a node, but loses the reply to the first write and refuses the next."""
-    writes = []
-
-    class Proxy(BaseHTTPRequestHandler):
-        def do_GET(self):
-            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            node = shared_cluster.nodes[0]
-            reply = node.http.request(
-                self.command, node.url + self.path, headers=dict(self.headers), content=body
-            )
-            if self.command == "GET":
-                self.answer(reply.status_code, reply.content)
-
-        def do_PUT(self):
-            writes.append(self.path)
-            if len(writes) == 1:
-                return self.do_GET()
-            return self.answer(507, json.dumps(QuotaExceeded("Full.").to_problem()).encode())
-
-        def answer(self, status, body):
-            self.send_response(status)
-            self.send_header(
-                "Content-Type", "application/problem+json" if status >= 400 else "application/json"
-            )
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-
-    with HTTPServer(("127.0.0.1", 0), Proxy) as server:
-        threading.Thread(target=server.serve_forever, args=[0.02]).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
-
-
-def test_a_save_of_unknown_outcome_says_so_and_is_safe_to_repeat(
-    host, shared_cluster, store, prefix, lossy_url
-):
+def test_a_save_of_unknown_outcome_says_so_and_is_safe_to_repeat(host, shared_cluster, store, prefix):
     review = host.visitor("root").open("key/change/", key=prefix).press("Review", k0_value="v")
-    host.set(RAFTSTORE_URL=lossy_url)
+    answers = [QuotaExceeded("The repeat is refused."), OutcomeUnknown("The reply is lost.")]
 
-    unsure = review.press("Save")
+    with relay(shared_cluster.nodes[0], lambda reply: reply.request.method == "PUT" and answers.pop()) as url:
+        host.set(RAFTSTORE_URL=url)
+        unsure = review.press("Save")
 
     assert "The outcome is unknown" in unsure
     host.set(RAFTSTORE_URL=shared_cluster.env["RAFTSTORE_URL"])
     assert "Saved" in unsure.press("Save")
     assert len(list(store.history(prefix))) == 1
+
+
+def test_the_banner_shows_only_if_no_node_has_a_quorum(host, shared_cluster, store, prefix):
+    store.put(prefix, "still readable")
+    root, node = host.visitor("root"), shared_cluster.leader()
+
+    def cut_off(reply):
+        if reply.url.path.endswith("/cluster"):
+            return reply.json() | {"health": "no_quorum"}
+        return reply.url.params.get("consistency") != "local" and Unavailable("No quorum.")
+
+    with relay(node, cut_off) as url:
+        host.set(RAFTSTORE_URL=url)
+        alone = root.open("key/", prefix=prefix)
+        host.set(RAFTSTORE_URL=f"{url},{node.url}")
+        assert "no quorum" not in root.open("key/", prefix=prefix)
+
+    assert "The cluster has no quorum" in alone
+    assert "still readable" in alone
 
 
 def test_a_wrong_or_missing_option_is_named(host):
