@@ -15,6 +15,7 @@ from raftstore.model.values import check_value, decode_value, encode_value
 
 Shown = dict[str, Any]
 _NUMBER = re.compile(r"(-?)(?=\.?[0-9])0*+([0-9]*+)((?:\.[0-9]+)?(?:[eE][-+]?[0-9]{1,9})?)")
+_EXAMPLES = {"date": ["2030-01-31"], "date-time": ["2030-01-31T12:00:00Z"], "time": ["12:00:00Z"]}
 _BOUNDS = {
     "minimum": (ge, "at least"),
     "exclusiveMinimum": (gt, "above"),
@@ -53,7 +54,11 @@ class Editor:
 
 class TextEditor(Editor):
     def fields(self) -> dict[str, forms.Field]:
-        return {"value": TextField(help_text="Text.")}
+        examples = self.rules.get("examples") or _EXAMPLES.get(self.rules.get("format", ""), [])
+        like = (
+            f", like {' or '.join(map(str, examples[:2]))}" if isinstance(examples, list) and examples else ""
+        )
+        return {"value": TextField(help_text=f"Text{like}.")}
 
     def show(self, raw: bytes) -> Shown | None:
         text = as_text(raw)
@@ -132,24 +137,39 @@ class ChoiceEditor(Editor):
 
 
 class TypedEditor(Editor):
-    """Where no schema gives the type, the person does."""
+    """Where the schemas leave the type open, the person chooses it."""
+
+    NAMES = {"text": "Text", "number": "Number", "boolean": "True or false", "null": "Null", "json": "JSON"}
+    BY_SCHEMA = {"string": "text", "integer": "number"}
 
     def fields(self) -> dict[str, forms.Field]:
-        types = {"text": "Text", "number": "Number", "boolean": "True or false", "json": "JSON"}
-        return {"type": forms.ChoiceField(choices=types, initial="text"), "value": TextField()}
+        listed = self.rules.get("type")
+        allowed = (
+            [self.BY_SCHEMA.get(name, name) for name in listed] if isinstance(listed, list) else self.NAMES
+        )
+        choices = {name: label for name, label in self.NAMES.items() if name in (*allowed, "json")}
+        return {"type": forms.ChoiceField(choices=choices, initial=next(iter(choices))), "value": TextField()}
 
     def show(self, raw: bytes) -> Shown | None:
+        if raw == b"null":
+            return {"type": "null"}
         if raw in (b"true", b"false"):
             return {"type": "boolean", "value": raw.decode()}
         shown = ((name, EDITORS[name]({}).show(raw)) for name in ("text", "number", "json"))
         return next({"type": name} | fields for name, fields in shown if fields)
 
     def parse(self, shown: Shown) -> bytes:
-        if shown["type"] != "boolean":
-            return EDITORS[shown["type"]]({}).parse(shown)
-        if (word := shown["value"].strip().lower()) not in ("true", "false"):
-            raise Invalid("Enter true or false.")
-        return bytes(word.encode())
+        word: str = shown["value"].strip().lower()
+        match shown["type"]:
+            case "null" if word not in ("", "null"):
+                raise Invalid("Null has no value. Empty this field, or choose another type.")
+            case "null":
+                return b"null"
+            case "boolean" if word not in ("true", "false"):
+                raise Invalid("Enter true or false.")
+            case "boolean":
+                return word.encode()
+        return EDITORS[shown["type"]](self.rules).parse(shown)
 
 
 class _Audience(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):

@@ -105,7 +105,7 @@ class KeyForm(forms.Form):
         # Alone, a key that is not set is saved even as it is shown: that is how a default is pinned.
         if not is_touched and (data["revision"] or not self._is_alone):
             return
-        if data["was_secret"] and data.get("value") == "":
+        if data["was_secret"] and data.get("value") == "" and data.get("type") != "null":
             raise ValidationError({"value": "Type the new value. The present one is not shown here."})
         try:
             self.raw = self._editor.parse(data)

@@ -5,6 +5,7 @@ from typing import Any
 
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern, path
+from django.views.decorators.debug import sensitive_post_parameters
 
 from cluster_admin.pages import accounts, cluster, editing, files, history, keys, pending, schemas
 from cluster_admin.pages.visit import Visit
@@ -61,6 +62,7 @@ def urls_of(section: Any) -> list[URLPattern]:
 
 
 def _view(section: Any, page: Page) -> Callable[[HttpRequest], HttpResponse]:
+    @sensitive_post_parameters()  # Django mails a failed request's form to the project's administrators
     def view(request: HttpRequest) -> HttpResponse:
         visit = Visit(request, section.admin_site, section.gate, section.opts)
         try:

@@ -143,6 +143,7 @@ class Visit(Store):
         frame = {
             "title": title,
             "visit": self,
+            "request": self.request,
             "section": self._section,
             "link": vars(self).get("connection"),
         }

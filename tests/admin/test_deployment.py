@@ -1,18 +1,34 @@
+import ssl
+
+import httpx
+from django.core.management import call_command
+
 from tests.admin.visitor import Visitor
-from tests.cluster.harness import Cluster, manage
+from tests.cluster.harness import Cluster
+from tests.cluster.test_runbook import make_certificate
 
 
-def test_djangos_deployment_check_is_clean():
-    assert "no issues" in manage("check", "--deploy", "--fail-level", "DEBUG").stdout
+def test_djangos_deployment_check_is_clean(capsys):
+    call_command("check", "--deploy", "--fail-level", "DEBUG")
+
+    assert "no issues" in capsys.readouterr().out
 
 
-def test_behind_a_proxy_cookies_are_secure_and_the_label_is_on_the_page(tmp_path):
+def test_a_node_with_tls_has_secure_cookies_and_its_label_on_the_page(tmp_path):
+    make_certificate(tmp_path)
+    tls = ssl.create_default_context(cafile=tmp_path / "ca.pem")
     with Cluster(tmp_path) as cluster:
-        [node] = cluster.form(1, "--behind-proxy", "--label", "<b>staging").nodes
+        [node] = cluster.form(1, "--label", "<b>staging").nodes
+        node.stop()
+        node.url, node.http = f"https://{node.listen}", httpx.Client(verify=tls, trust_env=False)
+        addresses = ["--listen", node.listen, "--peer-listen", node.peer]
+        node.start(*addresses, "--tls-cert", tmp_path / "cert.pem", "--tls-key", tmp_path / "key.pem")
+        visitor = Visitor(node.url, verify=tls)
 
-        reply = Visitor(node.url).http.get("../login/", headers={"X-Forwarded-Proto": "https"})
+        page = visitor.log_in(cluster.username, cluster.password)
 
-    assert "Secure" in reply.headers["Set-Cookie"]
-    assert cluster.cluster_id in reply.headers["Set-Cookie"]
-    assert "Strict-Transport-Security" in reply.headers
-    assert "raftstore · &lt;b&gt;staging" in reply.text
+    assert "raftstore · <b>staging Welcome" in page
+    assert "Strict-Transport-Security" in page.response.headers
+    assert [(cookie.secure, cluster.cluster_id in cookie.name) for cookie in visitor.http.cookies.jar] == [
+        (True, True)
+    ] * 2

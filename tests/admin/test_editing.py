@@ -56,7 +56,7 @@ def test_a_name_that_cannot_be_a_key_is_refused_and_kept(admin, name):
         ("number", "-0.30", "-0.30"),
         ("number", "0", "0"),
         ("boolean", "False", "false"),
-        ("json", "null", "null"),
+        ("null", "", "null"),
         ("json", '{"b": 1.10,\n"a": []}', '{"b":1.10,"a":[]}'),
     ],
 )
@@ -73,6 +73,7 @@ def test_without_a_schema_the_chosen_type_decides(admin, store, key, kind, typed
         ("number", "1e999", "too large"),
         ("boolean", "yes", "Enter true or false."),
         ("json", '{"a": 1, "a": 2}', "twice"),
+        ("null", "5", "Null has no value."),
         ("json", "", "not valid JSON"),
     ],
 )
@@ -137,6 +138,16 @@ def test_the_form_follows_the_schema(admin, store, key, schema, control, typed, 
     assert control.items() <= page.controls["k0-value"].items()
     assert "k0-type" not in page.controls
     assert stored(store, key) == expected
+
+
+def test_an_optional_number_offers_only_what_its_schema_allows(admin, store, key):
+    store.set_schema(key, DECLARED | {"type": ["integer", "null"], "maximum": 9, "default": None})
+
+    page = edit(admin, key)
+
+    assert "Type: Number Null JSON Value:" in page
+    assert page.fields("Review")["k0-type"] == "null"
+    assert "at most 9" in page.press("Review", k0_type="number", k0_value="10")
 
 
 def test_a_value_that_breaks_the_schema_comes_back_with_the_rule(admin, store, prefix, key):
