@@ -108,7 +108,7 @@ def test_without_a_quorum_a_node_says_so_and_forgets_what_it_refused(cluster, pr
     for lane in hasty:
         for request in (("PUT", f"keys/{prefix}", {"value": 2}), ("GET", f"keys/{prefix}"), ("GET", "watch")):
             assert lane.refused(503, *request)["code"] == "unavailable"
-        assert lane.get(prefix, consistency="local")["value"] == 1
+        assert lane.using().get(prefix, consistency="local")["value"] == 1
     assert api.ok("GET", "cluster")["health"] == "no_quorum"
     assert survivor.http.get(f"{survivor.url}/metrics", headers={"Authorization": ""}).status_code == 401
     with pytest.raises(Unavailable, match="not applied"):

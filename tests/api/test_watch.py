@@ -1,8 +1,23 @@
+import asyncio
+import re
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, aclosing
+from math import inf
+from types import SimpleNamespace
+
+import msgspec
 
 from raftstore.api.asgi import DJANGO_THREADS
+from raftstore.api.call import Call
+from raftstore.api.caller import Credentials, identify
+from raftstore.api.operations.watch import watch
+from raftstore.model import requests
+from raftstore.node.watches import WatchHub
+from raftstore.raft.membership import Membership
+from raftstore.state.documents import Keyring, Summary
+from raftstore.state.state import State
 from tests.api.lanes import Api, delete, later, put
+from tests.api.test_history_queries import history_of
 
 
 def revisions(events):
@@ -91,3 +106,34 @@ def test_a_watcher_that_hops_between_nodes_under_load_sees_each_revision_once(sh
             seen += revisions(taken)
 
     assert seen[1:] == sorted(revision for writer in writers for revision in writer.result())
+
+
+def test_an_open_watch_reads_what_a_snapshot_brought_from_the_history():
+    """In this process, since a real node that is away for long enough often closes its watches first."""
+    db, hub = history_of([("a", "someone")] * 5), WatchHub()
+    state = State(Summary("id", "", Membership(()), Keyring(0, "", b""), revision=1))
+    db.execute("UPDATE summary SET body = ?", [msgspec.msgpack.encode(state.summary)])
+
+    async def read(query, *_):
+        return query(state)
+
+    async def query(query, *_):
+        return query(db)
+
+    async def story():
+        loop = asyncio.get_running_loop()
+        node = SimpleNamespace(state=state, watches=hub, led_at_ms=inf, loop=loop, read=read, query=query)
+        operator, request = Credentials(is_operator=True), requests.Watch(after=0)
+        call = Call(node, None, None, request, operator, identify(state, operator), inf, True)
+        async with aclosing((await watch(call, request)).chunks) as chunks:
+            before = await anext(chunks)
+            state.summary.revision = 4
+            hub.on_snapshot()
+            state.summary.revision = 5
+            hub.publish(db.execute("SELECT * FROM changes ORDER BY id DESC LIMIT 1").fetchall())
+            return before + await anext(chunks), await anext(chunks)
+
+    changes, then = asyncio.run(story())
+
+    assert re.findall(rb"id: (\d)", changes) == [b"1", b"2", b"3", b"4", b"5"]
+    assert then.startswith(b"event: progress")

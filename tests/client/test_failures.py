@@ -5,6 +5,7 @@ import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 from cryptography import x509
@@ -66,6 +67,13 @@ def dead_url():
         yield f"http://127.0.0.1:{bound.getsockname()[1]}"
 
 
+@pytest.fixture
+def no_pauses(monkeypatch):
+    """The client's clock moves only by its pauses between attempts, and those take no time."""
+    pauses = []
+    monkeypatch.setattr(nodes, "time", SimpleNamespace(monotonic=lambda: sum(pauses), sleep=pauses.append))
+
+
 def test_it_passes_dead_and_frozen_nodes_and_stays_with_the_live_one(scripted, dead_url, monkeypatch):
     monkeypatch.setattr(nodes, "FIRST_ATTEMPT_S", 0.2)
     frozen, live = scripted(freeze), scripted(written)
@@ -77,6 +85,7 @@ def test_it_passes_dead_and_frozen_nodes_and_stays_with_the_live_one(scripted, d
     assert (len(frozen.seen), len(live.seen)) == (1, 2)
 
 
+@pytest.mark.usefixtures("no_pauses")
 def test_every_attempt_at_one_write_carries_the_same_idempotency_key(scripted):
     refusals = map(refusal, (errors.Overloaded, errors.Unavailable, errors.OutcomeUnknown))
     server = scripted(*refusals, hang_up, proxy_error(502), written)
@@ -105,9 +114,10 @@ def test_every_attempt_at_one_write_carries_the_same_idempotency_key(scripted):
         ([proxy_error(200)], errors.StoreError),
     ],
 )
+@pytest.mark.usefixtures("no_pauses")
 def test_once_an_outcome_is_unknown_only_a_repeat_that_settles_it_says_otherwise(scripted, script, raised):
     with (
-        Client(scripted(*script).url, "token", timeout=0.6) as store,
+        Client(scripted(*script).url, "token", timeout=5) as store,
         pytest.raises(errors.StoreError) as caught,
     ):
         store.put("a", 1)
