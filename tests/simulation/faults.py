@@ -44,7 +44,10 @@ class Faults:
         self.network.repeats, self.network.stragglers = random.choices([0, 0.02, 0.15], k=2)
         self.network.delay_ms = random.choice([1, 5, 40])
         for machine in cluster.machines.values():
-            machine.clock_rate, machine.fsync_ms = random.uniform(0.8, 1.25), random.choice([0.2, 2, 20])
+            machine.clock_rate, machine.fsync_ms = (
+                random.uniform(0.8, 1.25),
+                random.choice([0.2, 2, 20, 20, 150]),
+            )
         self.world.after(200, self._strike)
 
     def end(self):
@@ -69,7 +72,9 @@ class Faults:
 
     def _ambush(self, machine, moment):
         if not self._is_over and self.world.chance(self._ambushes[moment]):
-            fault = self.random.choice([self._kill, self._cut_power, self._isolate, self._partition])
+            fault = self.random.choice(
+                [self._kill, self._cut_power, self._isolate, self._partition, self._stall_disk]
+            )
             if fault in (self._isolate, self._partition):  # at once, so that what it is sending is lost
                 fault(machine)
             else:

@@ -4,7 +4,7 @@ It tries every order that the calls' times allow, and never the same set of call
 """
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from typing import Any, Literal
 
@@ -27,6 +27,8 @@ class Call:
 
 
 _IMPOSSIBLE = object()
+# Stands for every value that nobody read or expected, since nothing tells them apart.
+_UNOBSERVED = object()
 
 
 def unexplained_keys(calls):
@@ -47,7 +49,10 @@ def _value_after(call, value):
 
 
 def _is_linearizable(calls):
-    known = sorted((call for call in calls if call.ended < inf), key=lambda call: call.began)
+    observed = {None} | {call.value if call.kind == "get" else call.expected for call in calls}
+    calls = [call if call.value in observed else replace(call, value=_UNOBSERVED) for call in calls]
+    calls.sort(key=lambda call: call.began)
+    known = [call for call in calls if call.ended < inf]
     unknown = [call for call in calls if call.ended == inf and call.kind != "get"]
     # Sets of calls are bit masks. To have used fewer unknown calls is never worse, since each is optional.
     tried = defaultdict(list)
@@ -60,14 +65,31 @@ def _is_linearizable(calls):
             continue
         tried[done, value].append(used)
         ready, horizon = _ready(known, done)
-        for place, call in enumerate(unknown):
-            is_free = not used >> place & 1 and call.began <= horizon
-            if is_free and (after := _value_after(call, value)) is not _IMPOSSIBLE:
-                stack.append((done, used | 1 << place, after))
-        for place in reversed(ready):
-            if (after := _value_after(known[place], value)) is not _IMPOSSIBLE:
-                stack.append((done | 1 << place, used, after))
+        results = {place: _value_after(known[place], value) for place in reversed(ready)}
+        # An unknown call can always wait, so it is used only for a call that cannot do without.
+        for place in (place for place, after in results.items() if after is _IMPOSSIBLE):
+            for more_used, other in _detours(unknown, used, horizon, [value]):
+                if (after := _value_after(known[place], other)) is not _IMPOSSIBLE:
+                    stack.append((done | 1 << place, more_used, after))
+        stack += [
+            (done | 1 << place, used, after) for place, after in results.items() if after is not _IMPOSSIBLE
+        ]
     return False
+
+
+def _detours(unknown, used, horizon, path):
+    """The values that unknown calls can lead to. Of calls that do the same, the earliest stands for all."""
+    effects = set()
+    for place, call in enumerate(unknown):
+        effect = (call.kind, call.expected, call.value)
+        if used >> place & 1 or call.began > horizon or effect in effects:
+            continue
+        effects.add(effect)
+        after = _value_after(call, path[-1])
+        # Only a compare-and-set gains from a step before it.
+        if after is not _IMPOSSIBLE and after not in path and (len(path) == 1 or call.kind == "cas"):
+            yield used | 1 << place, after
+            yield from _detours(unknown, used | 1 << place, horizon, [*path, after])
 
 
 def _ready(known, done):

@@ -134,9 +134,6 @@ MUTANTS = {
         "self._is_busy, self._started_ms = True, now_ms",
         "self._is_busy, self.saved = True, summary",
     ),
-    "applying goes on while a snapshot is installed": Mutant(
-        Driver._can_apply, " and not self._receiver.is_installing", ""
-    ),
     "a snapshot replaces newer state": Mutant(
         SnapshotReceiver._is_needed, "return chunk", "return True or chunk"
     ),

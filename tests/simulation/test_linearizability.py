@@ -1,6 +1,7 @@
 import json
 import os
 from itertools import permutations
+from math import inf
 from pathlib import Path
 from random import Random
 
@@ -38,26 +39,47 @@ def test_a_small_history(calls, is_linearizable):
     assert unexplained_keys(calls) == ([] if is_linearizable else ["k"])
 
 
-def test_it_agrees_with_trying_every_order():
-    def explains(order):
-        value = None
-        for place, call in enumerate(order):
-            if any(later.ended < call.began for later in order[place:]):
-                return False
-            if call.kind == "get" and call.value != value:
-                return False
-            value = call.value
-        return True
+def test_many_unknown_writes_do_not_make_the_search_explode():
+    calls = [put(value, 0) for value in range(40)] + [Call("delete", "k", 0) for _ in range(40)]
+    calls += [Call("delete", "k", time, time + 0.5) for time in range(1, 30)]
 
+    assert unexplained_keys(calls) == []
+    assert unexplained_keys([*calls, get("never written", 40, 41)]) == ["k"]
+
+
+def explains(order):
+    value = None
+    for place, call in enumerate(order):
+        if any(later.ended < call.began for later in order[place:]):
+            return False
+        if call.kind == "get":
+            if call.value != value:
+                return False
+            continue
+        succeeds = call.kind == "put" or (value == call.expected if call.kind == "cas" else value is not None)
+        if call.ended < inf and succeeds != call.succeeded:
+            return False
+        value = call.value if succeeds else value
+    return True
+
+
+def test_it_agrees_with_trying_every_order():
     random, verdicts = Random(0), set()
-    for _ in range(300):
+    for _ in range(1500):
         calls = []
         for began in random.choices(range(12), k=5):
-            kind = random.choice([put, get])
-            is_unknown = kind is put and random.random() < 0.4
-            calls.append(
-                kind(random.randrange(2), began, *([] if is_unknown else [began + random.randrange(4)]))
+            kind, (value, expected) = (
+                random.choice(["get", "put", "cas", "delete"]),
+                random.sample([None, 1, 2, 3], 2),
             )
+            calls.append(
+                call := Call(kind, "k", began, value=None if kind == "delete" else value, expected=expected)
+            )
+            if kind == "get" or random.random() < 0.5:
+                call.ended, call.succeeded = (
+                    began + random.randrange(4),
+                    kind == "put" or random.random() < 0.5,
+                )
         verdicts.add(verdict := any(map(explains, permutations(calls))))
         assert (not unexplained_keys(calls)) == verdict
     assert verdicts == {True, False}

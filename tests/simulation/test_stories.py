@@ -4,7 +4,7 @@ import pytest
 
 from raftstore.model.errors import OutcomeUnknown, Overloaded, Unavailable
 from raftstore.node.driver.host import Tuning
-from raftstore.raft.messages import AskReadIndex, ReadIndex
+from raftstore.raft.messages import Append, AskReadIndex, ReadIndex
 from raftstore.state import commands
 from raftstore.state.commands import Stale
 from raftstore.state.documents import SEALED, Op
@@ -163,6 +163,29 @@ def test_a_snapshot_that_a_power_loss_cuts_off_is_sent_again(operations):
     assert behind.process.driver.state.keys.records["a"].value == b"1"
 
 
+def test_nothing_is_applied_while_a_snapshot_is_being_installed():
+    story, held = Story(tuning=FORGETFUL), []
+    story.isolate(behind := story.followers[0])
+    process, log, run = behind.process, story.leader.process.raft.log, behind.process.run
+    story.ask(put("a", b"1"))
+    late = Append(
+        log.last.term, process.raft.log.last, log.between(log.last.index - 1, log.last.index), log.last.index
+    )
+    story.world.run_for(1000)
+    process.run = lambda *job: held.append(job) if job[1] == behind.checkpoint.install else run(*job)
+    story.cluster.network.calm()
+    story.until(lambda: held)
+
+    process.receive(story.leader.id, late)
+    story.until(lambda: process.raft.applicable_index == log.last.index)
+    story.world.run_for(10)
+    assert "a" not in process.driver.state.keys.records
+
+    run(*held[0])
+    story.settle()
+    assert "a" in process.driver.state.keys.records
+
+
 def test_the_leader_is_removed_by_its_successor_and_stops():
     story = Story()
     removal = commands.ChangeMember("remove", story.leader.member)
@@ -173,20 +196,6 @@ def test_the_leader_is_removed_by_its_successor_and_stops():
     assert isinstance(story.ask(removal), int)
     story.settle()
     assert story.leader.retired == "it was removed from the cluster"
-
-
-def test_a_promotion_waits_until_the_change_before_it_is_applied():
-    story = Story()
-    story.operator.join()
-    story.until(lambda: len(story.cluster.running) == 4)
-    learner = story.cluster.running[-1]
-    story.leader.stalled_until_ms = story.world.now_ms + 1500
-    story.send(commands.ChangeMember("move", story.leader.member))
-    story.world.run_for(1400)
-    assert learner.process.raft.role_name == "learner"
-
-    story.settle()
-    assert learner.id in story.cluster.members.voters
 
 
 def test_a_deadline_outlasts_an_election_and_only_the_new_leader_fires_it():

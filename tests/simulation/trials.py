@@ -2,7 +2,7 @@
 
 from copy import deepcopy
 
-from raftstore.state.commands import Write
+from raftstore.state.commands import ChangeMember, Write
 from raftstore.state.documents import Op, Record
 from tests.simulation.world import check
 
@@ -11,18 +11,19 @@ SETTLE_MS = 8000
 ELECT_MS = 4000
 
 
+def _probe(state):
+    return Write([Op("probe", b"1")], state.summary.schemas_stamp)
+
+
 def commit(cluster, among=None):
     answers = []
 
     def has_committed():
         return any(isinstance(answer, int) for answer in answers)
 
-    def plan(state):
-        return Write([Op("probe", b"1")], state.summary.schemas_stamp)
-
     def attempt():
         if not has_committed():
-            cluster.propose(plan, answers.append, among=among)
+            cluster.propose(_probe, answers.append, among=among)
             cluster.world.after(100, attempt)
 
     attempt()
@@ -106,6 +107,24 @@ def an_acknowledged_tail_is_damaged(cluster, operator, leader, follower, others)
     settle(cluster, operator)
 
 
+def an_entry_is_overwritten_during_its_fsync(cluster, operator, leader, follower, others):
+    leader.stalled_until_ms = cluster.world.now_ms + 1500
+    cluster.network.separate([leader], [follower, *others])
+    cluster.propose(_probe, lambda _: None, among=[leader])
+    commit(cluster, [follower])
+    cluster.network.calm()
+    settle(cluster, operator)
+
+
+def a_learner_catches_up_before_a_change_is_applied(cluster, operator, leader, follower, others):
+    world, installed = cluster.world, cluster.world.reached["snapshot installed"]
+    operator.join()
+    world.run_until(lambda: world.reached["snapshot installed"] > installed, ELECT_MS, "a learner catches up")
+    leader.stalled_until_ms = world.now_ms + 400
+    cluster.propose(lambda _: ChangeMember("move", leader.member), lambda _: None, among=[leader])
+    settle(cluster, operator)
+
+
 def _acknowledge_a_write(cluster, leader, follower):
     commit(cluster)
     progress, index = leader.process.raft.role.progress[follower.id], cluster.ledger.index
@@ -126,4 +145,6 @@ TRIALS = [
     a_directory_is_rolled_back,
     a_node_drifts,
     an_acknowledged_tail_is_damaged,
+    an_entry_is_overwritten_during_its_fsync,
+    a_learner_catches_up_before_a_change_is_applied,
 ]

@@ -80,7 +80,8 @@ def test_any_cut_leaves_the_whole_batches_before_it_and_a_log_that_goes_on(seed,
     for size in range(HEADER_BYTES, len(data)):
         left = data[:size] + filling
         whole = sum(left.startswith(data[:end]) for end in ends)
-        assert recovered(torn := holding({FIRST: left})) == states[whole]
+        torn = holding({FIRST: left})
+        assert recovered(torn) == states[whole]
 
         wal = opened(torn)
         assert not wal.recover(START, Membership()).torn
