@@ -23,7 +23,7 @@ def live(visit: Visit) -> HttpResponse:
 
 def transfer(visit: Visit) -> HttpResponse:
     visit.require(visit.rights.admin, "move the leadership")
-    name = visit.param("name")
+    name, back = visit.param("name"), visit.url("cluster_changelist")
 
     def act(data: dict[str, Any]) -> str:
         status = visit.write(requests.TransferLeadership(name, comment=data["comment"]))
@@ -36,7 +36,7 @@ def transfer(visit: Visit) -> HttpResponse:
             "Writes wait meanwhile, usually for some milliseconds. None is lost, and watches go on.",
         ]
 
-    return visit.confirm(f"Make {name} the leader?", notes, "Transfer", act, visit.url("cluster_changelist"))
+    return visit.confirm(f"Make {name} the leader?", notes, "Transfer", act, back, is_dangerous=False)
 
 
 def remove(visit: Visit) -> HttpResponse:

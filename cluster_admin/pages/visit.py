@@ -120,12 +120,19 @@ class Visit(Store):
         return None
 
     def confirm(
-        self, title: str, notes: Callable[[], list[str]], button: str, act: Action, back: str
+        self,
+        title: str,
+        notes: Callable[[], list[str]],
+        button: str,
+        act: Action,
+        back: str,
+        *,
+        is_dangerous: bool = True,
     ) -> HttpResponse:
         """Says what will follow, and acts once the person agrees."""
         form = self.form(CommentForm)
         return self.submit(form, act, back) or self.render(
-            "confirm", title, notes=notes(), form=form, button=button, back=back, is_dangerous=True
+            "confirm", title, notes=notes(), form=form, button=button, back=back, is_dangerous=is_dangerous
         )
 
     def leave(self, to: str, message: str, level: int = messages.SUCCESS) -> HttpResponse:

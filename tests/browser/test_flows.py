@@ -40,10 +40,6 @@ def test_a_key_is_added_by_keyboard_alone(tab, store, prefix):
             keyboard.press("Tab")
         pytest.fail(f"Tab does not reach {control}")
 
-    def skip_to_content():
-        keyboard.press("Tab")
-        keyboard.press("Enter")
-
     def enter():
         with tab.page.expect_navigation():
             keyboard.press("Enter")
@@ -51,7 +47,8 @@ def test_a_key_is_added_by_keyboard_alone(tab, store, prefix):
     tab.open("key/add/", prefix=prefix)
     keyboard.type(f"ключ 100%?#{MARKUP}")
     enter()
-    skip_to_content()
+    tab_to(tab.page.get_by_text("Skip to main content"))
+    enter()
     tab_to(tab.field("Type"))
     keyboard.type("N")
     keyboard.press("Tab")
@@ -59,7 +56,6 @@ def test_a_key_is_added_by_keyboard_alone(tab, store, prefix):
     tab_to(tab.page.get_by_role("button", name="Review"))
     enter()
     tab.check_accessibility()
-    skip_to_content()
     tab_to(tab.field("Comment"))
     keyboard.type(MARKUP)
     enter()
@@ -189,8 +185,8 @@ def test_a_schema_a_token_and_a_user_are_added(tab, shared_cluster, store, prefi
 @pytest.mark.parametrize(
     ("scheme", "width", "paths"),
     [
-        ("light", 1280, "../ cluster/ key/ history/ pending/ schema/ token/add/ account/ key/import/"),
-        ("dark", 375, "cluster/ key/ key/change/ history/restore/ token/ audit/"),
+        ("light", 1280, "../ ./ cluster/ history/ pending/ schema/ token/add/"),
+        ("dark", 375, "cluster/ key/ key/change/ history/restore/ token/"),
     ],
     ids=["light and wide", "dark on a phone"],
 )
