@@ -116,6 +116,17 @@ def an_entry_is_overwritten_during_its_fsync(cluster, operator, leader, follower
     settle(cluster, operator)
 
 
+def a_long_outdated_log_returns_for_an_election(cluster, operator, leader, follower, others):
+    cluster.network.separate([leader], [follower, *others])
+    for _ in range(20):
+        cluster.propose(_probe, lambda _: None, among=[leader])
+    commit(cluster, [follower])
+    cluster.world.run_for(700)
+    cluster.network.calm()
+    cluster.leader.crash(loses_power=True, down_ms=1000)
+    settle(cluster, operator)
+
+
 def a_learner_catches_up_before_a_change_is_applied(cluster, operator, leader, follower, others):
     world, installed = cluster.world, cluster.world.reached["snapshot installed"]
     operator.join()
@@ -146,5 +157,6 @@ TRIALS = [
     a_node_drifts,
     an_acknowledged_tail_is_damaged,
     an_entry_is_overwritten_during_its_fsync,
+    a_long_outdated_log_returns_for_an_election,
     a_learner_catches_up_before_a_change_is_applied,
 ]
