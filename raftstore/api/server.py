@@ -31,6 +31,7 @@ from raftstore.storage.directory import DataDirectory
 
 logger = logging.getLogger("raftstore")
 QUERY_THREADS = 3
+TLS_CLOSE_S = 0.25
 
 
 class _Server(uvicorn.Server):
@@ -51,7 +52,17 @@ class _Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._node.watches.close()
         await self._node.step_aside()
+        hanging_up = asyncio.create_task(self._hang_up_on_idle_tls())
         await super().shutdown(sockets)
+        hanging_up.cancel()
+
+    async def _hang_up_on_idle_tls(self) -> None:
+        """Closing waits for the client to close TLS too, which a connection idle in a pool never does."""
+        while self.config.ssl:
+            closing = [c.transport for c in self.server_state.connections if c.transport.is_closing()]
+            await asyncio.sleep(TLS_CLOSE_S)
+            for transport in closing:
+                transport.abort()
 
 
 async def serve(

@@ -168,13 +168,11 @@ def test_the_wal_stays_bounded_and_a_far_behind_node_catches_up_from_a_snapshot(
     count = bound_bytes // MIB + 8
     revisions = [store.put("large", f"{number:03}".ljust(MIB - 2, "x")).revision for number in range(count)]
 
-    def wal_bytes(node):
+    def is_trimmed(node):
         store.put("nudge", 0)  # segments are dropped with the next write
-        return next(found["wal_bytes"] for found in node.status()["nodes"] if found["name"] == node.name)
+        return len(list(node.data_dir.glob("wal/*.wal"))) <= bound_bytes // SEGMENT_BYTES
 
-    for node in three.running:
-        wait_until(lambda: wal_bytes(node) <= bound_bytes, "the WAL to be trimmed")  # noqa: B023
-        assert not (node.data_dir / "wal" / "0000000001.wal").exists()
+    wait_until(lambda: all(map(is_trimmed, three.running)), "the WALs to be trimmed")
     said = len(absent.log)
     with Writers([store]) as writers:
         three.heal()

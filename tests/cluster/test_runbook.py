@@ -74,6 +74,7 @@ class Hosts:
     def _systemctl(self, node, verb):
         if verb in ("stop", "disable", "restart"):
             assert node.stop() == 0
+            assert "ERROR" not in node.log, "an idle HTTPS connection must not hold up a stop"
         if verb in ("start", "enable", "restart"):
             command = self._on_loopback(node, re.search(r"^ExecStart=\S+/raftstore (.*)", PAGE, re.M)[1])
             assert shlex.split(command) == ["raft_serve", "--data-dir", str(node.data_dir)]
