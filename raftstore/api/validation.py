@@ -1,18 +1,25 @@
 """Checks values against JSON Schemas, offline and with patterns that run in linear time."""
 
+import subprocess
+import sys
 from decimal import Decimal
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jsonschema_rs
 import msgspec
 
-from raftstore.model.errors import Invalid, SchemaViolation
+from raftstore.model.errors import Invalid, SchemaViolation, StoreError, TooLarge
 from raftstore.model.keys import prefixes_of
 from raftstore.model.values import exact_number
 from raftstore.state.state import State
 
 MAX_MESSAGE_CHARS = 300
+# Exact fractions cost up to 2 µs for each byte of a value and each fraction in its schema.
+MAX_INLINE_WORK = 20_000
+APART_TIMEOUT_S = 3
+_IMPORT_ROOT = Path(__file__).parents[2]
 # In a path through a schema, these keywords are followed by a name.
 _NAMING = ("properties", "patternProperties", "dependentSchemas", "dependencies")
 
@@ -20,6 +27,9 @@ _NAMING = ("properties", "patternProperties", "dependentSchemas", "dependencies"
 class Rule(NamedTuple):
     validator: jsonschema_rs.Validator
     schema: Any
+    text: bytes
+    # How many comparisons with a fraction it may make of each number.
+    fractions: int
 
     @property
     def is_secret(self) -> bool:
@@ -41,9 +51,8 @@ def compile_schema(text: bytes) -> Rule:
         raise Invalid("A schema is a JSON object, or true or false.")
     try:
         options = jsonschema_rs.RegexOptions()
-        return Rule(
-            jsonschema_rs.validator_for(schema, pattern_options=options, validate_formats=True, offline=True),
-            schema,
+        validator = jsonschema_rs.validator_for(
+            schema, pattern_options=options, validate_formats=True, offline=True
         )
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         reason = str(getattr(error, "message", error))[:MAX_MESSAGE_CHARS]
@@ -51,6 +60,9 @@ def compile_schema(text: bytes) -> Rule:
             f"The schema cannot be used: {reason}. It may not have a remote $ref, "
             "nor a pattern with look-around or back-references."
         ) from None
+    fractions: list[str] = []
+    msgspec.json.Decoder(float_hook=fractions.append).decode(text)
+    return Rule(validator, schema, text, len(fractions) + text.count(b'"multipleOf"'))
 
 
 def rules_for(state: State, key: str) -> list[Rule]:
@@ -58,12 +70,37 @@ def rules_for(state: State, key: str) -> list[Rule]:
 
 
 def validate(rules: list[Rule], key: str, value: bytes, *, is_secret: bool) -> None:
-    instance = _decode(value)
     for rule in rules:
-        try:
-            rule.validator.validate(instance)
-        except jsonschema_rs.ValidationError as error:
-            raise _violation(key, error, is_secret) from None
+        is_slow = rule.fractions * len(value) > MAX_INLINE_WORK
+        (_validate_apart if is_slow else _validate)(rule.text, key, value, is_secret)
+
+
+def _validate(schema: bytes, key: str, value: bytes, is_secret: bool) -> None:
+    try:
+        compile_schema(schema).validator.validate(_decode(value))
+    except jsonschema_rs.ValidationError as error:
+        raise _violation(key, error, is_secret) from None
+
+
+def _validate_apart(schema: bytes, key: str, value: bytes, is_secret: bool) -> None:
+    """In a process of its own. The validator holds the interpreter's lock, which heartbeats need."""
+    job = msgspec.msgpack.encode((schema, key, value, is_secret))
+    try:
+        done = subprocess.run(
+            [sys.executable, "-m", __name__],
+            input=job,
+            stdout=subprocess.PIPE,
+            cwd=_IMPORT_ROOT,
+            timeout=APART_TIMEOUT_S,
+            check=True,
+        )
+    except subprocess.TimeoutExpired:
+        raise TooLarge(
+            f"Checking the value of {key!r} against its schema takes longer than the limit of "
+            f"{APART_TIMEOUT_S} s. Split the value, or use fewer fractions in the schema."
+        ) from None
+    if done.stdout:
+        raise StoreError.from_problem(msgspec.json.decode(done.stdout))
 
 
 def _violation(key: str, error: jsonschema_rs.ValidationError, is_secret: bool) -> SchemaViolation:
@@ -96,3 +133,10 @@ def _follow(path: list[str | int]) -> tuple[str, set[str | int]]:
         if step in _NAMING:
             named.add(next(steps, ""))
     return keyword, named
+
+
+if __name__ == "__main__":
+    try:
+        _validate(*msgspec.msgpack.decode(sys.stdin.buffer.read()))
+    except SchemaViolation as violation:
+        sys.stdout.buffer.write(msgspec.json.encode(violation.to_problem()))

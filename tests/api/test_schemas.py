@@ -150,3 +150,16 @@ def test_of_a_write_and_a_schema_that_race_exactly_one_wins(shared_cluster, pref
                 (409, 200),
                 (409, 202),
             )
+
+
+def test_a_slow_check_runs_beside_the_node_and_has_a_limit(fast, prefix):
+    fast.ok(
+        "PUT", f"schemas/{prefix}", {"schema": {"items": {"not": {"enum": [n + 0.5 for n in range(200)]}}}}
+    )
+
+    fast.ok("PUT", f"keys/{prefix}/a", {"value": [1] * 100})
+    problem = fast.refused(422, "PUT", f"keys/{prefix}/a", {"value": [1] * 100 + [7.5]})
+    assert (problem["place"], problem["rule"]) == ("/100", "not")
+
+    problem = fast.refused(413, "PUT", f"keys/{prefix}/a", {"value": [1e-300] * 100_000})
+    assert "takes longer than the limit" in problem["detail"]

@@ -28,7 +28,7 @@ import time
 from raftstore.config import Config
 names = [f"setting{number}" for number in range(200)]
 namespace = {"__annotations__": dict.fromkeys(names, dict)} | {name: {} for name in names}
-declared = type("Declared", (Config,), namespace, prefix="tenant-3/région-3")()
+declared = type("Declared", (Config,), namespace, prefix="tenant-3/région-4")()
 start = time.perf_counter()
 declared.setting1
 print((time.perf_counter() - start) * 1000)
