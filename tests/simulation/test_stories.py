@@ -229,3 +229,17 @@ def test_a_plain_value_is_kept_out_of_the_log_behind_what_makes_its_key_secret(c
 
     assert isinstance(story.ask(put("a", b"in the clear")), Stale)
     assert not any(b"in the clear" in entry.data for entry in log.between(log.base.index, log.last.index))
+
+
+def test_a_plain_value_is_kept_out_behind_a_timer_whose_deadline_has_just_moved():
+    story = Story()
+    log, state = story.leader.process.raft.log, story.leader.process.driver.state
+    story.ask(put("a", SEALED + b"1", True))
+    story.ask(put("a", b"2", False, ttl_ms=9000))
+    story.ask(put("other", b"1", ttl_ms=100))
+    story.stall_all_disks(300)
+    story.send(put("a", b"3", ttl_ms=1))
+    story.until(lambda: log.last.index == state.summary.position.index + 2)
+
+    assert isinstance(story.ask(put("a", b"in the clear")), Stale)
+    assert not any(b"in the clear" in entry.data for entry in log.between(log.base.index, log.last.index))

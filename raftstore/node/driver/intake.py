@@ -113,17 +113,21 @@ class Intake:
             ops = ops_of(action)
             if self._sealing and any(op.is_plain and op.key in self._sealing for op in ops):
                 raise Stale
+            is_temporary = action.ttl_ms is not None
             for op in ops:
-                # One that ends a key's secrecy may be temporary, and be undone before it is applied here.
-                if op.secret or (op.secret is not None and state.is_secret(op.key)):
+                # A timer that restores the key's secrecy may be in the log before this entry is applied.
+                if op.secret or ((is_temporary or op.secret is False) and self._may_be_secret(state, op.key)):
                     self._sealing.add(op.key)
                     self._sealing_index = index
-        elif isinstance(action, commands.EndTemporary):
-            if (temporary := state.temporaries.get(action.key)) and temporary.way_back.secret:
-                self._sealing.add(action.key)
+        elif isinstance(action, commands.EndTemporary) and self._may_be_secret(state, action.key):
+            self._sealing.add(action.key)
             self._sealing_index = index
         elif isinstance(action, commands.SetSchema):
             self._schemas_index = index
+
+    def _may_be_secret(self, state: State, key: str) -> bool:
+        temporary = state.temporaries.get(key)
+        return state.is_secret(key) or key in self._sealing or bool(temporary and temporary.way_back.secret)
 
     def _change_members(self, state: State, change: commands.ChangeMember, entry: Entry) -> None:
         raft = self._raft
