@@ -54,7 +54,7 @@ class Raft:
         self.term, self.vote, self.commit_index = term, vote, commit_index
         self.role: Follower | PreCandidate | Candidate | Leader = Follower()
         self.now_ms = 0.0
-        self.may_stand = True
+        self.may_stand = self.awaits_commit = True
         self.confirmed_reads: list[tuple[int, int]] = []
         self.transitions: list[Transition] = []
         self._outbox: list[tuple[NodeId, Message]] = []
@@ -114,7 +114,8 @@ class Raft:
                 leader.on_rejected(sender, message, self.now_ms, self.commit_index)
             case AskReadIndex(), Leader() as leader:
                 leader.add_read(sender, message.read_id)
-            case ReadIndex(), _:
+            case ReadIndex(), Follower() as follower:
+                self._advance_commit(min(message.index, follower.verified_index))
                 self.confirmed_reads.append((message.read_id, message.index))
             case AskPreVote(), _:
                 self._on_ask_pre_vote(sender, message)
@@ -396,7 +397,8 @@ class Raft:
         if follower.leader:
             follower.answered_ms = self.now_ms
             durable_index = min(follower.verified_index, self.log.durable_index)
-            self._send(follower.leader, Appended(self.term, follower.verified_index, durable_index, round))
+            reply = Appended(self.term, follower.verified_index, durable_index, round, self.awaits_commit)
+            self._send(follower.leader, reply)
 
     def _advance_commit(self, index: int) -> None:
         self.commit_index = max(self.commit_index, index)

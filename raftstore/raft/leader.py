@@ -24,6 +24,7 @@ class Progress:
     needs_snapshot: bool = False
     round: int = 0
     told_commit_index: int = 0
+    awaits_commit: bool = True
 
 
 class PendingRead(NamedTuple):
@@ -92,7 +93,7 @@ class Leader:
     def on_appended(self, sender: NodeId, reply: Appended, now_ms: float) -> None:
         if not (peer := self._heard(sender, reply.round, now_ms)):
             return
-        peer.match_index = max(peer.match_index, reply.durable_index)
+        peer.match_index, peer.awaits_commit = max(peer.match_index, reply.durable_index), reply.awaits_commit
         if peer.probing and reply.verified_index >= self.log.base.index:
             peer.probing = peer.needs_snapshot = False
             peer.next_index = reply.verified_index + 1
@@ -134,25 +135,25 @@ class Leader:
         if is_due:
             self.heartbeat_due_ms = now_ms + self.timing.heartbeat_ms
             self._recent_commits = (self._recent_commits[1], max(commit_index, self.first_index))
-        new_round = is_due or any(read.round > self.round for read in self.reads.values())
+        new_round = is_due or (
+            bool(self.reads) and any(read.round > self.round for read in self.reads.values())
+        )
         self.round += new_round
         for node, peer in self.progress.items():
             unasked_round = self.round if new_round else 0
-            while entries := self._next_entries(peer):
+            while peer.next_index <= self.log.last.index and (entries := self._next_entries(peer)):
                 self._append(node, peer, entries, commit_index, unasked_round)
                 unasked_round = 0
             # A follower with entries in flight hears of the commit with the message after its reply.
             is_idle = not peer.probing and peer.next_index == peer.match_index + 1
-            if unasked_round or (is_idle and peer.told_commit_index < commit_index):
+            if unasked_round or (is_idle and peer.awaits_commit and peer.told_commit_index < commit_index):
                 self._append(node, peer, [], commit_index, unasked_round)
 
     def _next_entries(self, peer: Progress) -> list[Entry]:
         sent = peer.next_index - 1
         if sent < self.log.base.index:
             peer.probing = True
-        if peer.probing or sent == self.log.last.index:
-            return []
-        if self.log.bytes_between(peer.match_index, sent) >= MAX_IN_FLIGHT_BYTES:
+        if peer.probing or self.log.bytes_between(peer.match_index, sent) >= MAX_IN_FLIGHT_BYTES:
             return []
         return self.log.between(sent, self.log.last.index, MAX_APPEND_BYTES)
 

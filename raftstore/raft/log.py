@@ -70,13 +70,15 @@ class Log:
         return self._memberships[-1][0]
 
     def position(self, index: int) -> Position:
-        require(self.base.index <= index <= self.last.index, "only what is in the log has a position")
+        if index == self.last.index:
+            return self.last
+        require(self.base.index <= index < self.last.index, "only what is in the log has a position")
         if index == self.base.index:
             return self.base
         return Position(self._entries[index - self.base.index - 1].term, index)
 
     def holds(self, position: Position) -> bool:
-        return (
+        return position == self.last or (
             self.base.index <= position.index <= self.last.index and self.position(position.index) == position
         )
 

@@ -44,11 +44,15 @@ class Append(Envelope, frozen=True):
 
 
 class Appended(Envelope, frozen=True):
-    """The follower's log matches the leader's up to `verified_index`, and on disk up to `durable_index`."""
+    """The follower's log matches the leader's up to `verified_index`, and on disk up to `durable_index`.
+
+    Unless it `awaits_commit`, the follower hears of the commit only with the next entries or heartbeat.
+    """
 
     verified_index: int
     durable_index: int
     round: int = 0
+    awaits_commit: bool = True
 
 
 class Rejected(Envelope, frozen=True):

@@ -14,6 +14,7 @@ RECEIPT_MS = 600_000
 CROWDED_RECEIPTS = 100_000
 CROWDED_RECEIPT_MS = 60_000
 
+VALUE_ACTIONS = (commands.Write, commands.Schedule)
 # A revision, or for a scheduled change its id.
 Outcome = int | StoreError | Stale
 
@@ -67,11 +68,11 @@ def is_stale(state: State, command: Command) -> bool:
         if account is None or account.stamp != command.by.stamp:
             return True
     action = command.action
-    if not isinstance(action, commands.Write | commands.Schedule):
+    if not isinstance(action, VALUE_ACTIONS):
         return False
     if action.schemas_stamp != state.summary.schemas_stamp:
         return True
-    for op in ops_of(action):
+    for op in ops_of(action) if state.secret_until else ():
         if (
             op.secret is None
             and op.value is not None

@@ -155,11 +155,12 @@ def test_a_snapshot_that_a_power_loss_cuts_off_is_sent_again(operations):
     story.isolate(behind := story.followers[0])
     story.ask(put("a", b"1"))
     story.world.run_for(1000)
+    held = behind.process.raft.log.last
+    assert all(other.process.raft.log.base > held for other in (story.leader, story.followers[1]))
     behind.folder.operations_left = operations
     story.cluster.network.calm()
     story.settle()
 
-    assert story.world.reached["snapshot installed"]
     assert behind.process.driver.state.keys.records["a"].value == b"1"
 
 

@@ -55,6 +55,7 @@ class Driver:
         )
         self.raft.restore(summary.position, summary.members)
 
+        self.has_watchers = False
         self.inbox: list[tuple[NodeId, DriverMessage]] = []
         self.answers: list[Answer] = []
         self.changes: list[Row] = []
@@ -86,14 +87,16 @@ class Driver:
         raft.tick()
         self._apply()
         self.proposals.dispatch(raft.leader, raft.term, self._send)
-        if intake := self._current_intake():
+        if (intake := self._current_intake()) and intake.queue:
             intake.admit(self.state, self._host.wall_ms())
-        if now_ms >= self._chores_due_ms:
+        if has_chores := now_ms >= self._chores_due_ms:
             self._do_chores()
         self._persist()
         self._exchange()
-        self.reads.serve(self.state)
-        if not self._receiver.is_installing:
+        if has_reads := bool(self.reads):
+            self.reads.serve(self.state)
+        raft.awaits_commit = self.has_watchers or has_reads or bool(self.proposals.sent)
+        if (has_chores or self.saver.is_urgent(self.state)) and not self._receiver.is_installing:
             self.saver.advance(self.state, now_ms)
 
     def abandon(self, cause: str) -> None:
@@ -105,14 +108,13 @@ class Driver:
         if sender in self.state.summary.removed and not isinstance(message, messages.Removed):
             self._host.send(sender, messages.Removed())
             return
-        match message:
-            case messages.Packet():
-                self._receive_packet(sender, message)
-            case _:
-                try:
-                    self.raft.step(sender, message)
-                except LogRolledBack as error:
-                    raise Retired(f"its directory was rolled back: {error}") from error
+        if isinstance(message, messages.Packet):
+            self._receive_packet(sender, message)
+            return
+        try:
+            self.raft.step(sender, message)
+        except LogRolledBack as error:
+            raise Retired(f"its directory was rolled back: {error}") from error
 
     def _receive_packet(self, sender: NodeId, packet: messages.Packet) -> None:
         match packet:

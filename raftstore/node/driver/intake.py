@@ -14,7 +14,7 @@ from raftstore.raft.log import Entry
 from raftstore.raft.membership import NodeId
 from raftstore.state import commands
 from raftstore.state.commands import CLUSTER, Command, Stale, decode_command, encode_command
-from raftstore.state.machine import is_stale, ops_of
+from raftstore.state.machine import VALUE_ACTIONS, is_stale, ops_of
 from raftstore.state.state import State
 from raftstore.state.writes import sealed_by_timers
 
@@ -26,7 +26,7 @@ class Intake:
         self.leader = leader
         self._raft, self._tuning, self._refuse = raft, tuning, refuse
         self._since_ms = raft.now_ms
-        self._queue: deque[tuple[NodeId, int, bytes]] = deque()
+        self.queue: deque[tuple[NodeId, int, bytes]] = deque()
         self._queued_bytes = 0
         self._last_ids: dict[int, int] = {}
         self._timers_index = self._latest_ms = 0
@@ -47,7 +47,7 @@ class Intake:
                 self._refuse(sender, Refused(id_, too_many_writes().to_problem()))
             else:
                 self._queued_bytes += len(command)
-                self._queue.append((sender, id_, command))
+                self.queue.append((sender, id_, command))
 
     def admit(self, state: State, wall_ms: int) -> None:
         raft, applied = self._raft, state.summary.position.index
@@ -59,8 +59,8 @@ class Intake:
             self._sealing.clear()
         room_bytes = self._tuning.max_unapplied_bytes - raft.log.bytes_between(applied, raft.log.last.index)
         entries: list[Entry] = []
-        while self._queue and room_bytes > 0:
-            sender, id_, data = self._queue.popleft()
+        while self.queue and room_bytes > 0:
+            sender, id_, data = self.queue.popleft()
             self._queued_bytes -= len(data)
             room_bytes -= len(data)
             command = decode_command(data)
@@ -83,6 +83,7 @@ class Intake:
         raft, applied = self._raft, state.summary.position.index
         if applied < self.leader.first_index or self.leader.handover:
             return
+        self._latest_ms = max(self._latest_ms, wall_ms)
         if (
             state.timers
             and state.timers[0][0] <= max(wall_ms, state.summary.time_ms)
@@ -107,7 +108,7 @@ class Intake:
         action = command.action
         if is_stale(state, command):
             raise Stale
-        if isinstance(action, commands.Write | commands.Schedule):
+        if isinstance(action, VALUE_ACTIONS):
             if self._schemas_index > state.summary.position.index:
                 raise Stale
             ops = ops_of(action)

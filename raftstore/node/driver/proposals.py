@@ -48,7 +48,7 @@ class Proposals:
 
     def dispatch(self, leader: NodeId | None, term: int, send: Callable[[NodeId, Forward], None]) -> None:
         is_new, self._leadership = (leader, term) != self._leadership, (leader, term)
-        if leader is None:
+        if leader is None or not (is_new or self._waiting):
             return
         if is_new:  # a link that closed may have lost some, and the leader ignores those that it has seen
             for id_, proposal in self.sent.items():

@@ -33,8 +33,11 @@ class Reads:
         self._asked_of: tuple[NodeId | None, int] | None = None
         self._asked_ms = 0.0
 
+    def __len__(self) -> int:
+        return len(self._unasked) + len(self._asked) + len(self._confirmed)
+
     def add(self, read: Read) -> None:
-        if len(self._unasked) + len(self._asked) + len(self._confirmed) >= self._tuning.max_pending_requests:
+        if len(self) >= self._tuning.max_pending_requests:
             self._answers.append((read.ticket, Overloaded("Too many reads are waiting. Try again shortly.")))
         else:
             (self._unasked if read.is_linearizable else self._confirmed).append(read)
@@ -43,8 +46,10 @@ class Reads:
         if self._unasked and not self._asked:
             self._id += 1
             self._asked, self._unasked, self._asked_of = self._unasked, [], None
-        is_overdue = raft.now_ms - self._asked_ms >= self._tuning.resend_ms
-        if self._asked and (self._asked_of != (raft.leader, raft.term) or is_overdue):
+        if self._asked and (
+            self._asked_of != (raft.leader, raft.term)
+            or raft.now_ms - self._asked_ms >= self._tuning.resend_ms
+        ):
             self._asked_of, self._asked_ms = (raft.leader, raft.term), raft.now_ms
             raft.read(self._id)
 

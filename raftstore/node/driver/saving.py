@@ -27,6 +27,11 @@ class Saver:
     def is_backlogged(self, state: State) -> bool:
         return state.delta.size_bytes >= self._tuning.max_unsaved_bytes
 
+    def is_urgent(self, state: State) -> bool:
+        """Whether `advance` should not wait for its regular call."""
+        is_large = state.delta.size_bytes >= self._tuning.max_unsaved_bytes // 2
+        return is_large or self._needs_sweep or bool(self._waiters)
+
     def advance(self, state: State, now_ms: float) -> None:
         waiters, self._waiters = self._waiters, []
         for index, swept, done in waiters:
