@@ -17,7 +17,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from raftstore.api import asgi, http
+from raftstore.api import http, pool
 from raftstore.api.call import Stream
 from raftstore.api.caller import Credentials, no_credentials
 from raftstore.api.local import LocalStore
@@ -122,7 +122,7 @@ class EndpointView(BaseView):
             and not request.content_type.startswith("application/json")
         ):
             raise errors.Invalid("With a session, send the body as application/json.")
-        store, body = LocalStore(credentials, scope[asgi.DEADLINE]), scope[asgi.BODY]
+        store, body = LocalStore(credentials, scope[pool.DEADLINE]), scope[pool.BODY]
         try:
             call = http.parse(scope["method"], scope["raw_path"], scope["query_string"], headers, body)
         except errors.StoreError:
@@ -130,7 +130,7 @@ class EndpointView(BaseView):
             raise
         reply = store.call(call, idempotency_key=http.idempotency_key(headers))
         if isinstance(reply, Stream):
-            scope[asgi.STREAM] = reply
+            scope[pool.STREAM] = reply
             return Response()
         return Response(reply, http.status_of(call, reply), headers={"Cache-Control": "no-store"})
 

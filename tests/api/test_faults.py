@@ -6,7 +6,7 @@ from itertools import islice
 
 import pytest
 
-from raftstore.api.asgi import DJANGO_THREADS
+from raftstore.api.pool import DJANGO_THREADS
 from raftstore.client import Unavailable
 from tests.api.lanes import LANES, Api, Wire, later, stored_bytes
 from tests.cluster.harness import Cluster, wait_until

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import msgspec
 
-from raftstore.api.asgi import DJANGO_THREADS
 from raftstore.api.call import Call
 from raftstore.api.caller import Credentials, identify
 from raftstore.api.operations.watch import watch
+from raftstore.api.pool import DJANGO_THREADS
 from raftstore.model import requests
 from raftstore.node.watches import WatchHub
 from raftstore.raft.membership import Membership
