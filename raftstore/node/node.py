@@ -175,7 +175,8 @@ class Node:
             self._published_state = driver.state
             self.thread.recorder.on_snapshot(driver.state.summary.revision)
             self.on_server(self.watches.on_snapshot)
-        changes = driver.changes if self.watches.groups else []
+        driver.has_watchers = bool(self.watches.groups)
+        changes = driver.changes if driver.has_watchers else []
         if driver.answers or changes:
             self.on_server(self._answer, driver.answers[:], changes[:])
         driver.answers.clear()

@@ -99,7 +99,7 @@ class RaftThread:
             self.loop.call_soon(self._turn)
 
     def _deliver(self, link: Link, sender: NodeId, message: WireMessage) -> None:
-        if isinstance(message, Ask | Tell | Farewell):
+        if isinstance(message, (Ask, Tell, Farewell)):
             self._on_talk(link, sender, message)
         elif sender and not isinstance(message, Hello):
             self.driver.inbox.append((sender, message))

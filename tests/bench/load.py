@@ -72,7 +72,9 @@ class Load:
             Path(__file__).with_suffix(".lua"),
         ]
         command = ["wrk", *options, node.url, "--", self._file.name, str(enough), *self._marks]
-        return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        process.load = self  # keeps the file until wrk has read it
+        return process
 
     def run(self, node, clients, seconds, enough=0):
         return result(self.start(node, clients, seconds, enough))
