@@ -1,8 +1,8 @@
 """The ASGI entry: the fast lane, the probes, and Django."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, asynccontextmanager
 from typing import Any
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
@@ -19,42 +19,62 @@ Event = dict[str, Any]
 Receive = Callable[[], Awaitable[Event]]
 Send = Callable[[Event], Awaitable[None]]
 
-MAX_BUFFERED_BYTES = 8 * MAX_BODY_BYTES
+# Less than the driver lets wait, so that small writes still find room there.
+MAX_BUFFERED_BYTES = 3 * MAX_BODY_BYTES
+ROOM_WAIT_S = 2
+
+
+class BodyRoom:
+    """Bounds the large bodies in memory. Refusing at once would keep the loop busy draining repeats."""
+
+    def __init__(self) -> None:
+        self._free_bytes = MAX_BUFFERED_BYTES
+
+    @asynccontextmanager
+    async def hold(self, size_bytes: int) -> AsyncIterator[None]:
+        deadline_ms = monotonic_ms() + ROOM_WAIT_S * 1000
+        while size_bytes > self._free_bytes:
+            if monotonic_ms() > deadline_ms:
+                raise Overloaded("Too many large requests are waiting. This one was not applied.")
+            await asyncio.sleep(0.05)
+        self._free_bytes -= size_bytes
+        try:
+            yield
+        finally:
+            self._free_bytes += size_bytes
 
 
 class Entry:
     def __init__(self, service: Service, django: Any) -> None:
         self.service = service
         self._django = DjangoPool(django)
-        self._buffered_bytes = 0
+        # Apart, so that someone without a token cannot take the room of those with one.
+        self._room_for_tokens, self._room_for_others = BodyRoom(), BodyRoom()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers, body = dict(scope["headers"]), bytearray()
         try:
-            await self._read_body(headers, receive, body)
-            reply = await self._route(scope, headers, bytes(body))
+            reply = await self._answer(scope, dict(scope["headers"]), receive)
         except Exception as error:
             reply = http.problem(error)
-        finally:
-            self._buffered_bytes -= len(body)
-        del body
         if isinstance(reply, Stream):
             await _send_stream(scope, receive, send, reply)
         else:
             await _send(send, *reply)
 
-    async def _read_body(self, headers: http.Headers, receive: Receive, body: bytearray) -> None:
-        expected_bytes = int(headers.get(b"content-length", 0))
-        while (size_bytes := max(expected_bytes, len(body))) <= MAX_BODY_BYTES:
-            if self._buffered_bytes > MAX_BUFFERED_BYTES and size_bytes > lane.MAX_SHORTCUT_BYTES:
-                raise Overloaded("Too many large requests are waiting. This one was not applied.")
-            event = await receive()
-            if event["type"] != "http.request":
-                raise Invalid("The connection closed before the body was complete.")
-            body += event["body"]
-            self._buffered_bytes += len(event["body"])
-            if not event["more_body"] and len(body) <= MAX_BODY_BYTES:
-                return
+    async def _answer(self, scope: Scope, headers: http.Headers, receive: Receive) -> http.Reply | Stream:
+        size_bytes, body = int(headers.get(b"content-length", 0)), bytearray()
+        if size_bytes <= lane.MAX_SHORTCUT_BYTES and await _read(receive, body, lane.MAX_SHORTCUT_BYTES):
+            return await self._route(scope, headers, bytes(body))
+        if size_bytes <= MAX_BODY_BYTES:
+            room = self._room_for_others
+            if lane.takes(scope["raw_path"], scope["query_string"], headers):
+                await self.service.run(http.CHECK_CREDENTIALS, http.credentials(headers, None))
+                room = self._room_for_tokens
+            async with room.hold(size_bytes or MAX_BODY_BYTES):
+                if await _read(receive, body, MAX_BODY_BYTES):
+                    whole = bytes(body)
+                    del body
+                    return await self._route(scope, headers, whole)
         raise TooLarge(f"The request body is past the limit of {MAX_BODY_BYTES:,} bytes (8 MiB).")
 
     async def _route(self, scope: Scope, headers: http.Headers, body: bytes) -> http.Reply | Stream:
@@ -73,6 +93,18 @@ class Entry:
                 await service.run(http.CHECK_CREDENTIALS, http.credentials(headers, None))
                 return 200, http.encoded({"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}), metrics.render(service)
         return await self._django.serve(scope, headers, body)
+
+
+async def _read(receive: Receive, body: bytearray, enough_bytes: int) -> bool:
+    """Adds to the body until it is whole, which it says, or is longer than that."""
+    while len(body) <= enough_bytes:
+        event = await receive()
+        if event["type"] != "http.request":
+            raise Invalid("The connection closed before the body was complete.")
+        body += event["body"]
+        if not event["more_body"]:
+            return len(body) <= MAX_BODY_BYTES
+    return False
 
 
 async def _send(send: Send, status: int, headers: http.HeaderList, body: bytes) -> None:

@@ -154,7 +154,8 @@ def as_store_error(error: Exception) -> StoreError:
 
 
 def problem(error: Exception) -> Reply:
-    error = as_store_error(error)
+    # The traceback ties the request's body into a cycle, and the garbage collector runs seldom.
+    error = as_store_error(error).with_traceback(None)
     headers = encoded({"Content-Type": PROBLEM} | problem_headers(error))
     return error.status, headers, msgspec.json.encode(error.to_problem())
 

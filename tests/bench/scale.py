@@ -85,7 +85,7 @@ def _reads(store, first):
         "history of a quiet prefix": requests.History(prefix="quiet"),
         "history of an absent author": requests.History(author="user:nobody"),
         "a key as of a revision": requests.GetKey(key(7), first + 5),
-        "100 keys as of a revision": requests.ListKeys("app7", first + 10, limit=100),
+        "100 keys as of a revision": requests.ListKeys("app7", first + 9, limit=100),
     }
     return {f"{label}, ms": median_ms(lambda read=read: store.call(read)) for label, read in reads.items()}
 
