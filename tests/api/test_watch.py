@@ -137,3 +137,11 @@ def test_an_open_watch_reads_what_a_snapshot_brought_from_the_history():
 
     assert re.findall(rb"id: (\d)", changes) == [b"1", b"2", b"3", b"4", b"5"]
     assert then.startswith(b"event: progress")
+
+
+def test_a_change_made_just_after_a_watch_opens_reaches_it_on_every_node(shared_cluster, prefix):
+    stores = [node.client() for node in shared_cluster.nodes]
+    for number in range(60):
+        with stores[number % 3].watch(prefix) as events:
+            written = stores[number // 3 % 3].put(f"{prefix}/a", number)
+            assert next(events).revision == written.revision
