@@ -1,8 +1,12 @@
+import signal
 import uuid
 
 import pytest
 
 from tests.cluster.harness import Cluster
+
+# A run in the background inherits an ignored SIGINT, and would pass that on to the commands it interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

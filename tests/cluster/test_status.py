@@ -73,6 +73,7 @@ def test_watch_keeps_showing_the_status_until_ctrl_c_and_loads_no_server_code(th
                 wait_until(lambda: json.loads(watch.stdout.readline())["revision"] > first, "the change")
             finally:
                 watch.send_signal(signal.SIGINT)
+                watch.communicate()
         imports.seek(0)
         imported = imports.read()
 

@@ -377,6 +377,4 @@ def start(cluster, *args, **variables):
         env=environment(**cluster.env | variables),
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
-        # A test run in the background inherits an ignored SIGINT.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
