@@ -1,5 +1,6 @@
 import signal
 import uuid
+from collections import Counter
 
 import pytest
 
@@ -7,6 +8,11 @@ from tests.cluster.harness import Cluster
 
 # A run in the background inherits an ignored SIGINT, and would pass that on to the commands it interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_modifyitems(items):
+    """Of tests that share an id, xdist runs one and says nothing of the others."""
+    assert not [name for name, count in Counter(item.nodeid for item in items).items() if count > 1]
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import json
 
 import pytest
 import schemathesis
-from hypothesis import HealthCheck, Phase, settings
+from hypothesis import HealthCheck, Phase, given, settings, strategies
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import (
     content_type_conformance,
@@ -18,7 +18,8 @@ CHECKS = [not_a_server_error, status_code_conformance, content_type_conformance,
 schema = schemathesis.openapi.from_dict(describe_api(), config=schemathesis.Config(seed=1))
 # Otherwise many requests would carry a made-up token, and get no further than their 401.
 schema.config.generation.update(with_security_parameters=False)
-schema.config.phases.update(phases=["fuzzing"])
+# A watch's reply never ends.
+OPERATIONS = [found.ok() for found in schema.exclude(operation_id="Watch").get_all_operations()]
 
 
 @pytest.fixture(scope="module")
@@ -38,17 +39,19 @@ def test_the_node_serves_the_description(target):
     assert target.ok("GET", "openapi.json") == json.loads(json.dumps(describe_api()))
 
 
-# A watch's reply never ends.
-@schema.exclude(operation_id="Watch").parametrize()
+# `schema.parametrize` gives all its tests one id, and then xdist runs only the first.
+@pytest.mark.parametrize("operation", OPERATIONS, ids=lambda operation: operation.label)
+@given(data=strategies.data())
 @settings(
     derandomize=True,
     database=None,
-    max_examples=8,
+    max_examples=16,
     deadline=None,
     phases=[Phase.generate],
     suppress_health_check=list(HealthCheck),
 )
-def test_no_request_gets_a_fault_or_an_undocumented_reply(case, target):
+def test_no_request_gets_a_fault_or_an_undocumented_reply(operation, target, data):
+    case = data.draw(strategies.one_of(*map(operation.as_strategy, schemathesis.GenerationMode)))
     # A read that waits for a revision to come ends in a 503, by design.
     if isinstance(case.query, dict):
         case.query.pop("min_revision", None)
