@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from raftstore.raft.membership import NodeId
 
+LATENESS_FACTOR = 4
+
 
 @dataclass(frozen=True, slots=True)
 class Timing:
@@ -15,11 +17,27 @@ class Timing:
     hurry_step_ms: float = 10
     hurry_tries: int = 4
     disk_stall_ms: float = 2000
+    patience_half_life_ms: float = 30_000
 
     @property
     def silence_ms(self) -> float:
         """A peer that says nothing for this long counts as down."""
         return 4 * self.election_ms
+
+
+@dataclass(slots=True)
+class Patience:
+    """How much longer to wait for one leader. A busy one is late before it is very late, and is not dead."""
+
+    leader: NodeId | None = None
+    heard_ms: float = 0
+    extra_ms: float = 0
+
+    def hear(self, now_ms: float, timing: Timing) -> None:
+        gap_ms, self.heard_ms = now_ms - self.heard_ms, now_ms
+        kept_ms = self.extra_ms * 0.5 ** (gap_ms / timing.patience_half_life_ms)
+        earned_ms = LATENESS_FACTOR * (gap_ms - timing.heartbeat_ms)
+        self.extra_ms = min(max(kept_ms, earned_ms), timing.silence_ms - timing.election_ms)
 
 
 @dataclass(slots=True)

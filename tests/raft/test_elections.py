@@ -182,6 +182,30 @@ def test_a_candidate_whose_fsync_outlasts_the_timeout_still_wins():
     assert node.role_name == "leader"
 
 
+def hear(node, leader, gaps_ms):
+    """Returns how long the node then waits for its leader."""
+    for gap_ms in gaps_ms:
+        node.now_ms += gap_ms
+        node.step(leader, Append(node.term, START, [], 0, 0, 0))
+    return node.next_tick_ms - node.now_ms
+
+
+def test_a_follower_waits_longer_for_a_leader_that_was_late_until_it_is_punctual_again():
+    node, beat_ms = core("a", membership("abc"), term=1), TIMING.heartbeat_ms
+
+    assert hear(node, "b", [beat_ms] * 100) <= 2 * TIMING.election_ms
+    assert hear(node, "b", [beat_ms + 70, *[beat_ms] * 20]) > 400
+    assert hear(node, "b", [beat_ms] * 10_000) < 2 * TIMING.election_ms + 1
+
+
+def test_patience_is_bounded_and_a_new_leader_inherits_none():
+    node = core("a", membership("abc"), term=1)
+
+    assert TIMING.silence_ms <= hear(node, "b", [0, 60_000]) <= TIMING.silence_ms + TIMING.election_ms
+    node.term += 1
+    assert hear(node, "c", [1000]) <= 2 * TIMING.election_ms
+
+
 def test_a_long_stall_does_not_keep_a_node_from_standing_afterwards():
     node = core("a", membership("abc"))
     node.step("b", AskVote(1, START))
