@@ -13,6 +13,7 @@ import msgspec
 from sqlite_utils import Database
 
 from raftstore.model.keys import spans
+from raftstore.model.limits import MIB
 from raftstore.raft.log import Position
 from raftstore.state.documents import PLACE_BITS, Delta, Receipt, Summary
 from raftstore.state.state import State
@@ -21,7 +22,9 @@ from raftstore.storage.errors import Damage
 from raftstore.storage.history import latest_rows
 
 ROWS_PER_STATEMENT = 512
+# Saving waits for a step of the sweep, and writes soon wait for saving.
 ROWS_PER_SWEEP = 2000
+BYTES_PER_SWEEP = 32 * MIB
 # Reads a file that nothing writes, and leaves no journal beside it.
 IMMUTABLE = "immutable=1"
 
@@ -97,8 +100,17 @@ class SqliteCheckpoint:
         boundary = self.summary().oldest_revision << PLACE_BITS
         if start >= boundary:
             return False
-        following = "SELECT id FROM changes WHERE id >= ? ORDER BY id LIMIT 1 OFFSET ?"
-        end = min([boundary, *(db.execute(following, [start, ROWS_PER_SWEEP]).fetchone() or ())])
+        [end] = db.execute(
+            """SELECT min(ifnull(min(id), :boundary), :boundary) FROM (
+                SELECT id, count(*) OVER so_far AS place, sum(freed) OVER so_far AS total FROM (
+                    SELECT id, (
+                        SELECT length(value) FROM changes WHERE key = later.key AND id < later.id
+                        ORDER BY id DESC LIMIT 1) AS freed
+                    FROM changes AS later WHERE id >= :start ORDER BY id LIMIT :rows + 1)
+                WINDOW so_far AS (ORDER BY id))
+            WHERE place > :rows OR total > :bytes""",
+            {"start": start, "boundary": boundary, "rows": ROWS_PER_SWEEP, "bytes": BYTES_PER_SWEEP},
+        ).fetchone()
         window = {"start": start, "end": end}
         with db.atomic():
             db.execute(
@@ -114,7 +126,7 @@ class SqliteCheckpoint:
         db.executescript("PRAGMA incremental_vacuum")
         if end == boundary:
             db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-        return end < boundary
+        return bool(end < boundary)
 
     def export(self) -> Export:
         return copy_database(self.path, self._outgoing)

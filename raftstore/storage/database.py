@@ -51,6 +51,7 @@ def open_for_writing(path: Path, *, create: bool = False) -> Database:
         "fullfsync = ON",
         "journal_size_limit = 67108864",
         "cache_size = -16384",
+        "secure_delete = ON",  # compacted values leave the file; builds of SQLite differ in their default
     ):
         db.execute(f"PRAGMA {pragma}")
     migrate(db)

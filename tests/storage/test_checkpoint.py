@@ -94,6 +94,22 @@ def test_a_sweep_in_several_steps_keeps_each_present_value_and_the_later_history
     assert replica.sql("SELECT key FROM changes ORDER BY id") == [("kept",), ("changed",), ("changed",)]
 
 
+def test_a_step_of_the_sweep_frees_a_bounded_size(replica, monkeypatch):
+    monkeypatch.setattr("raftstore.storage.checkpoint.BYTES_PER_SWEEP", 25_000)
+    for _ in range(10):
+        replica.write(large=b"1" * 10_000)
+    replica.apply(Compact(replica.state.summary.revision))
+    replica.save()
+
+    left, has_more = [], True
+    while has_more:
+        has_more = replica.checkpoint.sweep()
+        left += replica.sql("SELECT count(*) FROM changes WHERE key = 'large'")[0]
+
+    assert left == [8, 6, 4, 2]
+    assert values(replica.checkpoint.load()) == values(replica.state)
+
+
 @pytest.mark.parametrize("is_cut", [False, True])
 def test_a_snapshot_replaces_the_checkpoint_whole_or_not_at_all(replica, tmp_path, is_cut):
     behind = Replica(tmp_path / "b")
