@@ -85,5 +85,6 @@ class Recorder:
         self.commits_ms.clear()
         syncs.clear()
 
-    def on_snapshot(self, revision: int) -> None:
-        self._revision = revision
+    def on_snapshot(self, revision: int, members: Membership) -> None:
+        """A snapshot may be older than this node's joining, so what it lacks was not removed."""
+        self._revision, self._members = revision, members

@@ -173,7 +173,7 @@ class Node:
             self.led_at_ms = monotonic_ms()
         if driver.state is not self._published_state:
             self._published_state = driver.state
-            self.thread.recorder.on_snapshot(driver.state.summary.revision)
+            self.thread.recorder.on_snapshot(driver.state.summary.revision, driver.state.summary.members)
             self.on_server(self.watches.on_snapshot)
         driver.has_watchers = bool(self.watches.groups)
         changes = driver.changes if driver.has_watchers else []
