@@ -4,7 +4,7 @@
 
 local requests, total, sent, enough, mark = {}, 0, 0, 0, nil
 local thread
-good, shed, other = 0, 0, 0
+good, shed, full, other = 0, 0, 0, 0
 
 function setup(only_thread)
   thread = only_thread
@@ -25,7 +25,10 @@ function request()
 end
 
 function response(status)
-  if status == 200 then good = good + 1 elseif status == 429 then shed = shed + 1 else other = other + 1 end
+  if status == 200 then good = good + 1
+  elseif status == 429 then shed = shed + 1
+  elseif status == 507 then full = full + 1
+  else other = other + 1 end
   if good == enough then
     print(string.format('\n{"good": %d}', good))
     os.exit(0)
@@ -33,7 +36,8 @@ function response(status)
 end
 
 function done(summary, latency)
-  print(string.format('\n{"good": %d, "shed": %d, "other": %d, "seconds": %f, "median_ms": %f, "p99_ms": %f}',
-    thread:get("good"), thread:get("shed"), thread:get("other"), summary.duration / 1e6,
+  print(string.format(
+    '\n{"good": %d, "shed": %d, "full": %d, "other": %d, "seconds": %f, "median_ms": %f, "p99_ms": %f}',
+    thread:get("good"), thread:get("shed"), thread:get("full"), thread:get("other"), summary.duration / 1e6,
     latency:percentile(50) / 1000, latency:percentile(99) / 1000))
 end

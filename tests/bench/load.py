@@ -42,6 +42,7 @@ def fill(store, numbers, text=TEXT, folders=100):
 class Result(NamedTuple):
     good: int
     shed: int = 0
+    full: int = 0
     other: int = 0
     seconds: float = 0
     median_ms: float = 0

@@ -54,7 +54,7 @@ def elections(options):
         yield "measure", "count"
         yield "elections", cluster.term() - term
         yield "writes", number(found.good)
-        yield "writes that failed", found.shed + found.other
+        yield "writes that failed", found.shed + found.full + found.other
         yield from sorted(done.items())
 
 
@@ -92,7 +92,7 @@ def overload(options):
         found = list(map(result, runs))
         yield "measure", "figure"
         yield "elections", cluster.term() - term
-        for label, field in (("200", "good"), ("429", "shed"), ("another status", "other")):
+        for label, field in (("200", "good"), ("429", "shed"), ("507", "full"), ("another status", "other")):
             yield (
                 f"replies with {label}, small and large",
                 ", ".join(number(getattr(one, field)) for one in found),
