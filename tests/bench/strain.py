@@ -94,8 +94,8 @@ def overload(options):
         yield "elections", cluster.term() - term
         for label, field in (("200", "good"), ("429", "shed"), ("507", "full"), ("another status", "other")):
             yield (
-                f"replies with {label}, small and large",
-                ", ".join(number(getattr(one, field)) for one in found),
+                f"replies with {label}, small / large",
+                " / ".join(number(getattr(one, field)) for one in found),
             )
         fifths = [memory[len(memory) * part // 5 : len(memory) * (part + 1) // 5] for part in range(5)]
         yield (
