@@ -20,7 +20,7 @@ from raftstore.state.commands import Stale
 from raftstore.state.machine import Outcome
 
 
-class Proposal(Struct, gc=False):
+class Proposal(Struct):
     command: bytes
     ticket: Any
     arrived_ms: float

@@ -12,7 +12,7 @@ from raftstore.raft.membership import NodeId
 from raftstore.state.state import State
 
 
-class Read(Struct, gc=False):
+class Read(Struct):
     """`query` runs between two entries, so it sees whole transactions. It must be quick."""
 
     query: Callable[[State], Any]
