@@ -147,7 +147,7 @@ class Referee:
             position = previous
 
     def _check_commit(self, machine, seen, raft):
-        log, ledger, members = raft.log, self.ledger, self.ledger.state.summary.members
+        log, ledger = raft.log, self.ledger
         check(raft.commit_index > seen.commit_index, f"the commit index of {machine} never falls")
         check(raft.commit_index <= log.last.index, f"{machine} commits only what it holds")
         start, seen.commit_index = max(seen.commit_index, log.base.index), raft.commit_index
@@ -157,7 +157,8 @@ class Referee:
         if is_news:
             position = self._commits[raft.term] = log.position(raft.commit_index)
             holders = self._holders(position)
-            is_durable = members.is_quorum(holders) or log.members.is_quorum(holders)
+            # The log's members count, unless this turn went on to change them. Then the committed ones did.
+            is_durable = log.members.is_quorum(holders) or ledger.state.summary.members.is_quorum(holders)
             check(is_durable, f"{position} is on a majority's disks when it commits")
             if position.term < max(self.leaders):
                 self._check_completeness()

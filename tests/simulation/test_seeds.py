@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import pytest
 
 from tests.simulation.mutants import MUTANTS, hunt
 from tests.simulation.run import UNCOMMON, simulate
+from tests.simulation.world import World
 
 
 def run_module(*args, **variables):
@@ -22,6 +24,23 @@ def test_three_hundred_seeds_break_no_promise_and_reach_the_uncommon_situations(
 
     assert [str(result) for result in results if result.failure] == []
     assert [situation for situation in UNCOMMON if not reached[situation]] == []
+
+
+@pytest.mark.parametrize("seed", [287977336, 288020963])
+def test_a_removal_may_commit_in_the_turn_that_proposes_a_promotion(seed):
+    assert not simulate(seed).failure
+
+
+def test_finished_seeds_are_freed():
+    def worlds():
+        gc.collect()
+        return sum(type(each) is World for each in gc.get_objects())
+
+    before = worlds()
+    for seed in range(10):
+        simulate(seed)
+
+    assert worlds() <= before
 
 
 def test_a_seed_replays_exactly_whatever_the_hash_seed():
