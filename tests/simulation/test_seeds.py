@@ -31,6 +31,10 @@ def test_a_removal_may_commit_in_the_turn_that_proposes_a_promotion(seed):
     assert not simulate(seed).failure
 
 
+def test_a_failed_snapshot_is_made_again_soon_when_the_quorum_needs_it():
+    assert not simulate(784430012).failure
+
+
 def test_finished_seeds_are_freed():
     def worlds():
         gc.collect()

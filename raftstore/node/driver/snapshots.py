@@ -19,7 +19,8 @@ from raftstore.state.state import State
 from raftstore.storage.checkpoint import Checkpoint, Export
 
 logger = logging.getLogger("raftstore")
-EXPORT_RETRY_MS = 5000
+# The quorum may be waiting for that follower.
+EXPORT_RETRY_MS = 2000
 
 
 @dataclass(slots=True)
