@@ -243,8 +243,13 @@ class Raft:
     # Terms and elections
 
     def is_up_to_date(self, candidate: Position) -> bool:
-        """The election restriction (§5.4.1): a later term wins, then a longer log."""
-        return candidate >= self.log.last
+        """The election restriction (§5.4.1): a later term wins, then a longer log.
+
+        A learner never stands, so its newer log could block every election. It waives the restriction,
+        which is safe: see "A learner's vote" in docs/guarantees.md.
+        """
+        own = self.log.members.get(self.me)
+        return candidate >= self.log.last or (own is not None and not own.voter)
 
     def _has_live_leader(self) -> bool:
         """Such a node helps nobody to depose its leader (thesis §4.2.3)."""

@@ -76,6 +76,40 @@ def test_a_promoted_learner_votes_before_it_has_heard_so():
     assert (c.leader, d.leader) == ("b", "b")
 
 
+def cut_off_promotion():
+    """Only a holds d's promotion. Then b is elected, and only d gets its first entry."""
+    script, a, b, c, d = led("abc", "d")
+    script.split("bcd")
+    change(a, "abcd")
+    script.campaign(b, until=lambda: b in script.leaders)
+    script.split("bd")
+    script.heartbeat(b)
+    assert c.log.last < a.log.last < d.log.last
+    return script, a, b, c, d
+
+
+def test_a_learner_with_the_newest_log_blocks_no_election():
+    script, a, _, _, d = cut_off_promotion()
+    script.split("acd")
+    script.run(2000)
+
+    assert a.role_name == "leader"
+    assert (d.role_name, d.commit_index) == ("follower", a.log.last.index)
+
+
+def test_a_learners_vote_elects_nobody_who_lacks_a_committed_entry():
+    script, a, b, _, _ = cut_off_promotion()
+    script.split("bcd")
+    script.heartbeat(b)
+    committed = b.log.position(b.commit_index)
+    assert not a.log.holds(committed)
+    script.split("acd")
+    script.run(2000)
+
+    assert a.role_name == "follower"
+    assert a.log.holds(committed)
+
+
 def test_a_removal_that_would_cost_the_quorum_is_refused():
     with pytest.raises(Conflict, match="Cannot remove b: c is down"):
         changed(membership("abc"), ChangeMember("remove", Member("b", "b")), "ab", ())
