@@ -13,21 +13,16 @@ from raftstore.model.errors import Invalid
 from raftstore.model.names import check_node_name
 from raftstore.node import wire
 from raftstore.node.operator import ask_node
+from raftstore.node.origin import Origin
 from raftstore.node.vault import ClusterSecret
-from raftstore.raft.log import Entry, Position
 from raftstore.raft.membership import Member, Membership
-from raftstore.state import commands, machine
-from raftstore.state.commands import OPERATOR, Command, encode_command
+from raftstore.state import commands
 from raftstore.state.documents import Account, Summary
 from raftstore.state.state import State
 from raftstore.storage import database
 from raftstore.storage.backup import read_backup
 from raftstore.storage.checkpoint import SqliteCheckpoint
 from raftstore.storage.directory import Addresses, DataDirectory, Identity, Secret
-from raftstore.storage.errors import Damage
-
-# Added by a restore or a recovery, so that no revision that the lost cluster used is used again.
-REVISION_JUMP = 1_000_000_000
 
 
 def new_identity(name: str, addresses: Addresses) -> Identity:
@@ -44,7 +39,7 @@ def init(
     """A new cluster whose voters are these nodes. Each starts from the same checkpoint."""
     state = State(Summary("", label, Membership(), secret.wrap(1)))
     creations = [commands.SetAccount(name, account, 0, "create") for name, account in accounts.items()]
-    _found_cluster(state, homes.values(), creations)
+    _origin(homes.values()).found(state, creations)
     first = None
     for path, identity in homes.items():
         with DataDirectory(path).create() as directory:
@@ -106,7 +101,7 @@ def check_backup(backup: Path, secret: ClusterSecret | None) -> State:
 
 def restore(backup: Path, path: Path, identity: Identity, secret: ClusterSecret) -> Summary:
     state = check_backup(backup, secret)
-    _found_cluster(state, [identity], [commands.Note("cluster.restore", state.summary.cluster_id)], jump=True)
+    _origin([identity]).restore(state)
     with DataDirectory(path).create() as directory:
         _lay_out(directory, state, secret, backup)
         directory.save_identity(identity)
@@ -114,50 +109,24 @@ def restore(backup: Path, path: Path, identity: Identity, secret: ClusterSecret)
 
 
 def recover(directory: DataDirectory) -> tuple[Summary, str | None]:
-    """Applies the whole log, since its uncommitted tail may be acknowledged. Also returns any damage."""
-    identity, damage = directory.identity, None
+    """Also returns any damage to the log, which is then set aside."""
+    identity = directory.identity
     with closing(SqliteCheckpoint(directory.database)) as checkpoint:
         state = checkpoint.load()
-        summary = state.summary
-        if summary.position.index == 0:
+        if state.summary.position.index == 0:
             raise Invalid(f"{identity.name} never caught up, so it holds no data. Recover another node.")
-        try:
-            found = directory.wal().recover(summary.position, summary.members)
-        except Damage as error:
-            damage = error.what
-        else:
-            if found.log.holds(summary.position):
-                _apply(state, found.log.between(summary.position.index, found.log.last.index))
-            # Past everything in the old log, which the node then discards as it starts.
-            summary.position = Position(
-                max(found.term, summary.position.term), max(found.log.last.index, summary.position.index)
-            )
-        _found_cluster(state, [identity], [commands.Note("cluster.recover", summary.cluster_id)], jump=True)
+        damage = _origin([identity]).recover(state, directory.wal())
         checkpoint.save(*state.take_delta())
     if damage:
-        directory.wal_folder.path.rename(directory.path / f"wal-damaged-{summary.cluster_id}")
+        directory.wal_folder.path.rename(directory.path / f"wal-damaged-{state.summary.cluster_id}")
         directory.wal().create()
     directory.retire(None)
-    return summary, damage
+    return state.summary, damage
 
 
-def _found_cluster(
-    state: State, voters: Iterable[Identity], actions: Iterable[commands.Action], *, jump: bool = False
-) -> None:
-    """Makes the state that of a new cluster, with these nodes as its only members."""
-    summary, now_ms = state.summary, time.time_ns() // 1_000_000
-    term = summary.position.term + 1
-    _apply(state, [Entry(term, encode_command(Command(action, OPERATOR)), 0, now_ms) for action in actions])
-    summary.cluster_id, summary.removed = _new_id(), ()
-    summary.members = Membership(tuple(member_of(identity, voter=True) for identity in voters))
-    if jump:
-        summary.revision = summary.floor_revision = summary.revision + REVISION_JUMP
-
-
-def _apply(state: State, entries: list[Entry]) -> None:
-    for entry in entries:
-        state.summary.position = Position(entry.term, state.summary.position.index + 1)
-        machine.apply(state, state.summary.position.index, entry)
+def _origin(voters: Iterable[Identity]) -> Origin:
+    members = Membership(tuple(member_of(identity, voter=True) for identity in voters))
+    return Origin(_new_id(), members, time.time_ns() // 1_000_000)
 
 
 def _lay_out(

@@ -1,7 +1,5 @@
 """What applications do meanwhile: calls on two registers, and everything else that changes keys."""
 
-from itertools import count
-
 from raftstore.model.errors import Conflict, NotFound, OutcomeUnknown
 from raftstore.state import commands
 from raftstore.state.documents import SEALED, Op
@@ -17,8 +15,11 @@ class Clients:
     def __init__(self, cluster):
         self.cluster, self.world, self.random = cluster, cluster.world, cluster.world.random
         self.history, self.are_stopping = [], False
-        self._think_ms, self._numbers = self.random.choice([60, 200, 400]), count(1)
+        self._think_ms = self.random.choice([60, 200, 400])
         self._last_read = dict.fromkeys(REGISTERS)
+        for key in REGISTERS:
+            if record := cluster.ledger.state.keys.records.get(key):  # from before a rescue
+                self.history.append(Call("put", key, began=-1, ended=0, value=record.value))
         for _ in range(self.random.randint(1, 4)):
             self._rest(self._use_register)
         for _ in range(self.random.choice([0, 1, 3])):
@@ -29,7 +30,7 @@ class Clients:
             self.world.after(self.world.span_ms(1, self._think_ms), work)
 
     def _new_value(self):
-        return b"%d" % next(self._numbers)
+        return b"%d" % self.world.number("value")
 
     def _use_register(self):
         key, kind = self.random.choice(REGISTERS), self.random.choice(["get", "get", "put", "cas", "delete"])

@@ -1,8 +1,5 @@
 """The machines of one run, with settings drawn from its seed, and the way to ask them for something."""
 
-from copy import copy
-from itertools import count
-
 from raftstore.model.errors import Unavailable
 from raftstore.node.driver.host import Tuning
 from raftstore.node.driver.proposals import Proposal
@@ -42,19 +39,20 @@ def small_tuning(choose):
 
 
 class Cluster:
-    def __init__(self, world, size=None, tuning=None):
+    def __init__(self, world, size=None, tuning=None, state=None):
         self.world, choose = world, world.random.choice
         self.tuning, self.segment_bytes = tuning or small_tuning(choose), choose([200, 2000, 1 << 20])
-        self.machines, self._numbers = {}, count(1)
+        self.machines = {}
         self.network = Network(world, self.machines)
-        size = size or choose([1, 2, 3, 3, 3, 4, 5, 5])
-        members = Membership(tuple(self.new_member(voter=True) for _ in range(size)))
-        summary = Summary("cluster", "", members, Keyring(1, "", b""), Position(1, 1))
-        self.referee = Referee(world, State(copy(summary)))
+        if state is None:
+            size = size or choose([1, 2, 3, 3, 3, 4, 5, 5])
+            members = Membership(tuple(self.new_member(voter=True) for _ in range(size)))
+            state = State(Summary("cluster", "", members, Keyring(1, "", b""), Position(1, 1)))
+        self.referee = Referee(world, state)
         self.ledger = self.referee.ledger
-        world.note(len(members.members), "nodes,", self.tuning)
-        for member in members.members:
-            self.add_machine(member, summary)
+        world.note(len(self.members.members), "nodes,", self.tuning)
+        for member in self.members.members:
+            self.add_machine(member, state.summary)
 
     @property
     def members(self):
@@ -70,7 +68,7 @@ class Cluster:
         return max(leaders, key=lambda machine: machine.process.raft.term, default=None)
 
     def new_member(self, name=None, *, voter=False):
-        id_ = f"n{next(self._numbers)}"
+        id_ = f"n{self.world.number('member')}"
         return Member(id_, name or id_, voter)
 
     def add_machine(self, member, summary):

@@ -129,6 +129,18 @@ class SimulatedCheckpoint:
         self._outgoing = self._incoming = None
         self._store(Contents(summary))
 
+    @classmethod
+    def restored(cls, folder, backup):
+        checkpoint = cls(folder, _decode(backup).summary)
+        checkpoint._stored = backup
+        return checkpoint
+
+    def backup(self):
+        return self._stored
+
+    def latest_rows(self):
+        return _decode(self._stored).latest_rows
+
     def load(self):
         kept = _decode(self._stored)
         documents = [(*name, body) for name, body in kept.documents.items()]

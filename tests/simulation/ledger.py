@@ -66,6 +66,19 @@ class Ledger:
         expected = [row for index in range(after + 1, through + 1) for row in self._rows[index]]
         check(rows == expected, f"the watchers of {node} get every change once, in order")
 
+    def last_shared_index(self, log):
+        """How much of what is committed this log, or the checkpoint behind it, has on disk."""
+        indexes = range(log.base.index + 1, min(log.durable_index, self.index) + 1)
+        shared = (index for index in indexes if log.position(index).term == self._entries[index].term)
+        return max(shared, default=log.base.index)
+
+    def check_kept(self, through, latest_rows):
+        """A key's last row is its last up to that index, unless a later entry has replaced it."""
+        rows = [row for index, rows in self._rows.items() if index <= through for row in rows]
+        for key, row in {row[1]: row for row in rows}.items():
+            kept = latest_rows.get(key)
+            check(kept == row or (kept and kept[0] > rows[-1][0]), f"a rescue keeps the change to {key}")
+
     def _check_secrecy(self, action):
         if isinstance(action, commands.Write | commands.Schedule):
             for op in machine.ops_of(action):

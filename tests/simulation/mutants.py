@@ -18,6 +18,7 @@ from raftstore.node.driver.proposals import Proposals
 from raftstore.node.driver.reads import Reads
 from raftstore.node.driver.saving import Saver
 from raftstore.node.driver.snapshots import SnapshotReceiver
+from raftstore.node.origin import Origin
 from raftstore.raft.core import Raft
 from raftstore.raft.leader import Leader
 from raftstore.raft.log import Log
@@ -63,6 +64,7 @@ MUTANTS = {
     "a longer log beats a later term": Mutant(
         Raft.is_up_to_date, "candidate >= self.log.last", "candidate[::-1] >= self.log.last[::-1]"
     ),
+    "a learner's newer log blocks an election": Mutant(Raft.is_up_to_date, "not own.voter", "False"),
     "a candidate waits for every vote": Mutant(
         Raft._count_vote, "self.log.members.is_quorum(role.votes)", "role.votes >= {*self.log.members.voters}"
     ),
@@ -142,6 +144,13 @@ MUTANTS = {
     ),
     "a leader with a stalled disk stays": Mutant(Raft._check_leadership, "self._is_disk_stalled()", "False"),
     "a rolled-back node carries on": Mutant(Raft._on_append, "has_shrunk and not self._was_torn", "False"),
+    # Rescue
+    "a recovery drops what it does not know to be committed": Mutant(
+        Origin.recover,
+        "index, found.log.last.index))",
+        "index, max(found.commit_index, summary.position.index)))",
+    ),
+    "a rescued cluster uses revisions again": Mutant(Origin._succeed, " + REVISION_JUMP", ""),
     # Membership, time and secrets
     "a membership change outlives its entry": Mutant(Log.cut_after, " if change[0] <= index", ""),
     "a promotion does not wait for the change before": Mutant(

@@ -1,4 +1,7 @@
-"""One seed's run: some seconds of faults under load, then calm, then perhaps one lasting fault."""
+"""One seed's run: some seconds of faults under load, then calm, then perhaps one lasting fault.
+
+One seed in ten first loses its cluster, and goes on with one that is restored or recovered.
+"""
 
 import logging
 import traceback
@@ -7,7 +10,7 @@ from typing import NamedTuple
 from unittest import mock
 
 from raftstore.raft import leader
-from tests.simulation import trials
+from tests.simulation import rescue, trials
 from tests.simulation.clients import Clients
 from tests.simulation.cluster import Cluster
 from tests.simulation.faults import Faults
@@ -31,7 +34,10 @@ UNCOMMON = (
     "node replaced",
     "outcome unknown",
     "power lost everywhere",
+    "recovered from a survivor",
+    "recovery from a survivor cut short",
     "repeat of an applied write",
+    "restored from a backup",
     "retired: it was removed from the cluster",
     "retired: its directory was rolled back",
     "retired: its state has drifted",
@@ -65,7 +71,7 @@ def simulate(seed, trace=None):
         mock.patch.object(logging.getLogger("raftstore"), "disabled", True),
     ):
         try:
-            _run(world)
+            _run(world, is_rescued=seed % 10 == 9)
         except Violation as error:
             return Result(seed, world.reached, f"at {world.now_ms:.2f} ms it is not true that {error}")
         except Exception as error:
@@ -76,10 +82,21 @@ def simulate(seed, trace=None):
     return Result(seed, world.reached)
 
 
-def _run(world):
-    cluster = Cluster(world)
+def _trouble(cluster):
     operator, clients = Operator(cluster), Clients(cluster)
-    faults = Faults(cluster, operator)
+    return operator, clients, Faults(cluster, operator)
+
+
+def _run(world, is_rescued):
+    cluster = Cluster(world)
+    operator, clients, faults = _trouble(cluster)
+    if is_rescued:
+        cluster = rescue.outlive(cluster, faults)
+        clients.are_stopping = True
+        _check_history(clients)
+        operator, clients, faults = _trouble(cluster)
+        operator.join()
+        operator.join()
     world.run_for(world.random.choice([1500, 3000, 5000]))
     faults.end()
     trials.commit(cluster)
@@ -93,5 +110,9 @@ def _run(world):
         trial = world.random.choice(trials.TRIALS)
         world.reach(trial.__name__.replace("_", " "))
         trial(cluster, operator, cluster.leader, follower, others)
+    _check_history(clients)
+
+
+def _check_history(clients):
     keys = unexplained_keys(clients.history)
     check(not keys, f"the history of {keys} is linearizable")

@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 
+from raftstore.raft.messages import Append
 from raftstore.state.commands import ChangeMember, Write
 from raftstore.state.documents import Op, Record
 from tests.simulation.world import check
@@ -136,6 +137,30 @@ def a_learner_catches_up_before_a_change_is_applied(cluster, operator, leader, f
     settle(cluster, operator)
 
 
+def a_promotion_is_cut_off_and_the_next_leader_is_lost(cluster, operator, leader, follower, others):
+    """Only the old leader holds the promotion, and only the learner holds the next leader's first entry."""
+    world, network, log = cluster.world, cluster.network, leader.process.raft.log
+    voters, send, term, successors = [leader, follower, *others], network.send, log.last.term, []
+
+    def intercept(sender, to, message):
+        if isinstance(message, Append) and len(log.members.voters) > len(voters):
+            machine = cluster.machines[sender]
+            network.separate([machine], cluster.running if machine is leader else voters)
+            if message.term > term and not successors:
+                successors.append(machine)
+        send(sender, to, message)
+
+    network.send = intercept
+    operator.join()
+    world.run_until(lambda: successors, SETTLE_MS, "a leader that is cut off is replaced")
+    world.run_for(100)
+    del network.send
+    successors[0].crash(loses_power=True, down_ms=ELECT_MS + 100)
+    network.calm()
+    commit(cluster)
+    settle(cluster, operator)
+
+
 def _acknowledge_a_write(cluster, leader, follower):
     commit(cluster)
     progress, index = leader.process.raft.role.progress[follower.id], cluster.ledger.index
@@ -159,4 +184,5 @@ TRIALS = [
     an_entry_is_overwritten_during_its_fsync,
     a_long_outdated_log_returns_for_an_election,
     a_learner_catches_up_before_a_change_is_applied,
+    a_promotion_is_cut_off_and_the_next_leader_is_lost,
 ]

@@ -19,7 +19,7 @@ class World:
     def __init__(self, seed, trace=None):
         self.random, self.trace = Random(seed), trace
         self.now_ms = 0.0
-        self.reached = Counter()
+        self.reached, self._numbers = Counter(), Counter()
         self._events, self._order = [], count()
 
     def after(self, delay_ms, action, *args):
@@ -37,6 +37,11 @@ class World:
         while not condition():
             check(self.now_ms < deadline_ms, f"{promise} within {within_ms} ms")
             self.run_for(10)
+
+    def number(self, kind):
+        """1, 2, 3 and so on for each kind."""
+        self._numbers[kind] += 1
+        return self._numbers[kind]
 
     def chance(self, probability):
         return self.random.random() < probability
