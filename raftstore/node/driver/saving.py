@@ -15,7 +15,7 @@ class Saver:
     def __init__(self, checkpoint: Checkpoint, saved: Summary, host: Host, tuning: Tuning) -> None:
         self._checkpoint, self._host, self._tuning = checkpoint, host, tuning
         self.saved = saved
-        self._is_busy = False
+        self._is_busy = self._has_just_saved = False
         self._needs_sweep = True
         self._started_ms = 0.0
         self._waiters: list[tuple[int, bool, Callable[[], None]]] = []
@@ -41,7 +41,9 @@ class Saver:
                 done()
         if self._is_busy:
             return
-        if state.summary.position > self.saved.position and self._is_due(state, now_ms):
+        # Under heavy load a save is always due, so saves and sweeps take turns.
+        gives_way = self._needs_sweep and self._has_just_saved
+        if not gives_way and state.summary.position > self.saved.position and self._is_due(state, now_ms):
             summary, delta = state.take_delta()
             self._is_busy, self._started_ms = True, now_ms
             self._host.run(
@@ -77,7 +79,7 @@ class Saver:
 
     def _on_saved(self, summary: Summary) -> None:
         self._needs_sweep |= summary.oldest_revision > self.saved.oldest_revision
-        self.saved, self._is_busy = summary, False
+        self.saved, self._is_busy, self._has_just_saved = summary, False, True
 
     def _on_swept(self, has_more: bool) -> None:
-        self._needs_sweep, self._is_busy = has_more, False
+        self._needs_sweep, self._is_busy, self._has_just_saved = has_more, False, False
