@@ -7,6 +7,7 @@ from msgspec import UNSET, Raw, UnsetType
 
 from raftstore.api.call import Call
 from raftstore.model.errors import Invalid
+from raftstore.model.keys import prefixes_of
 from raftstore.model.limits import MAX_PAGE_BYTES
 from raftstore.model.replies import Op
 
@@ -25,6 +26,12 @@ def take_page(
         page.append(item)
         size_bytes += size(item)
     return page, None
+
+
+def keys_after(keys: Iterable[str], prefixes: list[str], after: str | None) -> list[str]:
+    """Those under the prefixes that a page may start with, in order."""
+    wanted = set(prefixes)
+    return sorted(key for key in keys if key > (after or "") and not wanted.isdisjoint(prefixes_of(key)))
 
 
 def numeric_cursor(after: str | None, start: int) -> int:

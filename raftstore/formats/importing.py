@@ -14,9 +14,9 @@ from raftstore.formats.refusals import naming_file
 from raftstore.formats.schema_types import SchemaTypes
 from raftstore.model.errors import Conflict, Invalid, StoreError, TooLarge
 from raftstore.model.keys import check_prefix
-from raftstore.model.limits import KIB, MAX_BODY_BYTES, MAX_KEYS_PER_REVISION, MIB
+from raftstore.model.limits import KIB, MAX_BODY_BYTES, MAX_KEYS_PER_REVISION, MAX_PAGE_ITEMS, MIB
 from raftstore.model.replies import Difference, Item
-from raftstore.model.requests import Check, Delete, Put, Txn
+from raftstore.model.requests import Check, Delete, ListSecrets, Put, Txn
 from raftstore.model.store import Store
 from raftstore.model.values import decode_value
 
@@ -72,11 +72,13 @@ def plan_import(
             name, page.revision, masked=contents.masked, pruned_prefix=prefix if prune else None
         )
         stale = present.keys() - contents.values.keys() - set(contents.masked) if prune else set()
+        secrets = set(store.each(ListSecrets(scope, limit=MAX_PAGE_ITEMS)))
         for key in sorted(contents.values.keys() | stale):
             item = present.get(key)
             if key in contents.values:
                 value = _typed(contents, key, item, schemas)
-                _plan_put(plan, Put(key, value, key in marked or None), item, schemas.is_secret(key))
+                is_kept_secret = key in secrets or schemas.is_secret(key)
+                _plan_put(plan, Put(key, value, key in marked or None), item, is_kept_secret)
             elif item and not item.secret:
                 previous = UNSET if schemas.is_secret(key) else item.raw
                 plan.differences.append(

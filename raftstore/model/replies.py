@@ -191,6 +191,11 @@ class TemporaryPage(Reply):
     next: str | None
 
 
+class KeyNames(Reply):
+    items: list[str]
+    next: str | None
+
+
 class AccountInfo(Reply):
     name: str
     rights: Rights

@@ -121,6 +121,13 @@ class ListKeys(Paged[replies.Page]):
     search: str = ""
 
 
+class ListSecrets(Paged[replies.KeyNames]):
+    """List the names of the secret keys. A deleted one is among them, since it stays secret."""
+
+    route = Route("GET", "secrets", replies.KeyNames)
+    prefix: str = ""
+
+
 class ListFolder(Paged[replies.Folder]):
     """List the keys and folders one segment below a prefix."""
 

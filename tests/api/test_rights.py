@@ -58,6 +58,7 @@ ROWS = [
     row(requests.Revert, WRITERS, "revert", {"revision": 1}, 409),
     row(requests.Revert, WRITERS, "revert", {"prefix": "shop/c", "to_revision": 1}),
     row(requests.Reveal, ADMIN | {"trusted"}, "reveal", {"key": "shop/secret"}),
+    row(requests.ListSecrets, READERS, "secrets?prefix=shop"),
     row(requests.Compact, ADMIN, "compact", {"before": 0}),
     row(requests.Watch, READERS, "watch?prefix=shop"),
     row(requests.ListScheduled, READERS, "scheduled?prefix=shop"),

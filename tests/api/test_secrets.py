@@ -57,6 +57,19 @@ def test_secrecy_stays_on_until_a_writer_with_the_right_says_false(api, prefix):
     assert "secret" not in writer.get(prefix)
 
 
+def test_the_secret_keys_in_scope_are_listed_by_name_in_pages(api, prefix):
+    mine = f"{prefix}/mine"
+    present, deleted, public = (f"{mine}/{name}" for name in "abc")
+    api.txn(*(put(key, 1, secret=True) for key in (public, deleted, present, f"{mine}2")))
+    api.txn(delete(key=deleted), put(public, 1, secret=False))
+    reader = api.granted(read=[mine])
+
+    first = reader.ok("GET", "secrets", prefix=prefix, limit=1)
+    second = reader.ok("GET", "secrets", prefix=prefix, after=first["next"])
+
+    assert (first["items"], second) == ([present], {"items": [deleted], "next": None})
+
+
 def test_secrecy_stays_on_within_a_transaction(fast, prefix):
     fast.txn(put(prefix, 1, secret=True), put(prefix, 2))
 

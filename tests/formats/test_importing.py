@@ -128,6 +128,17 @@ def test_a_plan_shows_no_secret(store, prefix, plan):
     assert [(item.secret, item.value) for item in store.list(prefix).items] == [(True, "hunter2")] * 3
 
 
+def test_a_plan_does_not_show_the_new_value_of_a_deleted_secret(store, prefix, plan):
+    for name in ("deleted", "declassified"):
+        store.put(f"{prefix}/{name}", "hunter1", secret=True)
+    store.put(f"{prefix}/declassified", "public", secret=False)
+    store.txn(delete_prefixes=[prefix])
+
+    planned = plan({"declassified": "public", "deleted": "hunter2"})
+
+    assert [(d.secret, bool(d.raw)) for d in planned.differences] == [(False, True), (True, False)]
+
+
 def test_a_secret_glob_that_matches_nothing_is_taken_for_a_typing_error(plan):
     with pytest.raises(Invalid, match="matches no key"):
         plan({"password": "hunter2"}, secret_globs=["pasword"])

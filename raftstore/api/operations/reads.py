@@ -7,11 +7,11 @@ from itertools import islice
 from sqlite_utils import Database
 
 from raftstore.api.call import Call, operation, to_datetime
-from raftstore.api.paging import shown, take_page
+from raftstore.api.paging import keys_after, shown, take_page
 from raftstore.model import requests
 from raftstore.model.errors import Compacted, Invalid, NotFound
 from raftstore.model.keys import Span, check_prefix, only, spans
-from raftstore.model.replies import Child, Folder, Item, Page
+from raftstore.model.replies import Child, Folder, Item, KeyNames, Page
 from raftstore.state.commands import Note
 from raftstore.state.documents import Record, Summary
 from raftstore.state.state import State
@@ -40,6 +40,13 @@ async def reveal(call: Call, request: requests.Reveal) -> Item:
     call.receipt_key = b""  # each showing is on record
     await call.propose(Note("secret.reveal", key, f"revision {found[1].revision}"))
     return _item(call, found)
+
+
+@operation
+async def list_secrets(call: Call, request: requests.ListSecrets) -> KeyNames:
+    visible = call.caller.visible(request.prefix)
+    secret = await call.read(lambda state: list(filter(state.is_secret, state.secret_until)))
+    return KeyNames(*take_page(keys_after(secret, visible, request.after), request.limit, len, str))
 
 
 @operation

@@ -3,7 +3,7 @@
 from typing import Any
 
 from raftstore.api.call import Call, operation, to_datetime
-from raftstore.api.paging import numeric_cursor, op_of, shown, take_page
+from raftstore.api.paging import keys_after, numeric_cursor, op_of, shown, take_page
 from raftstore.model import replies, requests
 from raftstore.model.keys import prefixes_of
 from raftstore.state import commands
@@ -48,11 +48,9 @@ async def cancel_scheduled(call: Call, request: requests.CancelScheduled) -> rep
 
 @operation
 async def list_temporary(call: Call, request: requests.ListTemporary) -> replies.TemporaryPage:
-    visible = set(call.caller.visible(request.prefix))
+    visible = call.caller.visible(request.prefix)
     changes = await call.read(lambda state: dict(state.temporaries))
-    keys = sorted(
-        key for key in changes if key > (request.after or "") and not visible.isdisjoint(prefixes_of(key))
-    )
+    keys = keys_after(changes, visible, request.after)
     page, following = take_page(keys, request.limit, lambda key: len(changes[key].way_back.value or b""), str)
     items = [
         replies.TemporaryItem(
