@@ -95,6 +95,8 @@ class Client(Store):
     @contextmanager
     def backup(self) -> Iterator[tuple[int, Iterator[bytes]]]:
         """A backup's size and its bytes."""
+        # A backup may be long in coming, so a frozen node would be waited for. This settles on a live one.
+        self._nodes.send(requests.WhoAmI(), self._headers, self._timeout_s)
         url, response = self._nodes.send(
             requests.Backup(), self._headers, self._timeout_s, stream_s=self._timeout_s
         )

@@ -37,6 +37,8 @@ _PATIENCE_S: dict[type, float] = {
 _SETTLING = (errors.Conflict, errors.NotFound, errors.SchemaViolation, errors.Compacted)
 _NOT_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
 _PATH_CHECKS = {"key": check_key, "prefix": check_prefix, "name": check_name, "id": check_name}
+# Not the shared generator, which the application may have seeded.
+_jitter = random.SystemRandom().uniform
 
 
 class _Bounded(httpx.SyncByteStream):
@@ -113,7 +115,7 @@ class Nodes:
             if attempt % len(self.urls) == 0:
                 if all(cause.facts.get("is_untrusted") for cause in causes.values()):
                     break
-                pause_s = min(0.005 * 2 ** min(attempt // len(self.urls), 10), 0.5) * random.uniform(0.5, 1)
+                pause_s = min(0.005 * 2 ** min(attempt // len(self.urls), 10), 0.5) * _jitter(0.5, 1)
                 time.sleep(max(min(pause_s, last_start - time.monotonic()), 0))
             if time.monotonic() >= last_start:
                 break

@@ -85,6 +85,13 @@ def test_it_passes_dead_and_frozen_nodes_and_stays_with_the_live_one(scripted, d
     assert (len(frozen.seen), len(live.seen)) == (1, 2)
 
 
+def test_a_backup_is_not_asked_of_a_frozen_node(scripted, monkeypatch):
+    monkeypatch.setattr(nodes, "FIRST_ATTEMPT_S", 0.2)
+    frozen, live = scripted(freeze), scripted(lambda handler: handler.reply(200, b"data"))
+    with Client([frozen.url, live.url], "token") as store, store.backup() as (size_bytes, chunks):
+        assert (size_bytes, b"".join(chunks)) == (4, b"data")
+
+
 @pytest.mark.usefixtures("no_pauses")
 def test_every_attempt_at_one_write_carries_the_same_idempotency_key(scripted):
     refusals = map(refusal, (errors.Overloaded, errors.Unavailable, errors.OutcomeUnknown))

@@ -11,7 +11,6 @@ from cluster_admin.management.base import RaftCommand
 from cluster_admin.management.connection import add_url, connect
 from cluster_admin.management.terminal import plain
 from raftstore.client import Client, Invalid, Unavailable
-from raftstore.model import requests
 from raftstore.storage.digest import is_whole
 from raftstore.storage.folder import flush, flush_path
 
@@ -46,8 +45,6 @@ class Command(RaftCommand):
         )
 
     def _download(self, client: Client, file: IO[bytes]) -> None:
-        # A backup may be long in coming, so a frozen node would be waited for. This settles on a live one.
-        client.call(requests.WhoAmI())
         console = self.terminal(stderr=True)
         columns = (*progress.Progress.get_default_columns(), progress.DownloadColumn())
         with progress.Progress(
