@@ -32,3 +32,30 @@ def test_a_node_with_tls_has_secure_cookies_and_its_label_on_the_page(tmp_path):
     assert [(cookie.secure, cluster.cluster_id in cookie.name) for cookie in visitor.http.cookies.jar] == [
         (True, True)
     ] * 2
+
+
+class TlsEndingProxy(httpx.HTTPTransport):
+    """Whatever a request's URL says, it goes to the node in plain HTTP, with its `Host` as it was."""
+
+    def __init__(self, node):
+        super().__init__()
+        self._node = httpx.URL(node.url)
+
+    def handle_request(self, request):
+        url = self._node.copy_with(raw_path=request.url.raw_path)
+        headers = [*request.headers.raw, (b"X-Forwarded-Proto", b"https")]
+        return super().handle_request(
+            httpx.Request(request.method, url, headers=headers, content=request.read())
+        )
+
+
+def test_behind_a_proxy_a_browser_logs_in_at_the_proxys_address(tmp_path):
+    with Cluster(tmp_path) as cluster:
+        [node] = cluster.form(1, "--behind-proxy").nodes
+        visitor = Visitor("https://config.test", transport=TlsEndingProxy(node))
+
+        page = visitor.log_in(cluster.username, cluster.password)
+
+    assert "Welcome" in page
+    assert page.response.url == "https://config.test/admin/"
+    assert [cookie.secure for cookie in visitor.http.cookies.jar] == [True] * 2

@@ -86,7 +86,7 @@ def _as_sent(value):
 
 
 class Visitor:
-    def __init__(self, url, cookies=None, verify=False):
+    def __init__(self, url, cookies=None, verify=False, transport=None):
         self.http = httpx.Client(
             base_url=f"{url}/admin/cluster_admin/",
             headers={"Origin": url},
@@ -95,6 +95,7 @@ class Visitor:
             timeout=30,
             trust_env=False,
             verify=verify,
+            transport=transport,
         )
 
     def open(self, path, **query):

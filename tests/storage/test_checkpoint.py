@@ -94,6 +94,21 @@ def test_a_sweep_in_several_steps_keeps_each_present_value_and_the_later_history
     assert replica.sql("SELECT key FROM changes ORDER BY id") == [("kept",), ("changed",), ("changed",)]
 
 
+def test_a_compacted_value_is_in_no_file(replica):
+    for value in (b"once in the clear", b"2", b"3"):
+        replica.write(changed=value, neighbour=b"1")
+        replica.save()
+    replica.apply(Compact(replica.state.summary.revision))
+    replica.save()
+
+    def is_on_disk():
+        return any(b"in the clear" in file.read_bytes() for file in replica.checkpoint.path.parent.iterdir())
+
+    assert is_on_disk()
+    assert not replica.checkpoint.sweep()
+    assert not is_on_disk()
+
+
 def test_a_step_of_the_sweep_frees_a_bounded_size(replica, monkeypatch):
     monkeypatch.setattr("raftstore.storage.checkpoint.BYTES_PER_SWEEP", 25_000)
     for _ in range(10):
