@@ -34,7 +34,7 @@ def main():
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description="Without a name, all but overload.")
     parser.add_argument("names", nargs="*", metavar="section", help=", ".join(sections))
     parser.add_argument("--rounds", type=int, default=5, help="of each store, in alternation")
-    parser.add_argument("--seconds", type=int, default=4, help="of each load")
+    parser.add_argument("--seconds", type=int, default=8, help="of each load")
     parser.add_argument("--overload-minutes", type=float, default=10)
     parser.add_argument("--chart", type=Path, help="write the throughput chart to this SVG file")
     options = parser.parse_args()
