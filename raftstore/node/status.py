@@ -19,7 +19,9 @@ async def cluster_status(node: Node, peers: Peers, quota: Quota, *, activity: bo
     ready = {node_id: report for node_id, report in reports.items() if report.is_ready}
     latest = max(ready.values(), key=lambda report: (report.term, report.leader is not None), default=None)
     leader = members.get(latest.leader) if latest else None
-    spare = max(len(ready.keys() & members.voters) - members.quorum, 0)
+    # A change of membership may be lost until it commits. Only a ready node knows whether it has.
+    committed = state.summary.members if node.identity.id in ready else members
+    spare = max(min(len(ready.keys() & each.voters) - each.quorum for each in (members, committed)), 0)
     commit_index = max((report.commit_index for report in reports.values()), default=0)
 
     nodes = []
@@ -45,6 +47,8 @@ async def cluster_status(node: Node, peers: Peers, quota: Quota, *, activity: bo
         for member, status in zip(members.members, nodes, strict=True)
         if (trouble := _trouble(member, status, is_ready=member.id in ready or not leader))
     ]
+    if members != committed:
+        troubles.append("A change of membership is waiting for a majority to store it.")
     if len(members.voters) == 2:
         troubles.append("Two voters survive no failure. Add a third with raft_join.")
     health: Health = "no_quorum" if leader is None else "degraded" if troubles else "ok"
