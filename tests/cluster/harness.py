@@ -26,8 +26,10 @@ from tests.cluster import faults
 
 ROOT = Path(__file__).parents[2]
 CLUSTER_PAGE = "/admin/cluster_admin/cluster/"
-# Below the ports that the kernel gives to outgoing connections, so that a stopped node finds its own free.
-_ports = itertools.count(random.randrange(20_000))
+# A stopped node must find its ports free. So they lie below those that the kernel gives to outgoing
+# connections, and each worker of a run has a range of its own.
+_first_port = random.Random(os.environ.get("PYTEST_XDIST_TESTRUNUID")).randrange(20_000)
+_ports = itertools.count(_first_port + 2_500 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]))
 
 
 def free_port():
