@@ -66,7 +66,8 @@ class PeerProxy:
 
     async def _relay(self, name, reader, writer):
         writers = [writer]
-        with suppress(OSError, asyncio.CancelledError):
+        # ValueError: the leader may dial a joining node before the harness lists it.
+        with suppress(OSError, ValueError, asyncio.CancelledError):
             link = frozenset((name, self._dialler(writer.get_extra_info("peername")[1])))
             [target] = [node for node in self._cluster.nodes if node.name == name]
             far_reader, far_writer = await asyncio.open_connection(*target.peer.split(":"))

@@ -1,6 +1,7 @@
 """Seeing inside: `raft_status`, `/metrics` and the log."""
 
 import json
+import re
 import signal
 import subprocess
 
@@ -9,6 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from cluster_admin.management.commands import raft_status
 from raftstore.model import requests
+from raftstore.node.peers import REPORT_TIMEOUT_S
 from tests.cluster.harness import ROOT, command_line, environment, free_port, manage_here, wait_until
 
 
@@ -90,8 +92,10 @@ def test_a_skewed_clock_draws_a_warning(three):
     skewed.inject(clock_s=-30)
 
     [warning] = wait_until(lambda: other.status()["warnings"], "the warning")
-    assert warning.startswith(f"The clock of {skewed.name} is ") and f"behind that of {other.name}" in warning
-    assert warning in manage_here("raft_status", "--url", other.url, env=three.env).stdout
+    # Each status measures afresh, and falls short by as long as the question took to arrive.
+    for shown in (warning, manage_here("raft_status", "--url", other.url, env=three.env).stdout):
+        found = re.search(rf"The clock of {skewed.name} is (\S+) s behind that of {other.name}\.", shown)
+        assert 30 - REPORT_TIMEOUT_S <= float(found[1]) <= 30
 
 
 def test_metrics_show_role_work_and_sizes_to_any_token(three):
