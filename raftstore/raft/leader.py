@@ -1,5 +1,6 @@
 """The leader's state and its part of replication: what to send to whom, and what is committed."""
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -48,8 +49,9 @@ class Leader:
         self.handover: Handover | None = None
         self.round = 0
         self.heartbeat_due_ms = 0.0
-        # The commit index at the last two heartbeats. Under load no follower is level with the present one.
-        self._recent_commits = (self.first_index, self.first_index)
+        # The commit index at each recent heartbeat. Under load no follower is level with the present one,
+        # and one slow fsync is no reason to count it out.
+        self._recent_commits = deque([self.first_index], round(timing.silence_ms / timing.heartbeat_ms))
 
     def track_members(self, now_ms: float) -> None:
         """A removed member is dropped at once, so it never holds the entry that removes it."""
@@ -134,7 +136,7 @@ class Leader:
         is_due = now_ms >= self.heartbeat_due_ms
         if is_due:
             self.heartbeat_due_ms = now_ms + self.timing.heartbeat_ms
-            self._recent_commits = (self._recent_commits[1], max(commit_index, self.first_index))
+            self._recent_commits.append(max(commit_index, self.first_index))
         new_round = is_due or (
             bool(self.reads) and any(read.round > self.round for read in self.reads.values())
         )

@@ -2,7 +2,7 @@
 
 import pytest
 
-from raftstore.model.errors import OutcomeUnknown, Overloaded, Unavailable
+from raftstore.model.errors import Conflict, OutcomeUnknown, Overloaded, Unavailable
 from raftstore.node.driver.host import Tuning
 from raftstore.raft.messages import Append, AskReadIndex, ReadIndex
 from raftstore.state import commands
@@ -244,3 +244,18 @@ def test_a_plain_value_is_kept_out_behind_a_timer_whose_deadline_has_just_moved(
 
     assert isinstance(story.ask(put("a", b"in the clear")), Stale)
     assert not any(b"in the clear" in entry.data for entry in log.between(log.base.index, log.last.index))
+
+
+@pytest.mark.parametrize(("lag_ms", "is_refused"), [(300, False), (900, True)])
+def test_a_removal_counts_on_a_follower_whose_disk_is_slow_but_not_on_one_far_behind(lag_ms, is_refused):
+    story = Story()
+    slow, leaving = story.followers
+    story.world.run_for(1000)
+    slow.stalled_until_ms = story.world.now_ms + lag_ms + 100
+    story.ask(put("a", b"1"))
+    story.world.run_for(lag_ms)
+
+    outcome = story.ask(commands.ChangeMember("remove", leaving.member))
+
+    assert isinstance(outcome, Conflict) == is_refused
+    assert bool(story.cluster.ledger.state.summary.members.get(leaving.member.id)) == is_refused
