@@ -164,18 +164,16 @@ def test_the_quota_of_live_values_warns_then_refuses_and_a_delete_makes_room(nod
 def test_history_fills_its_quota_and_compaction_frees_the_space(node):
     store, database = node.client(), node.data_dir / "state.sqlite3"
     first = store.put("churn", LARGE).revision
-    for _ in range(13):
-        node.http.put("keys/churn", json={"value": LARGE})
-    wait_until(lambda: node.http.put("keys/small", json={"value": 1}).status_code == 507, "the quota")
+    wait_until(lambda: node.http.put("keys/churn", json={"value": LARGE}).status_code == 507, "the quota")
     assert "raft_config compact" in warnings(node)
-    assert database.stat().st_size > 6 * MIB
+    assert database.stat().st_size + len(LARGE) > 6 * MIB - 100  # with its key, the write does not fit
     latest = store.get("churn").revision
 
     store.call(requests.Compact(latest))
 
     assert database.stat().st_size < 2 * MIB
-    store.put("small", 2)
     assert store.get("churn").value == LARGE
+    store.put("churn", LARGE)
     with pytest.raises(Compacted):
         store.get("churn", revision=first)
 

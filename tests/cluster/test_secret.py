@@ -15,6 +15,7 @@ from raftstore.node.addresses import split_address
 from raftstore.node.operator import ask_node
 from raftstore.node.peers import Report
 from raftstore.node.vault import ClusterSecret
+from tests.api.lanes import stored_bytes
 from tests.cluster.harness import logged_in, manage_here, wait_until
 
 
@@ -91,7 +92,9 @@ def test_a_node_that_crashes_in_the_middle_of_a_rotation_comes_back(three):
         node.inject(fsync_ms=350)
     with ThreadPoolExecutor() as pool:
         rotation = pool.submit(leader.client(timeout=60).call, requests.RotateSecret())
-        wait_until(lambda: all(len(held(node)) == 2 for node in three.nodes), "the offer")
+        offered = ClusterSecret(wait_until(lambda: held(victim)[1:], "the offer")[0])
+        # The switch is proposed once every node has answered the offer.
+        wait_until(lambda: offered.fingerprint.encode() in stored_bytes(victim), "the proposal")
         victim.kill()
         three.secret = rotation.result().secret
     assert held(victim) == [old, three.secret]
