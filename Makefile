@@ -22,7 +22,7 @@ mutants: .venv/dev.stamp
 	$(BIN)/python -m tests.simulation.mutants $(ARGS)
 
 bench: .venv/dev.stamp
-	$(BIN)/python -m tests.bench $(ARGS)
+	$(BIN)/python -m bench $(ARGS)
 
 # Needs uv. Django stays on the release that every supported Python can run.
 lock:

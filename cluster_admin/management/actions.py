@@ -24,7 +24,7 @@ def add_actions(parser: ArgumentParser, **helps: str) -> dict[str, ArgumentParse
 def open_store(options: dict[str, Any]) -> Store:
     if not options["data_dir"]:
         return connect(options)
-    from raftstore.node.operator import OperatorStore  # server code, which is slow to import
+    from raftstore.node.peers.operator import OperatorStore  # server code, which is slow to import
 
     return OperatorStore(options["data_dir"])
 

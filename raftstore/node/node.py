@@ -15,11 +15,11 @@ from raftstore.node.driver.driver import Driver
 from raftstore.node.driver.host import Answer, Tuning
 from raftstore.node.driver.proposals import Proposal
 from raftstore.node.driver.reads import Read
-from raftstore.node.links import Link
+from raftstore.node.peers.links import Link
+from raftstore.node.peers.wire import MAX_COMMAND_BYTES, Ask, Farewell, Tell
 from raftstore.node.thread import RaftThread, monotonic_ms
 from raftstore.node.vault import Vault
 from raftstore.node.watches import WatchHub
-from raftstore.node.wire import MAX_COMMAND_BYTES, Ask, Farewell, Tell
 from raftstore.raft.membership import NodeId
 from raftstore.state.commands import Command, encode_command
 from raftstore.state.documents import Row

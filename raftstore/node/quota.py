@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from raftstore.model import limits
 from raftstore.model.errors import QuotaExceeded
-from raftstore.node.peers import Peers
+from raftstore.node.peers.questions import Peers
 from raftstore.state.state import State
 
 WARN_AT = 0.8

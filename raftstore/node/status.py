@@ -5,9 +5,9 @@ from typing import cast
 
 from raftstore.model.status import ClusterStatus, Health, NodeStatus, Role
 from raftstore.node.node import Node
-from raftstore.node.peers import Peers, Report
+from raftstore.node.peers.questions import Peers, Report
+from raftstore.node.peers.wire import AskReport
 from raftstore.node.quota import Quota
-from raftstore.node.wire import AskReport
 from raftstore.raft.membership import Member
 
 MAX_CLOCK_SKEW_MS = 1000

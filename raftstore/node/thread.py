@@ -18,8 +18,8 @@ from raftstore.node.driver.driver import Driver
 from raftstore.node.driver.host import Retired, Tuning, Worker
 from raftstore.node.driver.messages import DriverMessage
 from raftstore.node.keychain import Keychain
-from raftstore.node.links import TEND_INTERVAL_S, Link, Links
-from raftstore.node.wire import Ask, Farewell, Hello, Tell, WireMessage
+from raftstore.node.peers.links import TEND_INTERVAL_S, Link, Links
+from raftstore.node.peers.wire import Ask, Farewell, Hello, Tell, WireMessage
 from raftstore.node.workers import WorkerThread
 from raftstore.raft.membership import NodeId
 from raftstore.storage.checkpoint import SqliteCheckpoint

@@ -18,10 +18,10 @@ from django.views.decorators.http import require_POST
 from cluster_admin.admin import SECTIONS, register
 from cluster_admin.pages.accounts import PasswordForm
 from cluster_admin.pages.visit import Visit
-from raftstore.api.local import LocalStore
 from raftstore.model.errors import StoreError
 from raftstore.model.limits import MAX_NAME_CHARS
 from raftstore.model.requests import EndSessions, History, SetPassword
+from raftstore.operations.local import LocalStore
 from raftstore.project import users
 from raftstore.project.throttle import LoginThrottle
 

@@ -6,7 +6,7 @@ from raftstore.model.requests import API_ROOT
 from raftstore.project.site import site
 
 urlpatterns = [
-    path(API_ROOT.removeprefix("/"), include("cluster_admin.api")),
+    path(API_ROOT.removeprefix("/"), include("raftstore.project.api")),
     path("admin/", site.urls),
     re_path("^(?:admin)?$", RedirectView.as_view(pattern_name="admin:index")),
     path("favicon.ico", lambda request: HttpResponse(status=204)),

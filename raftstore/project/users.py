@@ -13,12 +13,12 @@ from django.middleware.csrf import rotate_token
 from django.utils.functional import SimpleLazyObject
 
 from cluster_admin.gate import Connection
-from raftstore.api.caller import Credentials
-from raftstore.api.local import LocalStore
 from raftstore.model.errors import Unavailable
 from raftstore.model.requests import WhoAmI
 from raftstore.model.rights import Rights
 from raftstore.node.thread import monotonic_ms
+from raftstore.operations.local import LocalStore
+from raftstore.operations.principal import Credentials
 from raftstore.state.documents import Account
 
 # Long enough for an election, and short enough that pages stay quick without a quorum.

@@ -4,9 +4,9 @@ import tempfile
 from pathlib import Path
 from typing import BinaryIO
 
+from raftstore.model.backups import DIGEST_BYTES, is_whole
 from raftstore.state.state import State
 from raftstore.storage.checkpoint import IMMUTABLE, copy_database, load_state
-from raftstore.storage.digest import DIGEST_BYTES, is_whole
 from raftstore.storage.errors import Damage, StorageError
 
 

@@ -147,6 +147,13 @@ def test_the_project_loads_no_server_code_and_its_commands_are_untouched(host):
     for path in ("cluster/", "key/", "history/", "pending/", "schema/", "account/", "audit/", "key/import/"):
         assert root.open(path).status == 200
 
-    server = ("raftstore.node", "raftstore.api", "raftstore.project", "rest_framework", "uvicorn")
+    server = (
+        "raftstore.node",
+        "raftstore.server",
+        "raftstore.operations",
+        "raftstore.project",
+        "rest_framework",
+        "uvicorn",
+    )
     assert [name for name in host.set() if name.startswith(server)] == []
     assert "auth.user" in {row["model"] for row in json.loads((host.folder / "dump.json").read_text())}

@@ -3,8 +3,8 @@
 import re
 import subprocess
 
-from raftstore.api import http
 from raftstore.model.errors import ERRORS
+from raftstore.server import http
 from tests.cluster.harness import ROOT, environment
 
 

@@ -6,8 +6,8 @@ from itertools import islice
 
 import pytest
 
-from raftstore.api.pool import DJANGO_THREADS
 from raftstore.client import Unavailable
+from raftstore.server.pool import DJANGO_THREADS
 from tests.api.lanes import LANES, Api, Wire, later, stored_bytes
 from tests.cluster.harness import Cluster, wait_until
 

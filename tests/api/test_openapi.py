@@ -10,7 +10,7 @@ from schemathesis.specs.openapi.checks import (
     status_code_conformance,
 )
 
-from raftstore.api.openapi import describe_api
+from raftstore.server.openapi import describe_api
 from tests.api.lanes import Api, later
 from tests.cluster.harness import Cluster
 

@@ -6,8 +6,8 @@ from urllib.parse import quote
 
 import pytest
 
-from raftstore.api import http
 from raftstore.model import requests
+from raftstore.server import http
 from tests.api.lanes import Api, delete, later, put
 from tests.cluster.harness import Cluster, wait_until
 

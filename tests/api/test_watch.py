@@ -7,13 +7,13 @@ from types import SimpleNamespace
 
 import msgspec
 
-from raftstore.api.call import Call
-from raftstore.api.caller import Credentials, identify
-from raftstore.api.operations.watch import watch
-from raftstore.api.pool import DJANGO_THREADS
 from raftstore.model import requests
 from raftstore.node.watches import WatchHub
+from raftstore.operations.attempt import Call
+from raftstore.operations.principal import Credentials, identify
+from raftstore.operations.watch import watch
 from raftstore.raft.membership import Membership
+from raftstore.server.pool import DJANGO_THREADS
 from raftstore.state.documents import Keyring, Summary
 from raftstore.state.state import State
 from tests.api.lanes import Api, delete, later, put

@@ -18,10 +18,10 @@ from unittest import mock
 import httpx
 from django.core.management import call_command, get_commands, load_command_class
 
-from cluster_admin.management.new_cluster import found_cluster
 from raftstore.client import Client
-from raftstore.node.addresses import make_addresses
-from raftstore.node.founding import new_identity
+from raftstore.node.lifecycle.founding import new_identity
+from raftstore.node.peers.addresses import make_addresses
+from raftstore.project.management.new_cluster import found_cluster
 from tests.cluster import faults
 
 ROOT = Path(__file__).parents[2]

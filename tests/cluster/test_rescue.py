@@ -8,7 +8,7 @@ import pytest
 
 from raftstore.client import Client, Compacted, Unauthenticated
 from raftstore.model import requests
-from raftstore.node.origin import REVISION_JUMP
+from raftstore.node.lifecycle.origin import REVISION_JUMP
 from tests.cluster.harness import logged_in, manage_here, refusal, wait_until
 from tests.cluster.writers import Writers
 

@@ -10,10 +10,10 @@ import pytest
 
 from raftstore.client import Unauthenticated
 from raftstore.model import requests
-from raftstore.node import wire
-from raftstore.node.addresses import split_address
-from raftstore.node.operator import ask_node
-from raftstore.node.peers import Report
+from raftstore.node.peers import wire
+from raftstore.node.peers.addresses import split_address
+from raftstore.node.peers.operator import ask_node
+from raftstore.node.peers.questions import Report
 from raftstore.node.vault import ClusterSecret
 from tests.api.lanes import stored_bytes
 from tests.cluster.harness import logged_in, manage_here, wait_until

@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from cluster_admin.management.commands import raft_status
 from raftstore.model import requests
-from raftstore.node.peers import REPORT_TIMEOUT_S
+from raftstore.node.peers.questions import REPORT_TIMEOUT_S
 from tests.cluster.harness import ROOT, command_line, environment, free_port, manage_here, wait_until
 
 
@@ -82,7 +82,15 @@ def test_watch_keeps_showing_the_status_until_ctrl_c_and_loads_no_server_code(th
     assert watch.returncode == 0
     assert "raftstore.client" in imported
     assert not [
-        name for name in ("raftstore.node", "raftstore.api", "raftstore.state", "uvicorn") if name in imported
+        name
+        for name in (
+            "raftstore.node",
+            "raftstore.server",
+            "raftstore.operations",
+            "raftstore.state",
+            "uvicorn",
+        )
+        if name in imported
     ]
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from raftstore.model.errors import Invalid
-from raftstore.node.addresses import make_addresses, split_address
+from raftstore.node.peers.addresses import make_addresses, split_address
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import pytest
 
-from raftstore.node import wire
+from raftstore.node.peers import wire
 
 MESSAGES = [wire.Hello("cluster", "node"), wire.Ask(1, wire.AskReport(probe=True)), wire.Tell(1, b"x" * 300)]
 

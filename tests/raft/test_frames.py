@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from raftstore.node.driver import messages
-from raftstore.node.wire import MAX_FRAME_BYTES, BadFrame, FrameReader, WireMessage, frame
+from raftstore.node.peers.wire import MAX_FRAME_BYTES, BadFrame, FrameReader, WireMessage, frame
 from raftstore.raft.log import Entry, Position
 from raftstore.raft.messages import Append, Appended, AskVote, Vote
 from tests.raft.script import membership

@@ -18,7 +18,7 @@ from raftstore.node.driver.proposals import Proposals
 from raftstore.node.driver.reads import Reads
 from raftstore.node.driver.saving import Saver
 from raftstore.node.driver.snapshots import SnapshotReceiver
-from raftstore.node.origin import Origin
+from raftstore.node.lifecycle.origin import Origin
 from raftstore.raft.core import Raft
 from raftstore.raft.leader import Leader
 from raftstore.raft.log import Log

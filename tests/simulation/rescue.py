@@ -2,7 +2,7 @@
 
 from random import Random
 
-from raftstore.node.origin import Origin
+from raftstore.node.lifecycle.origin import Origin
 from raftstore.raft.membership import Member, Membership
 from raftstore.storage.wal import Wal
 from tests.simulation.cluster import Cluster

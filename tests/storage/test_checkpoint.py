@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+from raftstore.model.backups import with_digest
 from raftstore.raft.log import Entry, Position
 from raftstore.raft.membership import Membership
 from raftstore.state import machine
@@ -14,7 +15,6 @@ from raftstore.state.documents import Keyring, Op, Summary
 from raftstore.state.state import State
 from raftstore.storage.backup import read_backup
 from raftstore.storage.checkpoint import ROWS_PER_SWEEP, SqliteCheckpoint, copy_database
-from raftstore.storage.digest import with_digest
 from raftstore.storage.errors import Damage, StorageError
 
 

@@ -11,7 +11,7 @@ from cluster_admin.management.base import RaftCommand
 from cluster_admin.management.connection import add_url, connect
 from cluster_admin.management.terminal import plain
 from raftstore.client import Client, Invalid, Unavailable
-from raftstore.storage.digest import is_whole
+from raftstore.model.backups import is_whole
 from raftstore.storage.folder import flush, flush_path
 
 

@@ -36,7 +36,7 @@ class Command(RaftCommand):
 
 
 def _stored_secret(data_dir: Path) -> str:
-    from raftstore.node.operator import OperatorStore  # server code, which is slow to import
+    from raftstore.node.peers.operator import OperatorStore  # server code, which is slow to import
 
     return OperatorStore(data_dir).secret.text
 

@@ -3,7 +3,7 @@ from typing import Any
 
 from cluster_admin.management.base import RaftCommand
 from raftstore.model.requests import SetPassword
-from raftstore.project.passwords import add_cluster_options, ask_password, open_store
+from raftstore.project.management.passwords import add_cluster_options, ask_password, open_store
 
 
 class Command(RaftCommand):

@@ -7,7 +7,7 @@ from django.core.management.base import CommandError
 
 from cluster_admin.management.base import RaftCommand
 from raftstore.model.requests import CreateUser
-from raftstore.project.passwords import add_cluster_options, ask_password, open_store
+from raftstore.project.management.passwords import add_cluster_options, ask_password, open_store
 
 
 class Command(RaftCommand):

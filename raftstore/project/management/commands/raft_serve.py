@@ -10,16 +10,16 @@ import uvloop
 from django.core.management.base import CommandError
 from msgspec.structs import replace
 
-from cluster_admin.management import node_options
 from cluster_admin.management.base import RaftCommand
-from raftstore.api.server import serve
 from raftstore.model.limits import MIB
-from raftstore.node.addresses import listen_on
 from raftstore.node.driver.host import Retired, Tuning
+from raftstore.node.peers.addresses import listen_on
 from raftstore.node.quota import Quota
 from raftstore.node.thread import describe_failure
+from raftstore.project.management import node_options
 from raftstore.project.serving import make_django
 from raftstore.raft.roles import Timing
+from raftstore.server.server import serve
 from raftstore.storage.directory import DataDirectory
 
 logger = logging.getLogger("raftstore")

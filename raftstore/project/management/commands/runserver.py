@@ -5,8 +5,8 @@ from django.core.management.base import CommandError
 
 from cluster_admin.management.base import RaftCommand
 from cluster_admin.management.connection import RUNSERVER_DIR
-from cluster_admin.management.dev_cluster import Foreground
-from cluster_admin.management.dev_directory import HOST, DevDirectory
+from raftstore.project.management.dev_cluster import Foreground
+from raftstore.project.management.dev_directory import HOST, DevDirectory
 
 
 class Command(RaftCommand):

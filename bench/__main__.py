@@ -1,0 +1,62 @@
+import argparse
+import os
+import platform
+import resource
+import shutil
+import sys
+from contextlib import redirect_stdout
+from io import StringIO
+from pathlib import Path
+
+import django
+
+os.environ["DJANGO_SETTINGS_MODULE"] = "raftstore.project.settings"
+django.setup()
+
+
+def main():
+    from bench import breadth, failover, scale, strain, throughput, watching
+    from bench.systems import etcd_version
+
+    usual = [
+        throughput.throughput,
+        throughput.group_commit,
+        throughput.footprint,
+        failover.failover,
+        watching.watchers,
+        watching.settings,
+        scale.growth,
+        scale.pages,
+        breadth.breadth,
+        strain.elections,
+    ]
+    sections = {section.__name__: section for section in (*usual, strain.overload)}
+    parser = argparse.ArgumentParser(prog="make bench ARGS=", description="Without a name, all but overload.")
+    parser.add_argument("names", nargs="*", metavar="section", help=", ".join(sections))
+    parser.add_argument("--rounds", type=int, default=5, help="of each store, in alternation")
+    parser.add_argument("--seconds", type=int, default=8, help="of each load")
+    parser.add_argument("--overload-minutes", type=float, default=10)
+    parser.add_argument("--chart", type=Path, help="write the throughput chart to this SVG file")
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(sections):
+        parser.error(f"there is no section {min(unknown)}")
+    if not all(map(shutil.which, ("wrk", "h2load", "etcd"))):
+        sys.exit(
+            "The benchmark needs wrk, h2load and etcd. On Debian: apt install wrk nghttp2-client etcd-server"
+        )
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65_536), most_files))
+
+    print(
+        f"{os.cpu_count()} cores ({platform.machine()}),",
+        f"Python {platform.python_version()}, etcd {etcd_version()}",
+    )
+    for section in [sections[name] for name in options.names] or usual:
+        print(f"\n## {section.__name__}\n\n{section.__doc__}\n", flush=True)
+        with redirect_stdout(StringIO()):  # a cluster prints its nodes' logs as it ends
+            header, *rows = section(options)
+        for row in (header, ["---"] * len(header), *rows):
+            print("|", " | ".join(map(str, row)), "|", flush=True)
+
+
+main()

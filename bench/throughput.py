@@ -1,0 +1,136 @@
+"""Writes and reads per second, latency, group commit, memory and idle time."""
+
+import time
+from collections import defaultdict
+from statistics import median
+
+import psutil
+from prometheus_client.parser import text_string_to_metric_families
+
+from bench import chart
+from bench.load import MARK, TEXT, Load, grpc_puts, keys, result
+from bench.systems import Etcd, Ours, running
+from bench.table import beside, memory_mb, number, ratio
+from tests.cluster import faults
+
+KEYS = 100_000
+READ_KEYS = 10_000
+
+
+def throughput(options):
+    """Median of the rounds, with the least and the most."""
+    ours, etcd = figures = defaultdict(list), defaultdict(list)
+    for _ in range(options.rounds):
+        for system, found in zip((Ours, Etcd), figures, strict=True):
+            with running(system) as cluster:
+                for label, value in _one_round(cluster, options.seconds):
+                    found[label].append(value)
+    yield "measure", "raftstore", "etcd", "ratio"
+    shared = [label for label in ours if label in etcd]
+    for label in shared:
+        yield beside(label, ours[label], etcd[label])
+    for label in (label for label in ours if label not in shared):
+        yield beside(label, ours[label], etcd["writes/s, 64 clients"])
+    for clients in (64, 256):
+        label = f"writes/s, {clients} clients"
+        yield beside(f"{label}, against etcd's gRPC", ours[label], etcd[f"grpc {clients}"])
+    if options.chart:
+        rates = [label for label in shared if "/s" in label and "1 client" not in label]
+        options.chart.write_text(
+            chart.bars([(label, median(ours[label]), median(etcd[label])) for label in rates])
+        )
+
+
+def _one_round(cluster, seconds):
+    leader, [follower, _], names = cluster.leader(), cluster.followers(), keys(KEYS)
+    writes, before = Load(cluster.put(name, TEXT) for name in names), cluster.revision()
+    results = [writes.run(leader, 64, 60, enough=READ_KEYS + 1000)]
+
+    results.append(found := writes.run(leader, 1, seconds // 2))
+    yield "writes/s, 1 client", found.rate
+    yield "write latency, 1 client, median ms", found.median_ms
+    results.append(found := writes.run(leader, 64, seconds))
+    yield "writes/s, 64 clients", found.rate
+    yield "write latency, 64 clients, 99th percentile ms", found.p99_ms
+    results.append(found := writes.run(leader, 256, seconds))
+    yield "writes/s, 256 clients", found.rate
+    for clients in (64, 256):
+        shares = [(clients + place) // 3 for place in range(3)]
+        results += map(
+            result, [writes.start(*pair, seconds) for pair in zip(cluster.nodes, shares, strict=True)]
+        )
+        yield f"writes/s, {clients} clients over all nodes", sum(found.rate for found in results[-3:])
+
+    reads = Load(cluster.get(name) for name in names[1:READ_KEYS])
+    yield "reads/s, 64 clients, leader", reads.run(leader, 64, seconds // 2).rate
+    yield "reads/s, 64 clients, follower", reads.run(follower, 64, seconds // 2).rate
+
+    if isinstance(cluster, Ours):
+        for label, query, headers in (
+            ("with Idempotency-Key", "", {"Idempotency-Key": MARK}),
+            ("through DRF", "?format=json", {}),
+        ):
+            results.append(
+                Load(cluster.put(name, TEXT, query, **headers) for name in names).run(leader, 64, seconds)
+            )
+            yield f"writes/s, 64 clients, {label}", results[-1].rate
+    else:
+        for clients in (64, 256):
+            results.append(grpc_puts(leader, clients, seconds))
+            yield f"grpc {clients}", results[-1].rate
+
+    assert cluster.revision() - before >= sum(found.good for found in results), (
+        "writes were counted but not made"
+    )
+    assert all(cluster.read(follower, name) == TEXT for name in names[1:READ_KEYS:100])
+
+
+def group_commit(options):
+    """raftstore alone."""
+    yield (
+        "added to each fsync",
+        "writes/s, 1 client",
+        "clients",
+        "writes/s",
+        "times one client's",
+        "entries per fsync",
+    )
+    for delay_ms, clients in ((0, 64), (2, 256)):
+        with running(Ours, env=delay_ms and faults.environment(fsync_ms=delay_ms)) as cluster:
+            leader, writes = cluster.leader(), Load(cluster.put(name, TEXT) for name in keys(KEYS))
+            alone, before = writes.run(leader, 1, options.seconds // 2).rate, _batches(leader)
+            together = writes.run(leader, clients, options.seconds).rate
+            entries, fsyncs = (now - then for now, then in zip(_batches(leader), before, strict=True))
+            yield (
+                f"{delay_ms} ms",
+                *map(number, (alone, clients, together, together / alone, entries / fsyncs)),
+            )
+
+
+def _batches(node):
+    time.sleep(1.5)  # the histograms are brought up to date once a second
+    families = text_string_to_metric_families(node.http.get(f"{node.url}/metrics").text)
+    values = {sample.name: sample.value for family in families for sample in family.samples}
+    return values["raftstore_batch_entries_sum"], values["raftstore_batch_entries_count"]
+
+
+def footprint(options):
+    """The largest or busiest of the three nodes."""
+    figures = defaultdict(list)
+    for system in (Ours, Etcd):
+        with running(system) as cluster:
+            processes = [psutil.Process(node.process.pid) for node in cluster.nodes]
+            time.sleep(2)
+            for process in processes:
+                process.cpu_percent()
+            time.sleep(10)
+            figures["idle, % of a core"].append(max(process.cpu_percent() for process in processes))
+            figures["idle, MB"].append(memory_mb(cluster.nodes))
+            Load(cluster.put(name, TEXT) for name in keys(KEYS)).run(
+                cluster.leader(), 64, 120, enough=2 * KEYS
+            )
+            time.sleep(2)
+            figures["after 200,000 writes to 100,000 keys, MB"].append(memory_mb(cluster.nodes))
+    yield "measure", "raftstore", "etcd", "ratio"
+    for label, (ours, etcd) in figures.items():
+        yield label, number(ours), number(etcd), ratio([ours], [etcd])

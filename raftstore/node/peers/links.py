@@ -1,0 +1,197 @@
+"""Long-lived mutual-TLS connections to the other members, on the Raft thread's loop.
+
+Either side dials, and a connection carries both directions. So one that can dial out is also reachable.
+"""
+
+import asyncio
+import logging
+import ssl
+from collections.abc import Callable, Iterable
+from typing import cast
+
+from raftstore.node.driver.messages import LinkClosed, StillReceiving
+from raftstore.node.keychain import Keychain
+from raftstore.node.peers.addresses import listen_on, split_address
+from raftstore.node.peers.wire import MAX_FRAME_BYTES, BadFrame, FrameReader, Hello, WireMessage, frame
+from raftstore.node.vault import ClusterSecret
+from raftstore.raft.membership import Member, NodeId
+
+logger = logging.getLogger("raftstore")
+TEND_INTERVAL_S = 0.25
+DIAL_TIMEOUT_S = 2
+# In tendings, which pause with the process. Peers speak every second, and a request ends within five.
+PEER_SILENCE = 12
+OPERATOR_SILENCE = 40
+OLD_SECRET_GRACE = 3
+
+
+class Link(asyncio.Protocol):
+    def __init__(self, links: "Links", secret: ClusterSecret) -> None:
+        self.secret, self._links = secret, links
+        self.hello: Hello | None = None
+        self.silent_for = self.outdated_for = 0
+        self._reader = FrameReader()
+        self._unsent: list[bytes] = []
+
+    @property
+    def is_operator(self) -> bool:
+        """Such a link outlives its secret, to hear the answer to a rotation, but may ask nothing more."""
+        return self.hello is not None and not self.hello.node
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        self._links.open.add(self)
+        self.transport.write(frame(self._links.hello))
+
+    def data_received(self, data: bytes) -> None:
+        if self.is_operator and not self._links.admits(self.secret):
+            self.transport.abort()
+            return
+        self.silent_for = 0
+        try:
+            for message in self._reader.feed(data) or ([StillReceiving()] if self.hello else []):
+                if self.hello:
+                    self._links.deliver(self, self.hello.node, message)
+                else:
+                    self._links.greet(self, message)
+        except BadFrame as error:
+            self._links.warn_once(
+                f"Closed the link to {self.transport.get_extra_info('peername')[0]}: {error}"
+            )
+            self.transport.abort()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._links.forget(self)
+
+    def send(self, message: WireMessage) -> None:
+        if not self._unsent:
+            self._links.unflushed.append(self)
+        self._unsent.append(frame(message))
+
+    def flush(self) -> None:
+        unsent, self._unsent = self._unsent, []
+        if self.transport.is_closing():
+            return
+        self.transport.write(b"".join(unsent))
+        if self.transport.get_write_buffer_size() > 4 * MAX_FRAME_BYTES:  # the peer has stopped reading
+            self.transport.abort()
+
+
+class Links:
+    def __init__(
+        self,
+        hello: Hello,
+        address: str,
+        keychain: Keychain,
+        deliver: Callable[[Link, NodeId, WireMessage], None],
+    ) -> None:
+        self.hello, self.deliver, self._keychain = hello, deliver, keychain
+        self.open: set[Link] = set()
+        self.unflushed: list[Link] = []
+        self._socket = listen_on(address)
+        self._server: tuple[ClusterSecret, asyncio.Server] | None = None
+        self._by_peer: dict[NodeId, list[Link]] = {}
+        self._dialling: dict[NodeId, asyncio.Task[None]] = {}
+        self._warned: set[str] = set()
+
+    def is_linked(self, peer: NodeId) -> bool:
+        return peer in self._by_peer
+
+    def admits(self, secret: ClusterSecret) -> bool:
+        return secret in self._keychain.secrets
+
+    @property
+    def secret_in_force(self) -> str | None:
+        """The fingerprint of the only secret that admits a peer here, unless an old one still does."""
+        used = {self._server[0] if self._server else None}
+        used |= {link.secret for link in self.open if not link.is_operator}
+        return self._keychain.current.fingerprint if used == {self._keychain.current} else None
+
+    def send(self, to: NodeId, message: WireMessage) -> None:
+        """Leaves with the next `flush`, or is dropped if there is no link."""
+        if links := self._by_peer.get(to):
+            links[-1].send(message)
+
+    def flush(self) -> None:
+        for link in self.unflushed:
+            link.flush()
+        self.unflushed.clear()
+
+    async def tend(self, peers: Iterable[Member]) -> None:
+        """Listens under the secret in force, drops dead and outdated links, and dials missing ones."""
+        loop, secret = asyncio.get_running_loop(), self._keychain.current
+        if self._server is None or self._server[0] is not secret:
+            if self._server:
+                self._server[1].close()
+            server = await loop.create_server(
+                lambda: Link(self, secret),
+                sock=self._socket.dup(),
+                ssl=secret.server_tls,
+                ssl_handshake_timeout=DIAL_TIMEOUT_S,
+            )
+            self._server = (secret, server)
+        for link in list(self.open):
+            link.silent_for += 1
+            link.outdated_for += not (link.is_operator or self.admits(link.secret))
+            patience = OPERATOR_SILENCE if link.is_operator else PEER_SILENCE
+            if link.silent_for > patience or link.outdated_for > OLD_SECRET_GRACE:
+                link.transport.abort()
+        self._dialling = {peer: task for peer, task in self._dialling.items() if not task.done()}
+        for peer in peers:
+            is_current = any(not link.outdated_for for link in self._by_peer.get(peer.id, ()))
+            if not is_current and peer.id not in self._dialling:
+                self._dialling[peer.id] = loop.create_task(self._dial(peer))
+
+    def close(self) -> None:
+        self.flush()
+        if self._server:
+            self._server[1].close()
+        self._socket.close()
+        for task in self._dialling.values():
+            task.cancel()
+        for link in list(self.open):
+            link.transport.close()
+
+    def greet(self, link: Link, hello: WireMessage) -> None:
+        if not isinstance(hello, Hello):
+            raise BadFrame("it did not start with a hello")
+        if not self.admits(link.secret):
+            raise BadFrame("it holds a cluster secret that has been replaced")
+        if hello.node and hello.cluster_id != self.hello.cluster_id:
+            raise BadFrame(f"it belongs to cluster {hello.cluster_id}, and this is {self.hello.cluster_id}")
+        if hello.node == self.hello.node:
+            raise BadFrame("it has this node's own id; a data directory must not be copied")
+        link.hello = hello
+        if hello.node:
+            self._by_peer.setdefault(hello.node, []).append(link)
+
+    def forget(self, link: Link) -> None:
+        self.open.discard(link)
+        if link.hello and (peer := link.hello.node):
+            self._by_peer[peer].remove(link)
+            if not self._by_peer[peer]:
+                del self._by_peer[peer]
+                self.deliver(link, peer, LinkClosed())
+
+    def warn_once(self, warning: str) -> None:
+        if warning not in self._warned and len(self._warned) < 1000:
+            self._warned.add(warning)
+            logger.warning("%s", warning)
+
+    async def _dial(self, peer: Member) -> None:
+        """Tries each secret held: the peer may have switched to the next one before this node."""
+        for secret in self._keychain.secrets:
+            try:
+                async with asyncio.timeout(DIAL_TIMEOUT_S):
+                    await asyncio.get_running_loop().create_connection(
+                        lambda: Link(self, secret),  # noqa: B023 - called before the loop goes on
+                        *split_address(peer.peer),
+                        ssl=secret.client_tls,
+                    )
+            except ssl.SSLCertVerificationError:
+                continue
+            except OSError:
+                pass
+            return
+        if not self.is_linked(peer.id):
+            self.warn_once(f"Refused {peer.name} at {peer.peer}: it holds another cluster secret")

@@ -1,0 +1,57 @@
+"""Calls a node at its peer address, as a holder of the cluster secret may: to join, or after a lock-out."""
+
+import socket
+import ssl
+from pathlib import Path
+from typing import Any, cast
+
+import msgspec
+
+from raftstore.model.errors import OutcomeUnknown, StoreError, Unauthenticated, Unavailable
+from raftstore.model.requests import R, Request
+from raftstore.model.store import Store
+from raftstore.node.peers import wire
+from raftstore.node.peers.addresses import split_address
+from raftstore.node.vault import ClusterSecret
+from raftstore.storage.directory import DataDirectory
+
+TIMEOUT_S = 8
+
+
+def ask_node(address: str, secret: ClusterSecret, question: wire.Question, reply: Any) -> Any:
+    try:
+        plain = socket.create_connection(split_address(address), TIMEOUT_S)
+        link = secret.client_tls.wrap_socket(plain)
+    except ssl.SSLCertVerificationError:
+        raise Unauthenticated(
+            f"The node at {address} holds another cluster secret, or that is not its peer address. "
+            "On a member, raft_secret show prints the right one."
+        ) from None
+    except OSError as error:
+        raise Unavailable(f"No node answers at the peer address {address}: {error}. Is it running?") from None
+    reader = wire.FrameReader()
+    try:
+        with link:
+            link.sendall(wire.frame(wire.Hello()) + wire.frame(wire.Ask(0, question)))
+            while data := link.recv(1 << 16):
+                for tell in reader.feed(data):
+                    if isinstance(tell, wire.Tell) and tell.problem:
+                        raise StoreError.from_problem(tell.problem)
+                    if isinstance(tell, wire.Tell):
+                        return msgspec.json.decode(tell.json, type=reply)
+    except OSError:
+        pass
+    raise OutcomeUnknown(f"The node at {address} did not answer. Run the command again.")
+
+
+class OperatorStore(Store):
+    """The running node of a data directory on this host, with an administrator's rights."""
+
+    def __init__(self, data_dir: Path) -> None:
+        directory = DataDirectory(data_dir)
+        self._address = directory.identity.addresses.peer_listen
+        self.secret = ClusterSecret(directory.secrets[0].text)
+
+    def call(self, request: Request[R], *, idempotency_key: str | None = None) -> R:
+        question = wire.Operate(type(request).__name__, msgspec.json.encode(request))
+        return cast(R, ask_node(self._address, self.secret, question, request.reply_type))

@@ -1,0 +1,201 @@
+"""Questions between nodes that are no part of consensus: reports, handovers and new secrets."""
+
+import asyncio
+import itertools
+import logging
+import shutil
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from raftstore.model.errors import StoreError, Unavailable
+from raftstore.model.status import Activity
+from raftstore.node.node import Node
+from raftstore.node.peers import wire
+from raftstore.node.peers.links import Link
+from raftstore.node.thread import monotonic_ms
+from raftstore.raft.membership import Member, NodeId
+
+logger = logging.getLogger("raftstore")
+T = TypeVar("T")
+PROBE_TIMEOUT_MS = 400
+REPORT_TIMEOUT_S = 0.8
+MEASURE_INTERVAL_S = 0.5
+
+
+class Space(Struct):
+    wal_bytes: int
+    database_bytes: int
+    free_bytes: int
+
+
+class Report(Struct, kw_only=True):
+    """What a node says of itself. It is ready if it has just made a linearizable read."""
+
+    role: str
+    term: int
+    leader: NodeId | None
+    is_ready: bool
+    applied_index: int
+    commit_index: int
+    last_index: int
+    wall_ms: float
+    secret_in_force: str | None
+    space: Space
+    activity: Activity | None
+    clock_offset_ms: int = 0
+
+
+class Peers:
+    """On the server's loop. `operate` answers those who hold the cluster secret but are no member."""
+
+    def __init__(self, node: Node, operate: Callable[[wire.Enrol | wire.Operate], Awaitable[Any]]) -> None:
+        self._node, self._operate = node, operate
+        self.space = self._measure()
+        self.last_reports: dict[NodeId, Report] = {}
+        # By name, for this node and those that answer.
+        self.free_bytes = {node.identity.name: self.space.free_bytes}
+        self.faults: dict[NodeId, str] = {}
+        self._ids = itertools.count()
+        self._asked: dict[int, asyncio.Future[wire.Tell]] = {}
+        self._replying: set[asyncio.Task[None]] = set()
+        node.on_talk = self._receive
+
+    @property
+    def members(self) -> tuple[Member, ...]:
+        return self._node.driver.raft.log.members.members
+
+    async def keep_informed(self) -> None:
+        while True:
+            await self.reports(wire.AskReport())
+            await asyncio.sleep(1)
+
+    async def keep_measuring(self) -> None:
+        while True:
+            await asyncio.sleep(MEASURE_INTERVAL_S)
+            await self.measure()
+
+    async def reports(self, question: wire.AskReport) -> dict[NodeId, Report]:
+        """From every member that answers."""
+        members = self.members
+        found = await asyncio.gather(*(self._report_of(member, question) for member in members))
+        answers = {member: report for member, report in zip(members, found, strict=True) if report}
+        self.free_bytes = {member.name: report.space.free_bytes for member, report in answers.items()}
+        self.free_bytes[self._node.identity.name] = self.space.free_bytes
+        reports = {member.id: report for member, report in answers.items()}
+        self.last_reports |= reports
+        return reports
+
+    async def ask(self, member: Member, question: wire.Question, reply: type[T], timeout_s: float) -> T:
+        node = self._node
+        try:
+            async with asyncio.timeout(timeout_s):
+                if member.id == node.identity.id:
+                    return msgspec.convert(await self._answer(question), reply)
+                if not node.thread.links.is_linked(member.id):
+                    raise TimeoutError
+                tell = await self._call(member.id, question)
+        except TimeoutError:
+            raise Unavailable(f"{member.name} does not answer.") from None
+        if tell.problem:
+            raise StoreError.from_problem(tell.problem)
+        return msgspec.json.decode(tell.json, type=reply)
+
+    async def is_ready(self) -> bool:
+        with suppress(StoreError):
+            return await self._node.read(lambda _: True, monotonic_ms() + PROBE_TIMEOUT_MS)
+        return False
+
+    async def _call(self, to: NodeId, question: wire.Question) -> wire.Tell:
+        ask = wire.Ask(next(self._ids), question)
+        self._asked[ask.id] = self._node.loop.create_future()
+        self._node.on_raft(partial(self._node.thread.links.send, to, ask))
+        try:
+            return await self._asked[ask.id]
+        finally:
+            del self._asked[ask.id]
+
+    async def _report_of(self, member: Member, question: wire.AskReport) -> Report | None:
+        asked_ms = time.time() * 1000
+        try:
+            report = await self.ask(member, question, Report, REPORT_TIMEOUT_S)
+        except StoreError:
+            return None
+        # Its clock was read at some moment between the question and the answer.
+        report.clock_offset_ms = round(
+            report.wall_ms - min(max(report.wall_ms, asked_ms), time.time() * 1000)
+        )
+        self.faults.pop(member.id, None)
+        return report
+
+    def _receive(self, link: Link, sender: NodeId, message: wire.Ask | wire.Tell | wire.Farewell) -> None:
+        match message:
+            case wire.Ask():
+                task = asyncio.create_task(self._reply(link, message))
+                self._replying.add(task)
+                task.add_done_callback(self._replying.discard)
+            case wire.Tell() if (future := self._asked.get(message.id)) and not future.done():
+                future.set_result(message)
+            case wire.Farewell(fault) if member := self._node.driver.raft.log.members.get(sender):
+                logger.warning("Member %s has stopped because %s", member.name, fault)
+                self.faults[sender] = fault
+
+    async def _reply(self, link: Link, ask: wire.Ask) -> None:
+        try:
+            tell = wire.Tell(ask.id, msgspec.json.encode(await self._answer(ask.question)))
+        except StoreError as error:
+            tell = wire.Tell(ask.id, b"", error.to_problem())
+        self._node.on_raft(partial(link.send, tell))
+
+    async def _answer(self, question: wire.Question) -> Any:
+        node = self._node
+        match question:
+            case wire.AskReport(probe, activity):
+                is_ready = probe and await self.is_ready()
+                report = await node.read(
+                    lambda _: self._report(is_ready, activity), monotonic_ms() + 1000, False
+                )
+                if report.activity:
+                    report.activity.applications = node.watches.applications()
+                return report
+            case wire.HandOver(to):
+                return await node.read(lambda _: node.driver.raft.hand_over(to), monotonic_ms() + 1000, False)
+            case wire.OfferSecret(secret):
+                is_stored = asyncio.Event()
+                job = partial(node.thread.keychain.offer, secret)
+                node.thread.run("checkpoint", job, lambda _: node.on_server(is_stored.set))
+                return await is_stored.wait()
+        return await self._operate(question)
+
+    def _report(self, is_ready: bool, with_activity: bool) -> Report:
+        thread = self._node.thread
+        raft, recorder = thread.driver.raft, thread.recorder
+        return Report(
+            role=raft.role_name,
+            term=raft.term,
+            leader=raft.leader,
+            is_ready=is_ready,
+            applied_index=thread.driver.state.summary.position.index,
+            commit_index=raft.commit_index,
+            last_index=raft.log.last.index,
+            wall_ms=thread.wall_ms(),
+            secret_in_force=thread.links.secret_in_force,
+            space=self.space,
+            activity=Activity(list(recorder.samples), list(recorder.role_changes), [])
+            if with_activity
+            else None,
+        )
+
+    def _measure(self) -> Space:
+        directory = self._node.directory
+        free_bytes = shutil.disk_usage(directory.path).free
+        return Space(self._node.thread.wal.size_bytes, directory.database.stat().st_size, free_bytes)
+
+    async def measure(self) -> None:
+        self.space = await asyncio.to_thread(self._measure)
+        self.free_bytes[self._node.identity.name] = self.space.free_bytes

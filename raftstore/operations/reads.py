@@ -1,0 +1,183 @@
+"""Reading keys, now or as of a revision."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+
+from sqlite_utils import Database
+
+from raftstore.model import requests
+from raftstore.model.errors import Compacted, Invalid, NotFound
+from raftstore.model.keys import Span, check_prefix, only, spans
+from raftstore.model.replies import Child, Folder, Item, KeyNames, Page
+from raftstore.operations.attempt import Call, operation, to_datetime
+from raftstore.operations.paging import keys_after, shown, take_page
+from raftstore.state.commands import Note
+from raftstore.state.documents import Record, Summary
+from raftstore.state.state import State
+from raftstore.state.writes import no_such_key
+from raftstore.storage import history
+from raftstore.storage.database import read_summary
+
+# Each turn of the Raft thread must stay well under a heartbeat.
+MAX_CHILDREN = 1000
+KEYS_PER_SEARCH_STEP = 20_000
+
+# A key, its record, and when a temporary change to it ends.
+Found = tuple[str, Record, int | None]
+
+
+@operation
+async def get_key(call: Call, request: requests.GetKey) -> Item:
+    return _item(call, await _find(call, call.caller.readable_key(request.key), request.revision))
+
+
+@operation
+async def reveal(call: Call, request: requests.Reveal) -> Item:
+    key = call.caller.readable_key(request.key)
+    call.caller.require(call.caller.rights.sees_secrets, "secrets")
+    found = await _find(call, key, request.revision)
+    call.receipt_key = b""  # each showing is on record
+    await call.propose(Note("secret.reveal", key, f"revision {found[1].revision}"))
+    return _item(call, found)
+
+
+@operation
+async def list_secrets(call: Call, request: requests.ListSecrets) -> KeyNames:
+    visible = call.caller.visible(request.prefix)
+    secret = await call.read(lambda state: list(filter(state.is_secret, state.secret_until)))
+    return KeyNames(*take_page(keys_after(secret, visible, request.after), request.limit, len, str))
+
+
+@operation
+async def list_keys(call: Call, request: requests.ListKeys) -> Page:
+    prefixes = call.caller.visible(request.prefix)
+    ranges, wanted = spans(prefixes, request.after), request.revision
+
+    def present(state: State) -> tuple[int, tuple[list[Found], str | None] | None]:
+        if wanted is not None and wanted != state.summary.revision:
+            return check_revision(state.summary, wanted), None
+        return state.summary.revision, _page(
+            map(partial(_present, state), state.keys.within(ranges)), request.limit
+        )
+
+    if request.search and wanted is not None:
+        raise Invalid("`search` looks at the present keys, so it cannot go with `revision`.")
+    revision, page = await (_search(call, request, prefixes) if request.search else call.read(present))
+    if page is None:
+        page = await call.query(lambda db: _page(_as_of(db, ranges, revision), request.limit), revision)
+    return Page(revision, [_item(call, found) for found in page[0]], page[1])
+
+
+@operation
+async def list_folder(call: Call, request: requests.ListFolder) -> Folder:
+    prefixes, prefix = call.caller.visible(request.prefix), check_prefix(request.prefix)
+    ranges = spans(prefixes)
+
+    def children(state: State) -> Iterator[tuple[str, Found | int]]:
+        """A folder's cursor ends in a slash, and its keys are counted, not walked."""
+        after = request.after or ""
+        while True:
+            start = after[:-1] + "0" if after.endswith("/") else after + "\1"
+            if (
+                key := next(state.keys.within((max(low, start), high) for low, high in ranges), None)
+            ) is None:
+                return
+            if (slash := key.find("/", len(prefix) + 1)) < 0:
+                yield (after := key), _present(state, key)
+            else:
+                after, end = key[: slash + 1], key[:slash] + "0"
+                yield after, state.keys.count((max(low, after), min(high, end)) for low, high in ranges)
+
+    def size(child: tuple[str, Found | int]) -> int:
+        return 0 if isinstance(child[1], int) else _size(child[1])
+
+    revision, count, (page, following) = await call.read(
+        lambda state: (
+            state.summary.revision,
+            state.keys.count(ranges),
+            take_page(children(state), min(request.limit, MAX_CHILDREN), size, lambda child: child[0]),
+        )
+    )
+    items = [
+        Child(path[:-1], found) if isinstance(found, int) else Child(path, item=_item(call, found))
+        for path, found in page
+    ]
+    return Folder(revision, count, items, following)
+
+
+def check_revision(summary: Summary, revision: int) -> int:
+    if revision > summary.revision:
+        raise Invalid(f"Revision {revision} is in the future: the latest is {summary.revision}.")
+    return check_kept(summary, revision)
+
+
+def check_kept(summary: Summary, revision: int) -> int:
+    if revision < (oldest := summary.oldest_revision):
+        raise Compacted(
+            f"Revision {revision} is compacted. The oldest kept is {oldest}.", oldest_revision=oldest
+        )
+    return revision
+
+
+async def _find(call: Call, key: str, revision: int | None) -> Found:
+    if revision is None:
+        return await call.read(lambda state: _present(state, key))
+    await call.read(lambda state: check_revision(state.summary, revision))
+    if found := await call.query(lambda db: next(_as_of(db, only(key), revision), None), revision):
+        return found
+    raise NotFound(f"There was no key {key!r} at revision {revision}.")
+
+
+async def _search(
+    call: Call, request: requests.ListKeys, prefixes: list[str]
+) -> tuple[int, tuple[list[Found], str | None]]:
+    def names(after: str | None, state: State) -> list[str]:
+        return list(islice(state.keys.within(spans(prefixes, after)), KEYS_PER_SEARCH_STEP))
+
+    def still_there(state: State) -> tuple[int, tuple[list[Found], str | None]]:
+        found = (_present(state, key) for key in matches if key in state.keys.records)
+        return state.summary.revision, _page(found, request.limit)
+
+    text, after = request.search.casefold(), request.after
+    matches: list[str] = []
+    while len(matches) <= request.limit and (keys := await call.read(partial(names, after))):
+        matches += [key for key in keys if text in key.casefold()]
+        after = keys[-1]
+    return await call.read(still_there)
+
+
+def _present(state: State, key: str) -> Found:
+    if (record := state.keys.records.get(key)) is None:
+        raise no_such_key(key)
+    temporary = state.temporaries.get(key)
+    return key, record, temporary.due_ms if temporary else None
+
+
+def _as_of(db: Database, ranges: list[Span], revision: int) -> Iterator[Found]:
+    check_kept(read_summary(db), revision)  # a compaction may have come since the first check
+    for row_id, key, value, author, _, time_ms, _ in history.latest_rows(db, ranges, revision):
+        if value is not None:
+            yield key, Record(value, history.revision_of(row_id), time_ms, author), None
+
+
+def _size(found: Found) -> int:
+    return len(found[1].value)
+
+
+def _page(found: Iterator[Found], limit: int) -> tuple[list[Found], str | None]:
+    return take_page(found, limit, _size, lambda last: last[0])
+
+
+def _item(call: Call, found: Found) -> Item:
+    key, record, due_ms = found
+    is_secret = call.node.state.is_secret(key, record.revision)
+    return Item(
+        key=key,
+        raw=shown(call, key, record.value, is_secret),
+        secret=is_secret,
+        revision=record.revision,
+        updated_at=to_datetime(record.time_ms),
+        updated_by=record.author,
+        expires_at=None if due_ms is None else to_datetime(due_ms),
+    )

@@ -1,0 +1,102 @@
+"""Setting and reading schemas."""
+
+import asyncio
+from collections.abc import Iterable
+from functools import partial
+from itertools import islice
+
+from msgspec import Raw
+
+from raftstore.model import replies, requests
+from raftstore.model.errors import Conflict, SchemaViolation, TooLarge
+from raftstore.model.keys import check_prefix, is_under, spans
+from raftstore.model.limits import MAX_SCHEMA_BYTES
+from raftstore.model.values import check_value
+from raftstore.operations.attempt import Call, operation
+from raftstore.operations.timers import is_secret
+from raftstore.operations.validation import Rule, compile_schema, validate
+from raftstore.state.commands import SetSchema
+from raftstore.state.documents import Op
+from raftstore.state.machine import no_such_schema
+from raftstore.state.state import State
+
+VALUES_PER_STEP = 10_000
+MAX_LISTED = 20
+
+
+@operation
+async def list_schemas(call: Call, request: requests.ListSchemas) -> replies.Schemas:
+    visible = call.caller.visible(request.prefix)
+    schemas = await call.read(lambda state: dict(state.schemas))
+    prefixes = [
+        prefix
+        for prefix in schemas
+        if any(is_under(prefix, part) or is_under(part, prefix) for part in visible)
+    ]
+    return replies.Schemas([replies.Schema(prefix, Raw(schemas[prefix])) for prefix in sorted(prefixes)])
+
+
+@operation
+async def get_schema(call: Call, request: requests.GetSchema) -> replies.Schema:
+    prefix = check_prefix(request.prefix)
+    is_visible = bool(call.caller.visible(prefix))
+    if (schema := await call.read(lambda state: state.schemas.get(prefix))) is None or not is_visible:
+        raise no_such_schema(prefix)
+    return replies.Schema(prefix, Raw(schema))
+
+
+@operation
+async def delete_schema(call: Call, request: requests.DeleteSchema) -> replies.Done:
+    call.caller.require_admin()
+    return await call.do(SetSchema(check_prefix(request.prefix), None))
+
+
+@operation
+async def put_schema(call: Call, request: requests.PutSchema) -> replies.Done:
+    call.caller.require_admin()
+    prefix, schema = check_prefix(request.prefix), check_value(request.schema)
+    if len(schema) > MAX_SCHEMA_BYTES:
+        raise TooLarge(f"The schema is {len(schema):,} bytes; the limit is {MAX_SCHEMA_BYTES:,}.")
+    rule = await asyncio.to_thread(compile_schema, schema)
+
+    def waiting(state: State) -> tuple[int, int, list[Op], list[Op]]:
+        ways_back = [temporary.way_back for temporary in state.temporaries.values()]
+        scheduled = [change.op for change in state.scheduled.values() if not change.failure]
+        return state.summary.revision, state.summary.schedule_stamp, ways_back, scheduled
+
+    def present(after: str | None, state: State) -> list[Op]:
+        keys = islice(state.keys.within(spans([prefix], after)), VALUES_PER_STEP)
+        return [Op(key, state.keys.records[key].value) for key in keys]
+
+    async def check(what: str, ops: list[Op]) -> list[dict[str, str]]:
+        return await asyncio.to_thread(_violations, call, rule, prefix, what, ops)
+
+    # The steps need not show one moment: the command is stale if anything changes after the first.
+    revision, schedule_stamp, ways_back, scheduled = await call.read(waiting)
+    found = await check("way back", ways_back) + await check("scheduled value", scheduled)
+    after = None
+    while len(found) <= MAX_LISTED and (ops := await call.read(partial(present, after))):
+        found += await check("value", ops)
+        after = ops[-1].key
+    if found:
+        listed = "; ".join(f"the {v['what']} of {v['key']!r} ({v['rule']})" for v in found[:MAX_LISTED])
+        more = ", and more" if len(found) > MAX_LISTED else ""
+        detail = f"The schema is broken by {listed}{more}. Change those first."
+        raise Conflict(detail, revision=revision, violations=found[:MAX_LISTED])
+    return await call.do(SetSchema(prefix, schema, revision, schedule_stamp))
+
+
+def _violations(call: Call, rule: Rule, prefix: str, what: str, ops: Iterable[Op]) -> list[dict[str, str]]:
+    found: list[dict[str, str]] = []
+    for op in ops:
+        if op.value is not None and is_under(op.key, prefix) and len(found) <= MAX_LISTED:
+            try:
+                validate(
+                    [rule],
+                    op.key,
+                    call.opened(op.key, op.value),
+                    is_secret=rule.is_secret or is_secret(call, op),
+                )
+            except SchemaViolation as violation:
+                found.append(violation.facts | {"what": what, "detail": violation.detail})
+    return found

@@ -1,0 +1,42 @@
+import json
+import os
+from argparse import ArgumentParser
+from typing import Any
+
+from msgspec.structs import asdict
+
+from cluster_admin.management.base import RaftCommand
+from raftstore.model.names import check_name
+from raftstore.node.vault import check_strength
+from raftstore.project.management import node_options
+from raftstore.project.management.new_cluster import found_cluster
+
+
+class Command(RaftCommand):
+    help = "Makes a new one-node cluster in an empty directory, and shows its credentials once."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        node_options.add_new_node(parser)
+        parser.add_argument("--label", default="", help="names the cluster in the admin, such as production")
+        parser.add_argument("--json", action="store_true", help="print the credentials as JSON")
+
+    def handle(self, **options: Any) -> None:
+        homes = {options["data_dir"]: node_options.identity_from(options)}
+        label = options["label"] and check_name(options["label"])
+        shown = asdict(
+            found_cluster(homes, label, _given("RAFTSTORE_SECRET"), _given("RAFTSTORE_INIT_TOKEN"))
+        )
+        if options["json"]:
+            self.stdout.write(json.dumps(shown))
+            return
+        self.stdout.write(
+            "Made a new cluster. Keep these safe: the token and password are shown only now.\n\n"
+        )
+        for name, value in shown.items():
+            self.stdout.write(f"  {name:<11} {value}")
+        self.stdout.write(f"\nStart it with: {node_options.serve_line(options['data_dir'])}")
+
+
+def _given(variable: str) -> str:
+    given = os.environ.get(variable, "").strip()
+    return given and check_strength(variable, given)

@@ -1,0 +1,48 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management.base import CommandError
+from rich.console import Console
+
+from cluster_admin.management.base import RaftCommand
+from raftstore.node.lifecycle import founding
+from raftstore.project.management import node_options
+from raftstore.storage.directory import DataDirectory
+
+
+class Command(RaftCommand):
+    help = "After a majority is lost for good: turns a stopped survivor into a new one-node cluster."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        node_options.add_data_dir(parser)
+        parser.add_argument("--noinput", "--no-input", action="store_true", help="do not ask first")
+
+    def handle(self, **options: Any) -> None:
+        directory = DataDirectory(options["data_dir"])
+        name = directory.identity.name
+        with directory:
+            self.stdout.write(
+                f"{name} becomes the only member of a new cluster. The latest writes may be missing from it, "
+                "and the old members must never run again."
+            )
+            if not options["noinput"] and not _is_confirmed():
+                raise CommandError("Nothing was changed. To go on without a question, give --noinput.")
+            with Console(stderr=True).status("Recovering"):
+                summary, damage = founding.recover(directory)
+        if damage:
+            self.stderr.write(
+                f"{damage}. The WAL was set aside, so writes since the last checkpoint are missing."
+            )
+        self.stdout.write(
+            f"Recovered as the new cluster {summary.cluster_id}, at revision {summary.revision}."
+        )
+        self.stdout.write(
+            f"Start it, then add nodes with raft_join: {node_options.serve_line(directory.path)}"
+        )
+
+
+def _is_confirmed() -> bool:
+    try:
+        return input("Type 'yes' to go on: ").strip().lower() in ("y", "yes")
+    except EOFError:
+        return False

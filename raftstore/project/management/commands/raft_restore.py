@@ -1,0 +1,41 @@
+from argparse import ArgumentParser
+from pathlib import Path
+from typing import Any
+
+from django.core.management.base import CommandError
+from rich.console import Console
+
+from cluster_admin.management.base import RaftCommand
+from raftstore.node.lifecycle import founding
+from raftstore.project.management import node_options
+
+
+class Command(RaftCommand):
+    help = "Makes a new one-node cluster from a backup. The backup's secret is taken from RAFTSTORE_SECRET."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("file", type=Path, help="a file from raft_backup")
+        parser.add_argument(
+            "--check", action="store_true", help="only verify the file, and the secret if it is set"
+        )
+        node_options.add_new_node(parser, required=False)
+
+    def handle(self, **options: Any) -> None:
+        file, path = options["file"], options["data_dir"]
+        if options["check"]:
+            with Console(stderr=True).status("Checking the backup"):
+                state = founding.check_backup(file, node_options.secret_from_environment())
+            self.stdout.write(
+                f"{file} is whole: {len(state.keys.records):,} keys at revision {state.summary.revision}, "
+                f"from cluster {state.summary.cluster_id}."
+            )
+            return
+        if not all(options[name] for name in ("data_dir", "name", "listen", "peer_listen")):
+            raise CommandError("Give --data-dir, --name, --listen and --peer-listen, or else --check.")
+        identity, secret = node_options.identity_from(options), node_options.required_secret()
+        with Console(stderr=True).status("Checking and restoring the backup"):
+            summary = founding.restore(file, path, identity, secret)
+        self.stdout.write(
+            f"Restored as the new cluster {summary.cluster_id}, at revision {summary.revision}."
+        )
+        self.stdout.write(f"Start it, then add nodes with raft_join: {node_options.serve_line(path)}")

@@ -1,0 +1,72 @@
+"""The options of the commands that make or run a node."""
+
+import os
+from argparse import ArgumentParser
+from pathlib import Path
+from typing import Any
+
+from django.core.management.base import CommandError
+
+from cluster_admin.management.terminal import command_line
+from raftstore.node.lifecycle.founding import new_identity
+from raftstore.node.peers.addresses import make_addresses
+from raftstore.node.vault import ClusterSecret
+from raftstore.storage.directory import Addresses, Identity
+
+ADDRESS_OPTIONS = (
+    "listen",
+    "peer_listen",
+    "advertise_url",
+    "advertise_peer",
+    "tls_cert",
+    "tls_key",
+    "behind_proxy",
+)
+
+
+def add_data_dir(parser: ArgumentParser, *, required: bool = True) -> None:
+    parser.add_argument("--data-dir", type=Path, required=required, metavar="D", help="the node's directory")
+
+
+def add_addresses(parser: ArgumentParser, *, required: bool) -> None:
+    parser.add_argument("--listen", required=required, metavar="H:P", help="for the admin and the API")
+    parser.add_argument("--peer-listen", required=required, metavar="H:P", help="for the other nodes")
+    parser.add_argument("--advertise-url", metavar="URL", help="where clients reach it, if not at --listen")
+    parser.add_argument(
+        "--advertise-peer", metavar="H:P", help="where nodes reach it, if not at --peer-listen"
+    )
+    parser.add_argument("--tls-cert", metavar="FILE", help="a PEM certificate, to serve HTTPS")
+    parser.add_argument("--tls-key", metavar="FILE", help="that certificate's key")
+    parser.add_argument("--behind-proxy", action="store_true", help="a proxy in front of the node ends TLS")
+
+
+def add_new_node(parser: ArgumentParser, *, required: bool = True) -> None:
+    add_data_dir(parser, required=required)
+    parser.add_argument("--name", required=required, metavar="N", help="the node's name, such as n1")
+    add_addresses(parser, required=required)
+
+
+def addresses_from(options: dict[str, Any]) -> Addresses:
+    given: list[Any] = [options[name] or "" for name in ADDRESS_OPTIONS[:-1]]
+    return make_addresses(*given, behind_proxy=options["behind_proxy"])  # type: ignore[misc]
+
+
+def identity_from(options: dict[str, Any]) -> Identity:
+    return new_identity(options["name"], addresses_from(options))
+
+
+def secret_from_environment() -> ClusterSecret | None:
+    text = os.environ.get("RAFTSTORE_SECRET", "").strip()
+    return ClusterSecret(text) if text else None
+
+
+def required_secret() -> ClusterSecret:
+    if (secret := secret_from_environment()) is None:
+        raise CommandError(
+            "Put the cluster secret in RAFTSTORE_SECRET. On a member, raft_secret show prints it."
+        )
+    return secret
+
+
+def serve_line(data_dir: Path) -> str:
+    return command_line("raft_serve", "--data-dir", str(data_dir))

@@ -1,0 +1,186 @@
+"""Requests and replies in HTTP's terms, for the DRF views and the fast lane alike."""
+
+import logging
+from codecs import BOM_UTF8
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import parse_qsl, unquote_to_bytes
+
+import msgspec
+
+from raftstore.model import requests
+from raftstore.model.errors import Internal, Invalid, MethodNotAllowed, NotFound, StoreError, TooLarge
+from raftstore.model.keys import check_prefix
+from raftstore.model.limits import MAX_NAME_CHARS, MAX_NESTING, MAX_PREFIXES, REQUEST_TIMEOUT_S
+from raftstore.model.names import check_text
+from raftstore.model.replies import Accepted
+from raftstore.model.rights import Acting
+from raftstore.operations import OPERATIONS
+from raftstore.operations.attempt import new_deadline_ms
+from raftstore.operations.principal import Credentials
+
+logger = logging.getLogger("raftstore")
+Headers = Mapping[bytes, bytes]
+HeaderList = list[tuple[bytes, bytes]]
+Reply = tuple[int, HeaderList, bytes]
+JSON_HEADERS = [(b"content-type", b"application/json"), (b"cache-control", b"no-store")]
+PROBLEM = "application/problem+json"
+# Run where no operation is, so that a caller who is not let in learns only that.
+CHECK_CREDENTIALS = requests.WhoAmI(consistency="local")
+_ROOT = requests.API_ROOT.encode()
+_ACTING, _HOST = requests.ACTING_HEADER.lower().encode(), requests.HOST_HEADER.lower().encode()
+TIMEOUT = requests.TIMEOUT_HEADER.lower().encode()
+
+
+class Endpoint:
+    def __init__(self, request_type: type[requests.Request[Any]]) -> None:
+        self.request_type, self.route = request_type, request_type.route
+        self._parameter = self.route.parameter
+        self._decode = msgspec.json.Decoder(request_type).decode if self.route.has_body else None
+
+    def parse(self, in_path: bytes, query: bytes, headers: Headers, body: bytes) -> requests.Request[Any]:
+        try:
+            fields = self._query_fields(query) if query else {}
+            if self._decode is None:
+                # Ignoring it could turn a conditional delete into a plain one.
+                if body and body.strip() not in (b"", b"{}"):
+                    raise Invalid(f"A {self.route.method} takes no body. Put its fields in the query.")
+                if self.request_type is requests.Watch and (last := headers.get(b"last-event-id")):
+                    fields["after"] = last.decode()
+                request = (
+                    msgspec.convert(fields, self.request_type, strict=False)
+                    if fields or not self._parameter
+                    else self.request_type()
+                )
+            elif fields:
+                raise Invalid(f"{next(iter(fields))!r} belongs in the JSON body, not in the query.")
+            else:
+                request = self._decode(body or b"{}")
+            if self._parameter:
+                if getattr(request, self._parameter):
+                    raise Invalid(f"Unknown field `{self._parameter}`: it belongs in the path.")
+                setattr(
+                    request,
+                    self._parameter,
+                    (unquote_to_bytes(in_path) if b"%" in in_path else in_path).decode(),
+                )
+        except msgspec.DecodeError as error:
+            if body.startswith(BOM_UTF8) and not body.startswith(BOM_UTF8, len(BOM_UTF8)):
+                return self.parse(in_path, query, headers, body.removeprefix(BOM_UTF8))
+            raise Invalid(f"The request is not valid: {str(error)[:500]}.") from None
+        except UnicodeError:
+            raise Invalid("The request holds text that is not valid UTF-8.") from None
+        except RecursionError:
+            raise Invalid(f"The body is nested deeper than the limit of {MAX_NESTING} levels.") from None
+        return request
+
+    def _query_fields(self, query: bytes) -> dict[str, Any]:
+        fields: dict[str, Any] = {}
+        # A blank `if_revision=` on a delete is refused, not taken as "no condition".
+        for name, value in parse_qsl(query.decode(), keep_blank_values=True, errors="strict"):
+            if self.request_type is requests.Watch and name == "prefix":
+                fields.setdefault(name, []).append(value)
+            elif name in fields:
+                raise Invalid(f"The query names {name[:80]!r} twice.")
+            elif name != "format" and (value or self.route.method != "GET"):
+                fields[name] = value
+        return fields
+
+
+def _by_stem() -> dict[str, dict[str, Endpoint]]:
+    found: dict[str, dict[str, Endpoint]] = {}
+    for request_type in OPERATIONS:
+        if request_type.route.method:
+            found.setdefault(request_type.route.stem, {})[request_type.route.method] = Endpoint(request_type)
+    return found
+
+
+# By the path up to its parameter, such as "keys/", and then by method.
+ENDPOINTS = _by_stem()
+
+
+def stem_of(raw_path: bytes) -> tuple[str, bytes]:
+    """Of a path under the API's root, which is still percent-encoded."""
+    name, slash, rest = raw_path[len(_ROOT) :].partition(b"/")
+    return (name + slash).decode("latin-1"), rest
+
+
+def parse(method: str, raw_path: bytes, query: bytes, headers: Headers, body: bytes) -> requests.Request[Any]:
+    stem, rest = stem_of(raw_path)
+    if (methods := ENDPOINTS.get(stem)) is None:
+        raise NotFound(
+            f"There is no endpoint {raw_path[:200].decode('latin-1')}. See {requests.API_ROOT}docs."
+        )
+    if (endpoint := methods.get("GET" if method == "HEAD" else method)) is None:
+        raise MethodNotAllowed(f"This endpoint takes {', '.join(methods)}.", allow=list(methods))
+    return endpoint.parse(rest, query, headers, body)
+
+
+def credentials(headers: Headers, client: tuple[str, int] | None) -> Credentials:
+    """Without a bearer token they name nobody."""
+    scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
+    host = client[0] if client else ""
+    if _HOST in headers:
+        host = unquote_to_bytes(headers[_HOST][:300]).decode(errors="replace")
+    return Credentials(
+        token.strip().decode("latin-1") if scheme.lower() == b"bearer" else None,
+        acting=_acting(headers[_ACTING]) if _ACTING in headers else None,
+        host=host,
+    )
+
+
+def idempotency_key(headers: Headers) -> str | None:
+    return headers.get(b"idempotency-key", b"").strip().decode("latin-1") or None
+
+
+def deadline_ms(headers: Headers) -> float:
+    """A caller that will not wait long is told what became of its request before it gives up."""
+    if (given := headers.get(TIMEOUT)) is None:
+        return new_deadline_ms()
+    if not (given.isdigit() and len(given) < 10):
+        raise Invalid(f"The header {requests.TIMEOUT_HEADER} takes a whole number of milliseconds.")
+    return new_deadline_ms(min(int(given) / 1000, REQUEST_TIMEOUT_S))
+
+
+def status_of(request: requests.Request[Any], reply: object) -> int:
+    return 202 if isinstance(reply, Accepted) else request.route.status
+
+
+def as_store_error(error: Exception) -> StoreError:
+    if isinstance(error, StoreError):
+        return error
+    logger.error("A request failed", exc_info=error)
+    return Internal("The node failed. Its log says why.")
+
+
+def problem(error: Exception) -> Reply:
+    # The traceback ties the request's body into a cycle, and the garbage collector runs seldom.
+    error = as_store_error(error).with_traceback(None)
+    headers = encoded({"Content-Type": PROBLEM} | problem_headers(error))
+    return error.status, headers, msgspec.json.encode(error.to_problem())
+
+
+def encoded(headers: dict[str, str]) -> HeaderList:
+    return [(name.encode(), value.encode()) for name, value in headers.items()]
+
+
+def problem_headers(error: StoreError) -> dict[str, str]:
+    return {"Cache-Control": "no-store"} | {
+        401: {"WWW-Authenticate": "Bearer"},
+        405: {"Allow": ", ".join(error.facts.get("allow", ()))},
+        429: {"Retry-After": "1"},
+    }.get(error.status, {})
+
+
+def _acting(header: bytes) -> Acting:
+    try:
+        acting = msgspec.json.decode(unquote_to_bytes(header), type=Acting)
+    except (ValueError, RecursionError) as error:
+        raise Invalid(f"The header {requests.ACTING_HEADER} is not valid: {str(error)[:500]}.") from None
+    prefixes = acting.rights.read + acting.rights.write
+    if len(prefixes) > MAX_PREFIXES:
+        raise TooLarge(f"Rights name at most {MAX_PREFIXES} prefixes.")
+    if any(check_prefix(prefix) != prefix for prefix in prefixes):
+        raise Invalid(f"The prefixes in {requests.ACTING_HEADER} must not end in a slash.")
+    check_text("person's name", acting.person, 2 * MAX_NAME_CHARS)
+    return acting

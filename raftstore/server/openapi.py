@@ -1,0 +1,110 @@
+"""The OpenAPI description, made from the request classes."""
+
+import inspect
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+
+from raftstore.model import replies, requests
+from raftstore.model.errors import ERRORS
+from raftstore.server.http import ENDPOINTS, PROBLEM, Endpoint
+
+_REFERENCE = "#/components/schemas/{name}"
+_PROBLEM_SCHEMA = {
+    "type": "object",
+    "required": ["title", "status", "code", "detail"],
+    "properties": {
+        "title": {"type": "string"},
+        "status": {"type": "integer"},
+        "code": {"enum": [error.code for error in ERRORS]},
+        "detail": {"type": "string"},
+    },
+}
+
+
+@cache
+def describe_api() -> dict[str, Any]:
+    endpoints = [endpoint for methods in ENDPOINTS.values() for endpoint in methods.values()]
+    reply_types = [
+        endpoint.route.reply for endpoint in endpoints if not isinstance(endpoint.route.reply, str)
+    ]
+    types = [
+        *(endpoint.request_type for endpoint in endpoints),
+        *reply_types,
+        replies.Accepted,
+        replies.Event,
+        replies.Progress,
+    ]
+    _, schemas = msgspec.json.schema_components(types, ref_template=_REFERENCE)
+    paths: dict[str, dict[str, Any]] = {}
+    for endpoint in endpoints:
+        operation = _operation(endpoint, schemas.pop(endpoint.request_type.__name__))
+        paths.setdefault(requests.API_ROOT + endpoint.route.path, {})[endpoint.route.method.lower()] = (
+            operation
+        )
+    problems = {
+        error.code: {"description": error.code, "content": {PROBLEM: {"schema": _reference("Problem")}}}
+        for error in ERRORS
+    }
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "raftstore", "version": version("raftstore")},
+        "security": [{"token": []}],
+        "paths": paths,
+        "components": {
+            "schemas": schemas | {"Problem": _PROBLEM_SCHEMA},
+            "responses": problems,
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+        },
+    }
+
+
+def _operation(endpoint: Endpoint, schema: dict[str, Any]) -> dict[str, Any]:
+    route, request_type = endpoint.route, endpoint.request_type
+    summary, _, description = (inspect.getdoc(request_type) or "").partition("\n\n")
+    parameters: list[dict[str, Any]] = []
+    if route.parameter:
+        del schema["properties"][route.parameter]
+        parameters.append(
+            {"name": route.parameter, "in": "path", "required": True, "schema": {"type": "string"}}
+        )
+    if issubclass(request_type, requests.Write):
+        parameters.append({"name": "Idempotency-Key", "in": "header", "schema": {"type": "string"}})
+    responses = {str(error.status): {"$ref": f"#/components/responses/{error.code}"} for error in ERRORS}
+    responses[str(route.status)] = _response(route.reply)
+    if request_type is requests.PutKey:
+        responses["202"] = _response(replies.Accepted)
+    operation = {
+        "operationId": request_type.__name__,
+        "tags": [route.stem.rstrip("/")],
+        "summary": summary,
+        "description": description,
+        "parameters": parameters,
+        "responses": responses,
+    }
+    if route.has_body:
+        return operation | {
+            "requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}
+        }
+    for name, field in schema["properties"].items():
+        # A query has no null: an optional field is just left out.
+        plain = next(choice for choice in field.get("anyOf", [field]) if choice.get("type") != "null")
+        parameters.append(
+            {"name": name, "in": "query", "required": name in schema["required"], "schema": plain}
+        )
+    return operation
+
+
+def _response(reply: Any) -> dict[str, Any]:
+    content = (
+        {reply: {}}
+        if isinstance(reply, str)
+        else {"application/json": {"schema": _reference(reply.__name__)}}
+    )
+    return {"description": "success", "content": content}
+
+
+def _reference(name: str) -> dict[str, str]:
+    return {"$ref": _REFERENCE.format(name=name)}

@@ -1,0 +1,62 @@
+"""Django in a few threads. They get whole requests and give whole replies, so none waits for a client."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from io import BytesIO
+from typing import Any, cast
+
+from a2wsgi.wsgi import build_environ
+
+from raftstore.model import requests
+from raftstore.model.errors import Overloaded
+from raftstore.node.thread import monotonic_ms
+from raftstore.operations.attempt import Stream
+from raftstore.server import http
+
+Scope = dict[str, Any]
+# Few, since each busy thread delays the Raft thread.
+DJANGO_THREADS = 4
+POOL_WAIT_S = 3
+# Keys of the ASGI scope. A DRF view leaves a stream there, since streaming would hold its thread.
+BODY, DEADLINE, STREAM = "raftstore.body", "raftstore.deadline_ms", "raftstore.stream"
+
+
+class DjangoPool:
+    def __init__(self, django: Any) -> None:
+        self._django = django
+        self._threads = ThreadPoolExecutor(DJANGO_THREADS, "django")
+        self._waiting_threads = asyncio.Semaphore(DJANGO_THREADS // 2)
+
+    async def serve(self, scope: Scope, headers: http.Headers, body: bytes) -> http.Reply | Stream:
+        scope[BODY], scope[DEADLINE] = body, http.deadline_ms(headers)
+        if may_wait := _may_wait_for_quorum(scope):
+            try:
+                async with asyncio.timeout(min(POOL_WAIT_S, (scope[DEADLINE] - monotonic_ms()) / 1000)):
+                    await self._waiting_threads.acquire()
+            except TimeoutError:
+                raise Overloaded("Too many requests are waiting. This one was not applied.") from None
+        try:
+            reply = await asyncio.get_running_loop().run_in_executor(self._threads, self._run, scope, body)
+        finally:
+            if may_wait:
+                self._waiting_threads.release()
+        return stream if isinstance(stream := scope.pop(STREAM, None), Stream) else reply
+
+    def _run(self, scope: Scope, body: bytes) -> http.Reply:
+        environ = build_environ(cast(Any, scope), cast(Any, BytesIO(body)))
+        environ["CONTENT_LENGTH"] = str(len(body))  # a chunked request has none
+        started: list[Any] = []
+        with closing(self._django(environ, lambda *start: started.extend(start))) as response:
+            content = b"".join(response)
+        status, headers = started
+        encoded = [(name.lower().encode(), value.strip().encode("latin-1")) for name, value in headers]
+        return int(status[:3]), encoded, content
+
+
+def _may_wait_for_quorum(scope: Scope) -> bool:
+    """Such requests get half the pool at most, so that the cluster page answers when it is needed most."""
+    path: str = scope["path"]
+    if path.startswith(requests.API_ROOT):
+        return path != requests.API_ROOT + requests.GetCluster.route.path
+    return scope["method"] != "GET" and not path.endswith("/login/")

@@ -1,0 +1,140 @@
+"""Runs a node: uvicorn on the main thread and Raft beside it, until a signal or a failure."""
+
+import asyncio
+import gc
+import logging
+import signal
+import socket
+import sys
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import uvicorn
+from msgspec.structs import replace
+
+from raftstore.model import requests
+from raftstore.model.errors import OutcomeUnknown, Overloaded, StoreError, Unavailable
+from raftstore.node.driver.host import Tuning
+from raftstore.node.node import Node
+from raftstore.node.peers.addresses import check_certificate, listen_on
+from raftstore.node.quota import Quota
+from raftstore.operations.dispatcher import Service
+from raftstore.operations.local import LocalStore
+from raftstore.operations.principal import Credentials
+from raftstore.server.asgi import Entry
+from raftstore.server.connection import IDLE_S
+from raftstore.server.lane import Shortcut
+from raftstore.storage.directory import DataDirectory
+
+logger = logging.getLogger("raftstore")
+QUERY_THREADS = 3
+TLS_CLOSE_S = 0.25
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, node: Node) -> None:
+        super().__init__(config)
+        self._node = node
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """uvicorn's own raises the signal again at the end, so a clean stop would look like a kill."""
+        for number in (signal.SIGINT, signal.SIGTERM):
+            self._node.loop.add_signal_handler(number, setattr, self, "should_exit", True)
+        yield
+
+    async def on_tick(self, counter: int) -> bool:
+        return await super().on_tick(counter) or self._node.stopped.is_set()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._node.watches.close()
+        await self._node.step_aside()
+        hanging_up = asyncio.create_task(self._hang_up_on_idle_tls())
+        await super().shutdown(sockets)
+        hanging_up.cancel()
+
+    async def _hang_up_on_idle_tls(self) -> None:
+        """Closing waits for the client to close TLS too, which a connection idle in a pool never does."""
+        while self.config.ssl:
+            closing = [c.transport for c in self.server_state.connections if c.transport.is_closing()]
+            await asyncio.sleep(TLS_CLOSE_S)
+            for transport in closing:
+                transport.abort()
+
+
+async def serve(
+    directory: DataDirectory, tuning: Tuning, quota: Quota, make_django: Callable[[Node], Any]
+) -> Exception | None:
+    """Returns what stopped the node, unless a signal did."""
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(QUERY_THREADS, "query"))
+    addresses = directory.identity.addresses
+    if addresses.tls_cert:
+        check_certificate(addresses.tls_cert, addresses.tls_key)
+    node = Node(directory, tuning)
+    service = LocalStore.service = Service(node, quota)
+    config = uvicorn.Config(
+        Entry(service, make_django(node)),
+        http=Shortcut,
+        ws="none",
+        interface="asgi3",
+        lifespan="off",
+        workers=1,
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        timeout_keep_alive=IDLE_S,
+        timeout_graceful_shutdown=6,
+        ssl_certfile=addresses.tls_cert or None,
+        ssl_keyfile=addresses.tls_key or None,
+    )
+    config.load()
+    _tune_interpreter()
+    # Only now, so that while the data loads a client is refused at once, and turns to another node.
+    listener = listen_on(addresses.listen)
+    node.thread.start()
+    logger.info("Serving %s, with peers at %s", addresses.url, addresses.peer_listen)
+    chores = (service.peers.keep_informed, service.peers.keep_measuring, partial(_announce_move, service))
+    tasks = [asyncio.create_task(_stop_on_error(node, chore)) for chore in chores]
+    try:
+        await _Server(config, node).serve([listener])
+    finally:
+        for task in tasks:
+            task.cancel()
+        await node.stop()
+    return node.thread.failure
+
+
+def _tune_interpreter() -> None:
+    """The Raft thread waits for any thread that runs, and for the garbage collector. Keep both short."""
+    sys.setswitchinterval(0.001)
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 50)
+
+
+async def _stop_on_error(node: Node, chore: Callable[[], Awaitable[None]]) -> None:
+    """Measuring fails when the directory is gone, and the node would go on writing to deleted files."""
+    try:
+        await chore()
+    except Exception as error:
+        node.on_raft(partial(node.thread.stop, error))
+
+
+async def _announce_move(service: Service) -> None:
+    identity = service.node.identity
+    move = requests.MoveMember(identity.name, identity.addresses.url, identity.addresses.peer)
+    while identity.has_moved:
+        try:
+            await service.run(move, Credentials(is_operator=True))
+        except (Unavailable, OutcomeUnknown, Overloaded):
+            await asyncio.sleep(0.1)
+        except StoreError as error:
+            logger.error("The cluster refused this node's new addresses: %s", error)
+            return
+        else:
+            identity = replace(identity, has_moved=False)
+            await asyncio.to_thread(service.node.directory.save_identity, identity)
