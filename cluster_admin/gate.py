@@ -20,7 +20,7 @@ WORK_TIMEOUT_S = 6
 PROBE_TIMEOUT_S = 0.4
 
 
-class Connection(NamedTuple):
+class ClusterAccess(NamedTuple):
     store: Store
     rights: Rights
     label: str
@@ -33,7 +33,7 @@ class Gate(Protocol):
     def rights(self, request: HttpRequest) -> Rights:
         """The most that the person may do. Every page of the admin asks, so it never asks the cluster."""
 
-    def connect(self, request: HttpRequest) -> Connection: ...
+    def connect(self, request: HttpRequest) -> ClusterAccess: ...
 
 
 class HostGate:
@@ -49,7 +49,7 @@ class HostGate:
         found: Rights = request.raftstore_rights
         return found
 
-    def connect(self, request: HttpRequest) -> Connection:
+    def connect(self, request: HttpRequest) -> ClusterAccess:
         urls, token = option("RAFTSTORE_URL"), option("RAFTSTORE_ADMIN_TOKEN") or option("RAFTSTORE_TOKEN")
         if not (urls and token):
             raise Unavailable(
@@ -62,7 +62,7 @@ class HostGate:
         rights = store.call(WhoAmI(consistency="local")).rights
         # The node that answered may be the only one that is cut off.
         has_quorum = status.health != "no_quorum" or any(_has_quorum(url, *address[1:]) for url in store.urls)
-        return Connection(store, rights, status.label, has_quorum)
+        return ClusterAccess(store, rights, status.label, has_quorum)
 
 
 def _has_quorum(url: str, token: str, ca_file: str | None) -> bool:

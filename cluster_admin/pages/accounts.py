@@ -8,7 +8,7 @@ from django.http import HttpResponse
 
 from cluster_admin.pages.editing import MomentField
 from cluster_admin.pages.editors import TextField
-from cluster_admin.pages.visit import Visit
+from cluster_admin.pages.page_request import PageRequest
 from raftstore.model import errors, requests
 from raftstore.model.limits import MAX_NAME_CHARS
 
@@ -68,11 +68,11 @@ class UserForm(RightsForm):
     active = forms.BooleanField(required=False, help_text="Unticking it ends their sessions on every node.")
 
 
-def tokens(visit: Visit) -> HttpResponse:
+def tokens(visit: PageRequest) -> HttpResponse:
     return visit.render("accounts", "Tokens", items=visit.call(requests.ListTokens()).items, is_tokens=True)
 
 
-def add_token(visit: Visit) -> HttpResponse:
+def add_token(visit: PageRequest) -> HttpResponse:
     form, back = visit.form(TokenForm), visit.url("token_changelist")
     if form.is_valid():
         try:
@@ -86,7 +86,7 @@ def add_token(visit: Visit) -> HttpResponse:
     return visit.render("form", "Add token", form=form, button="Create", back=back)
 
 
-def revoke_token(visit: Visit) -> HttpResponse:
+def revoke_token(visit: PageRequest) -> HttpResponse:
     name = visit.param("name")
 
     def act(data: dict[str, Any]) -> str:
@@ -99,11 +99,11 @@ def revoke_token(visit: Visit) -> HttpResponse:
     )
 
 
-def users(visit: Visit) -> HttpResponse:
+def users(visit: PageRequest) -> HttpResponse:
     return visit.render("accounts", "Node users", items=visit.call(requests.ListUsers()).items)
 
 
-def add_user(visit: Visit) -> HttpResponse:
+def add_user(visit: PageRequest) -> HttpResponse:
     def act(data: dict[str, Any]) -> str:
         visit.write(requests.CreateUser(**data))
         return f"The user “{data['name']}” can log in on every node."
@@ -114,7 +114,7 @@ def add_user(visit: Visit) -> HttpResponse:
     )
 
 
-def change_user(visit: Visit) -> HttpResponse:
+def change_user(visit: PageRequest) -> HttpResponse:
     name, back = visit.param("name"), visit.url("account_changelist")
     user = next((user for user in visit.call(requests.ListUsers()).items if user.name == name), None)
     if user is None:
@@ -138,7 +138,7 @@ def change_user(visit: Visit) -> HttpResponse:
     )
 
 
-def set_password(visit: Visit) -> HttpResponse:
+def set_password(visit: PageRequest) -> HttpResponse:
     name, back = visit.param("name"), visit.url("account_changelist")
 
     def act(data: dict[str, Any]) -> str:
@@ -151,7 +151,7 @@ def set_password(visit: Visit) -> HttpResponse:
     )
 
 
-def delete_user(visit: Visit) -> HttpResponse:
+def delete_user(visit: PageRequest) -> HttpResponse:
     name = visit.param("name")
 
     def act(data: dict[str, Any]) -> str:
@@ -165,6 +165,6 @@ def delete_user(visit: Visit) -> HttpResponse:
     )
 
 
-def _refuse_lock_out(visit: Visit, name: str) -> None:
+def _refuse_lock_out(visit: PageRequest, name: str) -> None:
     if visit.gate.is_node and name == visit.request.user.get_username():
         raise errors.Invalid("That would lock you out. Another administrator can do it.")

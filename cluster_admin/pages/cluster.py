@@ -5,23 +5,23 @@ from typing import Any
 from django.http import HttpResponse
 
 from cluster_admin.pages import figures
-from cluster_admin.pages.visit import PAGE_ROWS, Visit
+from cluster_admin.pages.page_request import PAGE_ROWS, PageRequest
 from raftstore.model import errors, requests
 from raftstore.model.status import Application, ClusterStatus, NodeStatus, RoleChange
 
 RECENT_ELECTIONS = 8
 
 
-def dashboard(visit: Visit) -> HttpResponse:
+def dashboard(visit: PageRequest) -> HttpResponse:
     return visit.render("cluster", "Cluster", **_overview(visit))
 
 
-def live(visit: Visit) -> HttpResponse:
+def live(visit: PageRequest) -> HttpResponse:
     """The part of the dashboard that its script fetches anew each second."""
     return visit.render("cluster_live", "Cluster", **_overview(visit))
 
 
-def transfer(visit: Visit) -> HttpResponse:
+def transfer(visit: PageRequest) -> HttpResponse:
     visit.require(visit.rights.admin, "move the leadership")
     name, back = visit.param("name"), visit.url("cluster_changelist")
 
@@ -39,7 +39,7 @@ def transfer(visit: Visit) -> HttpResponse:
     return visit.confirm(f"Make {name} the leader?", notes, "Transfer", act, back, is_dangerous=False)
 
 
-def remove(visit: Visit) -> HttpResponse:
+def remove(visit: PageRequest) -> HttpResponse:
     visit.require(visit.rights.admin, "remove members")
     name, back = visit.param("name"), visit.url("cluster_changelist")
 
@@ -57,7 +57,7 @@ def remove(visit: Visit) -> HttpResponse:
     return visit.confirm(f"Remove {name}?", notes, "Remove", act, back)
 
 
-def _member(visit: Visit, name: str) -> tuple[ClusterStatus, NodeStatus]:
+def _member(visit: PageRequest, name: str) -> tuple[ClusterStatus, NodeStatus]:
     status = visit.cluster()
     for node in status.nodes:
         if node.name == name:
@@ -80,7 +80,7 @@ def _after_removal(status: ClusterStatus, member: NodeStatus) -> list[str]:
     ]
 
 
-def _overview(visit: Visit) -> dict[str, Any]:
+def _overview(visit: PageRequest) -> dict[str, Any]:
     status = visit.call(requests.GetCluster(activity=True))
     spots, applications = figures.ring(status.nodes), _applications(status)
     return {

@@ -14,7 +14,7 @@ from cluster_admin.pages.declarations import Declarations
 from cluster_admin.pages.display import compare_change
 from cluster_admin.pages.key_form import KeyForm
 from cluster_admin.pages.keys import find_key
-from cluster_admin.pages.visit import PAGE_ROWS, CommentForm, Visit
+from cluster_admin.pages.page_request import PAGE_ROWS, CommentForm, PageRequest
 from raftstore.model import errors, replies, requests
 from raftstore.model.keys import check_key, check_prefix, is_under
 from raftstore.model.limits import KIB
@@ -66,7 +66,7 @@ class TimingForm(CommentForm):
     apply_at = MomentField("Leave it empty to apply it now.", label="Not before")
 
 
-def add(visit: Visit) -> HttpResponse:
+def add(visit: PageRequest) -> HttpResponse:
     """The name comes first, since it decides which schema shapes the form."""
     visit.require(bool(visit.rights.writable), "add keys")
     prefix = check_prefix(visit.param("prefix"))
@@ -82,7 +82,7 @@ def add(visit: Visit) -> HttpResponse:
     return visit.render("key_add", "Add key", key=key or (prefix and f"{prefix}/"), prefix=prefix)
 
 
-def change(visit: Visit) -> HttpResponse:
+def change(visit: PageRequest) -> HttpResponse:
     keys = _sent_keys(visit) if visit.is_post else _chosen_keys(visit)
     if not keys:
         back = visit.url("key_changelist", prefix=visit.param("prefix"))
@@ -95,7 +95,7 @@ def change(visit: Visit) -> HttpResponse:
 
 
 class _Edit:
-    def __init__(self, visit: Visit, keys: list[str]) -> None:
+    def __init__(self, visit: PageRequest, keys: list[str]) -> None:
         self.visit, self.is_alone = visit, len(keys) == 1
         self.folder = commonpath([dirname(key) for key in keys])
         self.back = visit.url("key_changelist", prefix=self.folder)
@@ -224,12 +224,12 @@ class _Edit:
         return bool(stale)
 
 
-def _sent_keys(visit: Visit) -> list[str]:
+def _sent_keys(visit: PageRequest) -> list[str]:
     names = (f"k{place}-key" for place in range(PAGE_ROWS))
     return [check_key(visit.request.POST[name]) for name in names if name in visit.request.POST]
 
 
-def _chosen_keys(visit: Visit) -> list[str]:
+def _chosen_keys(visit: PageRequest) -> list[str]:
     """Those that were ticked, or else the first of the prefix."""
     keys = list(dict.fromkeys(map(check_key, visit.request.GET.getlist("key"))))
     if not keys:

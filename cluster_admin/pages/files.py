@@ -11,7 +11,7 @@ from django.utils.http import content_disposition_header
 from django.utils.text import slugify
 
 from cluster_admin.pages.display import compare_change
-from cluster_admin.pages.visit import CommentForm, Visit, prefix_field
+from cluster_admin.pages.page_request import CommentForm, PageRequest, prefix_field
 from raftstore import formats
 from raftstore.model import errors
 from raftstore.model.limits import KIB, MAX_BODY_BYTES, MAX_REVISION, MIB
@@ -59,7 +59,7 @@ class ExportForm(forms.Form):
     )
 
 
-def import_file(visit: Visit) -> HttpResponse:
+def import_file(visit: PageRequest) -> HttpResponse:
     visit.require(bool(visit.rights.writable), "import keys")
     if "content" in visit.request.POST:
         return _confirm(visit)
@@ -80,7 +80,7 @@ def import_file(visit: Visit) -> HttpResponse:
     return visit.render("form", "Import", form=form, button="Preview", back=back)
 
 
-def _confirm(visit: Visit) -> HttpResponse:
+def _confirm(visit: PageRequest) -> HttpResponse:
     form = visit.form(PreviewedForm)
     if not form.is_valid():
         raise errors.Invalid(" ".join(f"{name}: {problems[0]}" for name, problems in form.errors.items()))
@@ -98,7 +98,7 @@ def _confirm(visit: Visit) -> HttpResponse:
     return visit.leave(back, f"Imported “{plan.name}” as revision {revision}.")
 
 
-def _preview(visit: Visit, given: dict[str, Any]) -> HttpResponse:
+def _preview(visit: PageRequest, given: dict[str, Any]) -> HttpResponse:
     plan, back = _plan(visit, given), visit.url("key_changelist", prefix=given["prefix"])
     if not plan.differences:
         return visit.leave(back, f"The store already matches “{plan.name}”.", messages.INFO)
@@ -125,7 +125,7 @@ def _preview(visit: Visit, given: dict[str, Any]) -> HttpResponse:
     )
 
 
-def _plan(visit: Visit, given: dict[str, Any]) -> formats.ImportPlan:
+def _plan(visit: PageRequest, given: dict[str, Any]) -> formats.ImportPlan:
     options = {name: given[name] for name in ("name", "prefix", "prune", "force", "lowercase")}
     return formats.plan_import(
         visit,
@@ -137,7 +137,7 @@ def _plan(visit: Visit, given: dict[str, Any]) -> formats.ImportPlan:
     )
 
 
-def export_file(visit: Visit) -> HttpResponse:
+def export_file(visit: PageRequest) -> HttpResponse:
     query = visit.request.GET
     form = ExportForm(query) if "format" in query else ExportForm(initial=query.dict())
     if form.is_valid():

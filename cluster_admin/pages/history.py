@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from django.http import HttpResponse
 
 from cluster_admin.pages.display import Comparison, compare_change
-from cluster_admin.pages.visit import PAGE_ROWS, CommentForm, Visit
+from cluster_admin.pages.page_request import PAGE_ROWS, CommentForm, PageRequest
 from raftstore.model import errors, requests
 from raftstore.model.keys import check_prefix
 from raftstore.model.replies import HistoryItem
@@ -22,7 +22,7 @@ class Revision(NamedTuple):
     may_undo: bool
 
 
-def feed(visit: Visit) -> HttpResponse:
+def feed(visit: PageRequest) -> HttpResponse:
     key, prefix, author = visit.param("key"), visit.param("prefix"), visit.param("author").strip()
     if author and ":" not in author:
         author = f"{'user' if visit.gate.is_node else 'person'}:{author}"
@@ -39,7 +39,7 @@ def feed(visit: Visit) -> HttpResponse:
     return visit.render("history", "History", revisions=revisions, following=page.next)
 
 
-def by_revision(visit: Visit, items: list[HistoryItem], scope: str = "") -> list[Revision]:
+def by_revision(visit: PageRequest, items: list[HistoryItem], scope: str = "") -> list[Revision]:
     revisions = []
     for _, group in groupby(items, lambda item: item.revision):
         changes = sorted(group, key=lambda item: item.key)
@@ -50,7 +50,7 @@ def by_revision(visit: Visit, items: list[HistoryItem], scope: str = "") -> list
     return revisions
 
 
-def undo(visit: Visit) -> HttpResponse:
+def undo(visit: PageRequest) -> HttpResponse:
     revision, back = visit.revision(visit.param("revision")), visit.url("history_changelist")
     visit.require(bool(visit.rights.writable), "change keys")
 
@@ -79,7 +79,7 @@ def undo(visit: Visit) -> HttpResponse:
     )
 
 
-def restore(visit: Visit) -> HttpResponse:
+def restore(visit: PageRequest) -> HttpResponse:
     target, prefix = visit.revision(visit.param("revision")), check_prefix(visit.param("prefix"))
     back, what = visit.url("history_changelist", prefix=prefix), f"“{prefix}”" if prefix else "everything"
 
@@ -114,6 +114,6 @@ def restore(visit: Visit) -> HttpResponse:
     )
 
 
-def audit(visit: Visit) -> HttpResponse:
+def audit(visit: PageRequest) -> HttpResponse:
     page = visit.call(requests.Audit(after=visit.param("after") or None, limit=PAGE_ROWS))
     return visit.render("audit", "Audit log", items=page.items, following=page.next)

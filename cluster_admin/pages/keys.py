@@ -9,14 +9,14 @@ from django.http import HttpResponse, HttpResponseRedirect
 
 from cluster_admin.pages.declarations import Declaration, Declarations
 from cluster_admin.pages.display import as_text, compare, indented
-from cluster_admin.pages.visit import PAGE_ROWS, CommentForm, Visit
+from cluster_admin.pages.page_request import PAGE_ROWS, CommentForm, PageRequest
 from raftstore.model import errors, requests
 from raftstore.model.keys import check_prefix, is_under
 from raftstore.model.replies import Item
 
 
 @dataclass
-class Row:
+class KeyRow:
     """A folder if `path` ends in a slash. A key without an `item` is declared but not set."""
 
     path: str
@@ -27,7 +27,7 @@ class Row:
     is_scheduled: bool = False
 
 
-def browse(visit: Visit) -> HttpResponse:
+def browse(visit: PageRequest) -> HttpResponse:
     prefix, search, after = check_prefix(visit.param("prefix")), visit.param("q"), visit.param("after")
     paging: dict[str, Any] = {"after": after or None, "limit": PAGE_ROWS}
     found: dict[str, Item | int]
@@ -44,12 +44,12 @@ def browse(visit: Visit) -> HttpResponse:
             found.setdefault(path, 0)
     scheduled = {item.key for item in visit.call(requests.ListScheduled(prefix)).items if not item.reason}
 
-    def row(path: str, content: Item | int) -> Row:
+    def row(path: str, content: Item | int) -> KeyRow:
         name = path.removeprefix(f"{prefix}/")
         if isinstance(content, int) and path.endswith("/"):
-            return Row(path, name, content)
+            return KeyRow(path, name, content)
         item = None if isinstance(content, int) else content
-        return Row(path, name, 0, item, declarations.of(path), path in scheduled)
+        return KeyRow(path, name, 0, item, declarations.of(path), path in scheduled)
 
     rows = [row(path, found[path]) for path in sorted(found)[:PAGE_ROWS]]
     return visit.render(
@@ -65,14 +65,16 @@ def browse(visit: Visit) -> HttpResponse:
     )
 
 
-def _declared_paths(visit: Visit, declarations: Declarations, prefix: str, search: str) -> Iterator[str]:
+def _declared_paths(
+    visit: PageRequest, declarations: Declarations, prefix: str, search: str
+) -> Iterator[str]:
     for key in declarations.keys:
         if is_under(key, prefix) and visit.rights.may_read(key) and search.casefold() in key.casefold():
             slash = -1 if search else key.find("/", len(prefix) + 1)
             yield key if slash < 0 else key[: slash + 1]
 
 
-def delete(visit: Visit) -> HttpResponse:
+def delete(visit: PageRequest) -> HttpResponse:
     """The ticked keys, or with `all` everything under the prefix. Nothing that was not previewed."""
     keys, prefix = visit.request.GET.getlist("key")[:PAGE_ROWS], check_prefix(visit.param("prefix"))
     is_folder = bool(prefix and visit.param("all"))
@@ -121,7 +123,7 @@ def delete(visit: Visit) -> HttpResponse:
     )
 
 
-def reveal(visit: Visit) -> HttpResponse:
+def reveal(visit: PageRequest) -> HttpResponse:
     """The only page that shows a stored secret. The cluster puts each showing on record."""
     key, revision = visit.param("key"), visit.param("revision")
     back = visit.url("key_change", key=key)
@@ -138,7 +140,7 @@ def reveal(visit: Visit) -> HttpResponse:
     )
 
 
-def find_key(visit: Visit, key: str) -> Item | None:
+def find_key(visit: PageRequest, key: str) -> Item | None:
     try:
         return visit.call(requests.GetKey(key))
     except errors.NotFound:

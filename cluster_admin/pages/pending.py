@@ -5,11 +5,11 @@ from typing import Any
 from django.http import HttpResponse
 
 from cluster_admin.pages.keys import find_key
-from cluster_admin.pages.visit import PAGE_ROWS, CommentForm, Visit
+from cluster_admin.pages.page_request import PAGE_ROWS, CommentForm, PageRequest
 from raftstore.model import requests
 
 
-def overview(visit: Visit) -> HttpResponse:
+def overview(visit: PageRequest) -> HttpResponse:
     def act(_: dict[str, Any]) -> str:
         sent = visit.request.POST
         if "id" in sent:

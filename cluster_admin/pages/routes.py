@@ -8,10 +8,10 @@ from django.urls import URLPattern, path
 from django.views.decorators.debug import sensitive_post_parameters
 
 from cluster_admin.pages import accounts, cluster, editing, files, history, keys, pending, schemas
-from cluster_admin.pages.visit import Visit
+from cluster_admin.pages.page_request import PageRequest
 from raftstore.model.errors import StoreError
 
-Page = Callable[[Visit], HttpResponse]
+Page = Callable[[PageRequest], HttpResponse]
 # By model. Django's index looks for the names `changelist` and `add`.
 PAGES: dict[str, dict[str, Page]] = {
     "cluster": {
@@ -64,7 +64,7 @@ def urls_of(section: Any) -> list[URLPattern]:
 def _view(section: Any, page: Page) -> Callable[[HttpRequest], HttpResponse]:
     @sensitive_post_parameters()  # Django mails a failed request's form to the project's administrators
     def view(request: HttpRequest) -> HttpResponse:
-        visit = Visit(request, section.admin_site, section.gate, section.opts)
+        visit = PageRequest(request, section.admin_site, section.gate, section.opts)
         try:
             visit.require(section.has_view_permission(request), "see this page")
             return page(visit)

@@ -8,7 +8,7 @@ from msgspec import Raw
 
 from cluster_admin.pages.display import indented
 from cluster_admin.pages.editors import TextField
-from cluster_admin.pages.visit import PAGE_ROWS, CommentForm, Visit, prefix_field
+from cluster_admin.pages.page_request import PAGE_ROWS, CommentForm, PageRequest, prefix_field
 from raftstore.model import errors, requests
 from raftstore.model.keys import check_prefix
 from raftstore.model.values import check_value
@@ -22,7 +22,7 @@ class SchemaForm(CommentForm):
     )
 
 
-def overview(visit: Visit) -> HttpResponse:
+def overview(visit: PageRequest) -> HttpResponse:
     search, after = visit.param("q").casefold(), visit.request.GET.get("after")
     found = [
         item
@@ -33,7 +33,7 @@ def overview(visit: Visit) -> HttpResponse:
     return visit.render("schemas", "Schemas", items=found[:PAGE_ROWS], following=following)
 
 
-def edit(visit: Visit) -> HttpResponse:
+def edit(visit: PageRequest) -> HttpResponse:
     is_new, is_admin = "prefix" not in visit.request.GET, visit.rights.admin
     visit.require(is_admin or not is_new, "add schemas")
     prefix, back = check_prefix(visit.param("prefix")), visit.url("schema_changelist")
@@ -68,7 +68,7 @@ def edit(visit: Visit) -> HttpResponse:
     )
 
 
-def delete(visit: Visit) -> HttpResponse:
+def delete(visit: PageRequest) -> HttpResponse:
     visit.require(visit.rights.admin, "delete schemas")
     prefix, back = check_prefix(visit.param("prefix")), visit.url("schema_changelist")
 

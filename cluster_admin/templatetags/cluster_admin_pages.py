@@ -8,7 +8,7 @@ from django.utils import timezone
 from django.utils.html import format_html
 
 from cluster_admin.pages import display
-from cluster_admin.pages.visit import page_url
+from cluster_admin.pages.page_request import page_url
 from raftstore.model.keys import prefixes_of
 
 register = template.Library()

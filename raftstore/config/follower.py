@@ -27,7 +27,7 @@ SAVE_SHARE = 0.01
 MIN_SAVE_PAUSE_S = 0.25
 
 
-class Follower:
+class MirrorFeed:
     """Follows a fixed set of fields. When more are declared it is retired, and a new one takes over."""
 
     def __init__(self, fields: Sequence[Field]) -> None:

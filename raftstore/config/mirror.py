@@ -12,7 +12,7 @@ from typing import Any
 from django.core.signals import setting_changed
 
 from raftstore.config.fields import UNSHARED, ConfigError, Field, Version
-from raftstore.config.follower import Follower
+from raftstore.config.follower import MirrorFeed
 from raftstore.config.memory import Pin, Source, current_pin, memory
 from raftstore.config.options import option
 from raftstore.config.override_file import OverrideFile
@@ -34,7 +34,7 @@ class Status:
 
 class Mirror:
     def __init__(self) -> None:
-        self.follower: Follower | None = None
+        self.follower: MirrorFeed | None = None
         self.test_overrides = 0
         self._file: OverrideFile | None = None
 
@@ -57,7 +57,7 @@ class Mirror:
             "To use the declared defaults, set RAFTSTORE_DEFAULTS."
         )
 
-    def start(self) -> Follower:
+    def start(self) -> MirrorFeed:
         """The follower of all that is declared by now."""
         with memory.lock:
             if (old := self.follower) and len(old.fields) == len(memory.fields):
@@ -69,11 +69,11 @@ class Mirror:
                 self._file.start()
             if self._file:
                 self._file.apply()
-            self.follower = Follower(memory.fields)
+            self.follower = MirrorFeed(memory.fields)
             self.follower.start()
             return self.follower
 
-    def settle(self, follower: Follower) -> None:
+    def settle(self, follower: MirrorFeed) -> None:
         """Waits for the first values. Once that has failed, later reads fail at once."""
         deadline = follower.started_at + FIRST_READ_S
         while not follower.settled.is_set() and (left_s := deadline - time.monotonic()) > 0:

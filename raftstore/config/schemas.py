@@ -9,7 +9,7 @@ from raftstore.config.fields import Field
 from raftstore.config.flags import RULE
 from raftstore.model.values import decode_value
 
-Schema = dict[str, Any]
+JsonSchema = dict[str, Any]
 DECLARED = "x-raftstore-declared"
 _JSON_TYPES = {str: "string", int: "integer", bool: "boolean"}
 _DIGITS = r"[0-9]+(\.[0-9]+)?"
@@ -19,7 +19,7 @@ _CLOCK = f"T({_DIGITS}H({_DIGITS}M)?({_DIGITS}S)?|{_DIGITS}M({_DIGITS}S)?|{_DIGI
 _DURATION = f"^-?P({_DIGITS}D({_CLOCK})?|{_CLOCK})$"
 
 
-def schema_of(field: Field) -> Schema:
+def schema_of(field: Field) -> JsonSchema:
     spec = field.spec
     generated = _as_decoded(msgspec.json.schema(field.kind))
     definitions = generated.pop("$defs", {})
@@ -42,11 +42,11 @@ def schema_of(field: Field) -> Schema:
     return as_secret(schema) if spec.secret else schema
 
 
-def as_secret(schema: Schema) -> Schema:
+def as_secret(schema: JsonSchema) -> JsonSchema:
     return _without(schema, "default") | {"writeOnly": True}
 
 
-def rules_of(schema: Schema) -> Schema:
+def rules_of(schema: JsonSchema) -> JsonSchema:
     """What decides whether a value is allowed."""
     return _without(schema, "default", "description", "writeOnly")
 
@@ -65,7 +65,7 @@ def _as_decoded(node: Any) -> Any:
     return {name: _as_decoded(member) for name, member in node.items()}
 
 
-def _flat(schema: Schema, definitions: Schema) -> Schema:
+def _flat(schema: JsonSchema, definitions: JsonSchema) -> JsonSchema:
     if "$ref" in schema:
         schema = definitions[schema["$ref"].rpartition("/")[2]] | _without(schema, "$ref")
     if "enum" in schema and len(kinds := set(map(type, schema["enum"]))) == 1 and kinds <= _JSON_TYPES.keys():
@@ -87,5 +87,5 @@ def _flat(schema: Schema, definitions: Schema) -> Schema:
     return merged
 
 
-def _without(schema: Schema, *names: str) -> Schema:
+def _without(schema: JsonSchema, *names: str) -> JsonSchema:
     return {name: rule for name, rule in schema.items() if name not in names}

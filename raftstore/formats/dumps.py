@@ -45,7 +45,7 @@ def _pairs(entries: list[Any]) -> Iterator[tuple[int, str, str]]:
         fields = {name.lower(): value for name, value in entry.items()} if isinstance(entry, dict) else {}
         key, value = fields.get("key"), fields.get("value")
         if not (isinstance(key, str) and isinstance(value, str | None)):
-            raise Invalid(f"Entry {place} needs a key and a value that are both text.")
+            raise Invalid(f"FileEntry {place} needs a key and a value that are both text.")
         yield place, key, value or ""
 
 

@@ -24,7 +24,7 @@ MASKED = "<raftstore: masked secret>"
 _ENDINGS = {".json": "json", ".yaml": "yaml", ".yml": "yaml", ".toml": "toml", ".env": "env"}
 
 # A name relative to the prefix, or None for the prefix itself, and its value.
-Entry = tuple[str | None, Any]
+FileEntry = tuple[str | None, Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +69,7 @@ def _decode(data: bytes) -> str:
         raise Invalid("The file is not UTF-8. Save it as UTF-8.", line=line) from None
 
 
-def _entries(text: str, format: str, *, is_chosen: bool) -> Iterable[Entry]:
+def _entries(text: str, format: str, *, is_chosen: bool) -> Iterable[FileEntry]:
     match format:
         case "json":
             tree = parse_json(text)
@@ -90,7 +90,7 @@ def _entries(text: str, format: str, *, is_chosen: bool) -> Iterable[Entry]:
             return dumps.etcd_entries(parse_json(text))
 
 
-def _top_level(tree: Any) -> Iterator[Entry]:
+def _top_level(tree: Any) -> Iterator[FileEntry]:
     if not isinstance(tree, dict):
         raise Invalid("The top level must be a mapping of names to values, not a list or a single value.")
     for name, value in tree.items():
@@ -100,7 +100,7 @@ def _top_level(tree: Any) -> Iterator[Entry]:
             yield from _split(name, value)
 
 
-def _split(name: str, value: Any) -> Iterator[Entry]:
+def _split(name: str, value: Any) -> Iterator[FileEntry]:
     if isinstance(value, dict) and value:
         check_key(name)  # before an overlong name is repeated for each of its members
         for member, inner in value.items():
@@ -109,7 +109,7 @@ def _split(name: str, value: Any) -> Iterator[Entry]:
         yield name, value
 
 
-def _by_key(entries: Iterable[Entry], prefix: str, lowercase: bool) -> dict[str, Any]:
+def _by_key(entries: Iterable[FileEntry], prefix: str, lowercase: bool) -> dict[str, Any]:
     found: dict[str, Any] = {}
     start = prefix and f"{prefix}/"
     for name, value in entries:

@@ -10,7 +10,7 @@ from raftstore.model.reprs import describe
 from raftstore.model.rights import Rights
 from raftstore.model.values import decode_value
 
-Op = Literal["put", "delete"]
+OpName = Literal["put", "delete"]
 
 
 class Reply(Struct, omit_defaults=True, kw_only=True):
@@ -82,7 +82,7 @@ class Accepted(Reply):
 
 
 class Change(Valued, kw_only=True):
-    op: Op
+    op: OpName
 
 
 class Difference(Change, kw_only=True):
@@ -159,16 +159,16 @@ class Schemas(Reply):
     items: list[Schema]
 
 
-class Pending(Valued, kw_only=True):
+class PendingChange(Valued, kw_only=True):
     """A change that a timer will make: a scheduled one, or the way back from a temporary one."""
 
-    op: Op
+    op: OpName
     author: str
     comment: str
     on_behalf_of: str = ""
 
 
-class ScheduledItem(Pending, kw_only=True):
+class ScheduledItem(PendingChange, kw_only=True):
     id: int
     apply_at: datetime
     status: Literal["pending", "failed"]
@@ -182,7 +182,7 @@ class ScheduledPage(Reply):
     next: str | None
 
 
-class TemporaryItem(Pending, kw_only=True):
+class TemporaryItem(PendingChange, kw_only=True):
     expires_at: datetime
 
 

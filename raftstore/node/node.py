@@ -14,7 +14,7 @@ from raftstore.model.errors import TooLarge, Unavailable
 from raftstore.node.driver.driver import Driver
 from raftstore.node.driver.host import Answer, Tuning
 from raftstore.node.driver.proposals import Proposal
-from raftstore.node.driver.reads import Read
+from raftstore.node.driver.reads import WaitingRead
 from raftstore.node.peers.links import Link
 from raftstore.node.peers.wire import MAX_COMMAND_BYTES, Ask, Farewell, Tell
 from raftstore.node.thread import RaftThread, monotonic_ms
@@ -52,7 +52,7 @@ class Node:
         self.driver: Driver = self.thread.driver
         self.led_at_ms = monotonic_ms()
         self._published_state = self.driver.state
-        self._outgoing: list[Proposal | Read] = []
+        self._outgoing: list[Proposal | WaitingRead] = []
         self._unanswered: set[asyncio.Future[Any]] = set()
 
     @property
@@ -85,7 +85,7 @@ class Node:
     ) -> Awaitable[T]:
         """Runs the query on the Raft thread."""
         future: asyncio.Future[T] = self.loop.create_future()
-        self._submit(Read(query, future, deadline_ms, linearizable, min_revision))
+        self._submit(WaitingRead(query, future, deadline_ms, linearizable, min_revision))
         return future
 
     async def saved(self, deadline_ms: float | None, *, swept: bool = False) -> None:
@@ -143,7 +143,7 @@ class Node:
         self.thread.loop.call_soon_threadsafe(self.thread.stop)
         await self.stopped.wait()
 
-    def _submit(self, work: Proposal | Read) -> None:
+    def _submit(self, work: Proposal | WaitingRead) -> None:
         if not self._outgoing:
             self.loop.call_soon(self._flush, GATHER_PASSES)
         self._outgoing.append(work)
@@ -159,7 +159,7 @@ class Node:
         else:
             self.thread.loop.call_soon_threadsafe(self._take, batch)
 
-    def _take(self, batch: list[Proposal | Read]) -> None:
+    def _take(self, batch: list[Proposal | WaitingRead]) -> None:
         for work in batch:
             if isinstance(work, Proposal):
                 self.driver.proposals.add(work)

@@ -5,7 +5,7 @@ from typing import cast
 
 from raftstore.model.status import ClusterStatus, Health, NodeStatus, Role
 from raftstore.node.node import Node
-from raftstore.node.peers.questions import Peers, Report
+from raftstore.node.peers.questions import NodeReport, Peers
 from raftstore.node.peers.wire import AskReport
 from raftstore.node.quota import Quota
 from raftstore.raft.membership import Member
@@ -70,13 +70,13 @@ async def cluster_status(node: Node, peers: Peers, quota: Quota, *, activity: bo
     )
 
 
-def _role(member: Member, report: Report | None) -> Role:
+def _role(member: Member, report: NodeReport | None) -> Role:
     if not member.voter:
         return "learner"
     return cast(Role, report.role) if report and report.role != "learner" else "follower"
 
 
-def _add_figures(status: NodeStatus, report: Report, commit_index: int) -> None:
+def _add_figures(status: NodeStatus, report: NodeReport, commit_index: int) -> None:
     status.lag = max(commit_index - report.applied_index, 0)
     status.term, status.clock_offset_ms = report.term, report.clock_offset_ms
     status.applied_index, status.commit_index = report.applied_index, report.commit_index

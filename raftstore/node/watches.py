@@ -20,7 +20,7 @@ LOST_APPLICATION_S = 600
 MAX_LOST_APPLICATIONS = 100
 
 
-class Parcel:
+class SharedChanges:
     """Whole revisions, shared by all watchers of the same prefixes, and so rendered once for them."""
 
     def __init__(self, rows: list[Row]) -> None:
@@ -36,15 +36,15 @@ class Watcher:
         self.prefixes, self.host, self.author = prefixes, host, author
         self.revision = 0
         self.is_behind = True
-        self.parcels: list[Parcel] = []
+        self.parcels: list[SharedChanges] = []
         self.woken = asyncio.Event()
         self._queued_bytes = 0
 
-    def take(self) -> list[Parcel]:
+    def take(self) -> list[SharedChanges]:
         parcels, self.parcels, self._queued_bytes = self.parcels, [], 0
         return parcels
 
-    def give(self, parcel: Parcel) -> None:
+    def give(self, parcel: SharedChanges) -> None:
         if self._queued_bytes > MAX_QUEUED_BYTES:
             self.take()
             self.is_behind = True
@@ -92,7 +92,7 @@ class WatchHub:
                 for group in self._groups_by_prefix.get(prefix, ()):
                     matching[group].append(row)
         for group, found in matching.items():
-            parcel = Parcel(found)
+            parcel = SharedChanges(found)
             for watcher in self.groups[group]:
                 watcher.give(parcel)
         self.revision = revision_of(rows[-1][0])

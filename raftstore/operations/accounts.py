@@ -16,7 +16,7 @@ from raftstore.model.limits import MAX_PREFIXES, MAX_TTL_S
 from raftstore.model.names import check_name, check_text
 from raftstore.model.rights import Rights
 from raftstore.node.vault import new_secret
-from raftstore.operations.attempt import Call, operation, to_datetime, to_ms
+from raftstore.operations.attempt import Attempt, operation, to_datetime, to_ms
 from raftstore.operations.principal import token_proof
 from raftstore.state.commands import SetAccount
 from raftstore.state.documents import Account
@@ -36,97 +36,97 @@ def user_account(password: str, rights: Rights) -> Account:
 
 
 @operation
-async def who_am_i(call: Call, request: requests.WhoAmI) -> replies.Identity:
-    await call.revision()
-    return replies.Identity(call.caller.author, call.caller.rights)
+async def who_am_i(attempt: Attempt, request: requests.WhoAmI) -> replies.Identity:
+    await attempt.revision()
+    return replies.Identity(attempt.principal.author, attempt.principal.rights)
 
 
 @operation
-async def list_tokens(call: Call, request: requests.ListTokens) -> replies.Accounts:
-    return await _list(call, "token:")
+async def list_tokens(attempt: Attempt, request: requests.ListTokens) -> replies.Accounts:
+    return await _list(attempt, "token:")
 
 
 @operation
-async def list_users(call: Call, request: requests.ListUsers) -> replies.Accounts:
-    return await _list(call, "user:")
+async def list_users(attempt: Attempt, request: requests.ListUsers) -> replies.Accounts:
+    return await _list(attempt, "user:")
 
 
 @operation
-async def create_token(call: Call, request: requests.CreateToken) -> replies.NewToken:
-    call.caller.require_admin()
+async def create_token(attempt: Attempt, request: requests.CreateToken) -> replies.NewToken:
+    attempt.principal.require_admin()
     expires_ms = to_ms(request.expires_at) if request.expires_at else None
-    if expires_ms is not None and not 0 < expires_ms - call.node.thread.wall_ms() <= 10 * MAX_TTL_S * 1000:
+    if expires_ms is not None and not 0 < expires_ms - attempt.node.thread.wall_ms() <= 10 * MAX_TTL_S * 1000:
         raise Invalid("`expires_at` must be in the future, by at most a hundred years.")
     token = new_secret("rst")
     account = token_account(token, _rights(request), expires_ms)
     # The first reply's token cannot be shown again, so a repeat must count as another request.
-    call.fingerprint = secrets.token_bytes(16)
-    await _create(call, "token", request.name, account)
+    attempt.fingerprint = secrets.token_bytes(16)
+    await _create(attempt, "token", request.name, account)
     return replies.NewToken(token)
 
 
 @operation
-async def revoke_token(call: Call, request: requests.RevokeToken) -> replies.Done:
-    call.caller.require_admin()
-    name, old = await _existing(call, "token", request.name)
-    return await call.do(SetAccount(name, None, old.stamp, "revoke"))
+async def revoke_token(attempt: Attempt, request: requests.RevokeToken) -> replies.Done:
+    attempt.principal.require_admin()
+    name, old = await _existing(attempt, "token", request.name)
+    return await attempt.do(SetAccount(name, None, old.stamp, "revoke"))
 
 
 @operation
-async def create_user(call: Call, request: requests.CreateUser) -> replies.Done:
-    call.caller.require_admin()
+async def create_user(attempt: Attempt, request: requests.CreateUser) -> replies.Done:
+    attempt.principal.require_admin()
     account = await asyncio.to_thread(user_account, request.password, _rights(request))
-    return await _create(call, "user", request.name, account)
+    return await _create(attempt, "user", request.name, account)
 
 
 @operation
-async def update_user(call: Call, request: requests.UpdateUser) -> replies.Done:
-    call.caller.require_admin()
+async def update_user(attempt: Attempt, request: requests.UpdateUser) -> replies.Done:
+    attempt.principal.require_admin()
     rights = _rights(request)
-    name, old = await _existing(call, "user", request.name)
+    name, old = await _existing(attempt, "user", request.name)
     new = replace(
         old, rights=rights, active=request.active, epoch=old.epoch if request.active else _new_epoch()
     )
-    return await call.do(SetAccount(name, new, old.stamp, "update"))
+    return await attempt.do(SetAccount(name, new, old.stamp, "update"))
 
 
 @operation
-async def delete_user(call: Call, request: requests.DeleteUser) -> replies.Done:
-    call.caller.require_admin()
-    name, old = await _existing(call, "user", request.name)
-    return await call.do(SetAccount(name, None, old.stamp, "delete"))
+async def delete_user(attempt: Attempt, request: requests.DeleteUser) -> replies.Done:
+    attempt.principal.require_admin()
+    name, old = await _existing(attempt, "user", request.name)
+    return await attempt.do(SetAccount(name, None, old.stamp, "delete"))
 
 
 @operation
-async def set_password(call: Call, request: requests.SetPassword) -> replies.Done:
-    if request.old_password is None or request.name != call.credentials.user:
-        call.caller.require_admin()
-    name, old = await _existing(call, "user", request.name)
+async def set_password(attempt: Attempt, request: requests.SetPassword) -> replies.Done:
+    if request.old_password is None or request.name != attempt.credentials.user:
+        attempt.principal.require_admin()
+    name, old = await _existing(attempt, "user", request.name)
     if request.old_password is not None and not await asyncio.to_thread(
         check_password, request.old_password, old.proof
     ):
         raise Forbidden("The old password is wrong.")
     new = await asyncio.to_thread(user_account, request.password, old.rights)
-    return await call.do(SetAccount(name, replace(new, active=old.active), old.stamp, "password"))
+    return await attempt.do(SetAccount(name, replace(new, active=old.active), old.stamp, "password"))
 
 
 @operation
-async def end_sessions(call: Call, request: requests.EndSessions) -> replies.Done:
-    if request.name != call.credentials.user:
-        call.caller.require_admin()
-    name, old = await _existing(call, "user", request.name)
-    return await call.do(SetAccount(name, replace(old, epoch=_new_epoch()), old.stamp, "logout"))
+async def end_sessions(attempt: Attempt, request: requests.EndSessions) -> replies.Done:
+    if request.name != attempt.credentials.user:
+        attempt.principal.require_admin()
+    name, old = await _existing(attempt, "user", request.name)
+    return await attempt.do(SetAccount(name, replace(old, epoch=_new_epoch()), old.stamp, "logout"))
 
 
-async def _list(call: Call, kind: str) -> replies.Accounts:
-    call.caller.require_admin()
-    accounts = await call.read(lambda state: dict(state.accounts))
+async def _list(attempt: Attempt, kind: str) -> replies.Accounts:
+    attempt.principal.require_admin()
+    accounts = await attempt.read(lambda state: dict(state.accounts))
     return replies.Accounts(
         [
             replies.AccountInfo(
                 name.removeprefix(kind),
                 account.rights,
-                account.is_valid(call.node.thread.wall_ms()),
+                account.is_valid(attempt.node.thread.wall_ms()),
                 to_datetime(account.created_ms),
                 None if account.expires_ms is None else to_datetime(account.expires_ms),
             )
@@ -136,17 +136,17 @@ async def _list(call: Call, kind: str) -> replies.Accounts:
     )
 
 
-async def _create(call: Call, kind: str, name: str, account: Account) -> replies.Done:
+async def _create(attempt: Attempt, kind: str, name: str, account: Account) -> replies.Done:
     author = f"{kind}:{check_name(name)}"
-    if await call.read(lambda state: author in state.accounts):
+    if await attempt.read(lambda state: author in state.accounts):
         detail = f"There is already a {kind} named {name!r}. Remove it first, or choose another name."
-        raise Conflict(detail, revision=call.node.state.summary.revision)
-    return await call.do(SetAccount(author, account, 0, "create"))
+        raise Conflict(detail, revision=attempt.node.state.summary.revision)
+    return await attempt.do(SetAccount(author, account, 0, "create"))
 
 
-async def _existing(call: Call, kind: str, name: str) -> tuple[str, Account]:
+async def _existing(attempt: Attempt, kind: str, name: str) -> tuple[str, Account]:
     author = f"{kind}:{name}"
-    if (account := await call.read(lambda state: state.accounts.get(author))) is None:
+    if (account := await attempt.read(lambda state: state.accounts.get(author))) is None:
         raise NotFound(f"There is no {kind} named {name!r}.")
     return author, account
 

@@ -15,13 +15,13 @@ from raftstore.node.node import Node
 from raftstore.node.peers.questions import Peers
 from raftstore.node.quota import Quota
 from raftstore.node.thread import monotonic_ms
-from raftstore.operations.principal import Caller, Credentials
+from raftstore.operations.principal import Credentials, Principal
 from raftstore.state.commands import Action, Command, Stale
 from raftstore.state.documents import SEALED, Signature
 from raftstore.state.state import State
 
 T = TypeVar("T")
-Operation = Callable[["Call", Any], Awaitable[Any]]
+Operation = Callable[["Attempt", Any], Awaitable[Any]]
 OPERATIONS: dict[type[requests.Request[Any]], Operation] = {}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -29,7 +29,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 def operation(function: Operation) -> Operation:
     """Makes the function the one that serves the class of its `request`.
 
-    It may run more than once for a request, so it changes nothing but through `Call.propose`.
+    It may run more than once for a request, so it changes nothing but through `Attempt.propose`.
     """
     OPERATIONS[function.__annotations__["request"]] = function
     return function
@@ -44,7 +44,7 @@ class Stream:
 
 
 @dataclass(slots=True)
-class Call:
+class Attempt:
     """`is_fresh` once this node is known to have applied all that was committed when the request came."""
 
     node: Node
@@ -52,7 +52,7 @@ class Call:
     quota: Quota
     request: requests.Request[Any]
     credentials: Credentials
-    caller: Caller
+    principal: Principal
     deadline_ms: float
     is_fresh: bool
     receipt_key: bytes = b""
@@ -60,13 +60,13 @@ class Call:
 
     async def read(self, query: Callable[[State], T]) -> T:
         """Linearizable, unless the request asks for less. An attempt waits for the leader only once."""
-        request, caller = self.request, self.caller
+        request, principal = self.request, self.principal
         is_local, min_revision = False, 0
         if isinstance(request, requests.Read):
             is_local, min_revision = request.consistency == "local", request.min_revision
 
         def checked(state: State) -> T:
-            if not caller.is_current(state):
+            if not principal.is_current(state):
                 raise Stale
             return query(state)
 
@@ -80,9 +80,9 @@ class Call:
         return await self.node.query(query, revision, self.deadline_ms)
 
     def command(self, action: Action) -> Command:
-        caller, request = self.caller, self.request
+        principal, request = self.principal, self.request
         comment = request.comment if isinstance(request, requests.Write) else ""
-        by = Signature(caller.author, caller.account.stamp, caller.person, comment)
+        by = Signature(principal.author, principal.account.stamp, principal.person, comment)
         return Command(action, by, self.receipt_key, self.fingerprint)
 
     async def propose(self, action: Action) -> int:

@@ -15,7 +15,7 @@ from raftstore.node.peers import wire
 from raftstore.node.peers.questions import Peers
 from raftstore.node.quota import Quota
 from raftstore.node.thread import monotonic_ms
-from raftstore.operations.attempt import OPERATIONS, Call, new_deadline_ms
+from raftstore.operations.attempt import OPERATIONS, Attempt, new_deadline_ms
 from raftstore.operations.principal import Credentials, identify
 from raftstore.state.commands import Stale
 from raftstore.state.machine import recall
@@ -34,7 +34,7 @@ RETRY_PAUSE_S = 0.005
 UNKNOWN_CALLER_TIMEOUT_MS = 1500
 
 
-class Service:
+class Dispatcher:
     def __init__(self, node: Node, quota: Quota) -> None:
         self.node, self.quota = node, quota
         self.peers = Peers(node, self._operate)
@@ -47,23 +47,27 @@ class Service:
         deadline_ms: float | None = None,
     ) -> Any:
         node, deadline_ms = self.node, deadline_ms or new_deadline_ms()
-        attempt = 0
+        retries = 0
         while True:
-            call = None
+            attempt = None
             try:
-                caller = identify(node.state, credentials)
-                call = Call(
-                    node, self.peers, self.quota, request, credentials, caller, deadline_ms, attempt > 0
+                principal = identify(node.state, credentials)
+                attempt = Attempt(
+                    node, self.peers, self.quota, request, credentials, principal, deadline_ms, retries > 0
                 )
-                _check_common(call, idempotency_key)
-                return await OPERATIONS[type(request)](call, request)
+                _check_common(attempt, idempotency_key)
+                return await OPERATIONS[type(request)](attempt, request)
             except Stale:
-                await asyncio.sleep(RETRY_PAUSE_S * min(attempt, 10))
+                await asyncio.sleep(RETRY_PAUSE_S * min(retries, 10))
             except STATE_ERRORS as error:
-                if attempt or credentials.is_anonymous or (call and (call.is_fresh or _is_local(request))):
-                    return _replay(call, error)
-            await self._catch_up(request, deadline_ms, is_known=call is not None)
-            attempt += 1
+                if (
+                    retries
+                    or credentials.is_anonymous
+                    or (attempt and (attempt.is_fresh or _is_local(request)))
+                ):
+                    return _replay(attempt, error)
+            await self._catch_up(request, deadline_ms, is_known=attempt is not None)
+            retries += 1
 
     async def _catch_up(self, request: requests.Request[Any], deadline_ms: float, *, is_known: bool) -> None:
         if monotonic_ms() >= deadline_ms:
@@ -78,10 +82,10 @@ class Service:
                 "No quorum answered in time. Nothing was applied." if is_known else unknown
             ) from None
 
-    async def _operate(self, question: wire.Enrol | wire.Operate) -> Any:
+    async def _operate(self, question: wire.Enrol | wire.OperatorRequest) -> Any:
         request: requests.Request[Any]
         if isinstance(question, wire.Enrol):
-            request = operations.cluster.Enrol(question.member, question.cluster_id)
+            request = operations.cluster.EnrolMember(question.member, question.cluster_id)
         else:
             request = msgspec.json.decode(question.json, type=getattr(requests, question.name))
         return await self.run(request, Credentials(is_operator=True))
@@ -91,31 +95,35 @@ def _is_local(request: requests.Request[Any]) -> bool:
     return isinstance(request, requests.Read) and request.consistency == "local"
 
 
-def _check_common(call: Call, idempotency_key: str | None) -> None:
-    request, caller = call.request, call.caller
+def _check_common(attempt: Attempt, idempotency_key: str | None) -> None:
+    request, principal = attempt.request, attempt.principal
     if isinstance(request, requests.Write):
         if request.comment:
             check_text("comment", request.comment)
         if idempotency_key:
             check_text("Idempotency-Key", idempotency_key, MAX_IDEMPOTENCY_KEY_CHARS)
-            vault = call.node.vault
-            call.receipt_key = vault.digest(
-                msgspec.json.encode((caller.account.created, caller.person, idempotency_key))
+            vault = attempt.node.vault
+            attempt.receipt_key = vault.digest(
+                msgspec.json.encode((principal.account.created, principal.person, idempotency_key))
             )
-            call.fingerprint = vault.digest(msgspec.json.encode((type(request).__name__, request)))
+            attempt.fingerprint = vault.digest(msgspec.json.encode((type(request).__name__, request)))
     elif isinstance(request, requests.Paged) and request.limit > MAX_PAGE_ITEMS:
         raise errors.TooLarge(f"The limit of a page is at most {MAX_PAGE_ITEMS:,}.")
 
 
-def _replay(call: Call | None, error: errors.StoreError) -> Any:
+def _replay(attempt: Attempt | None, error: errors.StoreError) -> Any:
     """A repeat that could not be made now still gets its first reply, if the caller may still make it."""
-    if call is None or isinstance(error, errors.Forbidden) or call.request.route.reply not in (Done, Written):
+    if (
+        attempt is None
+        or isinstance(error, errors.Forbidden)
+        or attempt.request.route.reply not in (Done, Written)
+    ):
         raise error
-    first = recall(call.node.state, call.receipt_key, call.fingerprint)
+    first = recall(attempt.node.state, attempt.receipt_key, attempt.fingerprint)
     if not isinstance(first, int):
         raise first or error
     return (
-        operations.writes.put_reply(call.request, first)
-        if isinstance(call.request, requests.PutKey)
+        operations.writes.put_reply(attempt.request, first)
+        if isinstance(attempt.request, requests.PutKey)
         else Done(first)
     )

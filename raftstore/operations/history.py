@@ -11,7 +11,7 @@ from raftstore.model import replies, requests
 from raftstore.model.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge
 from raftstore.model.keys import Span, only, spans
 from raftstore.model.limits import MAX_KEYS_PER_REVISION, MAX_PAGE_BYTES, MAX_REVISION
-from raftstore.operations.attempt import Call, operation, to_datetime, to_ms
+from raftstore.operations.attempt import Attempt, operation, to_datetime, to_ms
 from raftstore.operations.paging import numeric_cursor, op_of, shown, take_page
 from raftstore.operations.reads import check_kept, check_revision
 from raftstore.operations.writes import check_room, plan_put
@@ -26,21 +26,21 @@ LAST_ID = 2**63 - 1
 
 
 @operation
-async def list_history(call: Call, request: requests.History) -> replies.HistoryPage:
+async def list_history(attempt: Attempt, request: requests.History) -> replies.HistoryPage:
     if request.key is not None and request.prefix:
         raise Invalid("Give `key` or `prefix`, not both.")
-    caller = call.caller
+    principal = attempt.principal
     ranges = (
-        spans(caller.visible(request.prefix))
+        spans(principal.visible(request.prefix))
         if request.key is None
-        else only(caller.readable_key(request.key))
+        else only(principal.readable_key(request.key))
     )
     since, until, before_id = (
         _bound(request.since),
         _bound(request.until),
         numeric_cursor(request.after, LAST_ID),
     )
-    latest = await call.revision()
+    latest = await attempt.revision()
 
     def find(db: Database) -> tuple[list[Step], str | None]:
         first = max(read_summary(db).oldest_revision, 0 if since is None else _first_at(db, since, latest))
@@ -49,10 +49,10 @@ async def list_history(call: Call, request: requests.History) -> replies.History
         found = history.steps(db, ranges, ids, request.author, request.limit + 1)
         return take_page(found, request.limit, _size, lambda step: step.id)
 
-    page, following = await call.query(find, latest)
+    page, following = await attempt.query(find, latest)
     items = [
         replies.HistoryItem(
-            **_difference(call, step),
+            **_difference(attempt, step),
             revision=revision_of(step.id),
             author=step.author,
             at=to_datetime(step.time_ms),
@@ -65,12 +65,12 @@ async def list_history(call: Call, request: requests.History) -> replies.History
 
 
 @operation
-async def list_audit(call: Call, request: requests.Audit) -> replies.AuditPage:
-    call.caller.require_admin()
+async def list_audit(attempt: Attempt, request: requests.Audit) -> replies.AuditPage:
+    attempt.principal.require_admin()
     before_id = numeric_cursor(request.after, LAST_ID)
-    await call.revision()
-    await call.node.saved(call.deadline_ms)
-    page, following = await call.query(
+    await attempt.revision()
+    await attempt.node.saved(attempt.deadline_ms)
+    page, following = await attempt.query(
         lambda db: take_page(
             history.audit_rows(db, before_id), request.limit, lambda row: len(row[1][2]), lambda row: row[0]
         ),
@@ -84,66 +84,70 @@ async def list_audit(call: Call, request: requests.Audit) -> replies.AuditPage:
 
 
 @operation
-async def diff(call: Call, request: requests.Diff) -> replies.Differences:
-    ranges, old = spans(call.caller.visible(request.prefix), request.after), request.from_revision
-    latest = await call.revision()
+async def diff(attempt: Attempt, request: requests.Diff) -> replies.Differences:
+    ranges, old = spans(attempt.principal.visible(request.prefix), request.after), request.from_revision
+    latest = await attempt.revision()
     new = latest if request.to_revision is None else request.to_revision
-    check_revision(call.node.state.summary, max(old, new))
+    check_revision(attempt.node.state.summary, max(old, new))
 
     def find(db: Database) -> tuple[list[Step], str | None]:
         # To a reader without the right, a secret that was written differs, even if only from itself.
-        found = _differing(call, db, ranges, old, new, call.caller.rights.sees_secrets)
+        found = _differing(attempt, db, ranges, old, new, attempt.principal.rights.sees_secrets)
         return take_page(found, request.limit, _size, lambda step: step.key)
 
-    page, following = await call.query(find, max(old, new))
+    page, following = await attempt.query(find, max(old, new))
     return replies.Differences(
-        new, [replies.Difference(**_difference(call, step)) for step in page], following
+        new, [replies.Difference(**_difference(attempt, step)) for step in page], following
     )
 
 
 @operation
-async def revert(call: Call, request: requests.Revert) -> replies.Done:
+async def revert(attempt: Attempt, request: requests.Revert) -> replies.Done:
     if request.revision is not None and request.prefix is None and request.to_revision is None:
         if request.if_revision is not None or request.partial:
             raise Invalid("`if_revision` and `partial` go with `prefix`. An undo checks its own keys.")
-        return await _undo(call, request.revision)
+        return await _undo(attempt, request.revision)
     if request.revision is not None or request.prefix is None or (target := request.to_revision) is None:
         raise Invalid("Give either `revision`, or both `prefix` and `to_revision`.")
-    prefix, latest = call.caller.writable_prefix(request.prefix), await call.revision()
-    check_revision(call.node.state.summary, target)
+    prefix, latest = attempt.principal.writable_prefix(request.prefix), await attempt.revision()
+    check_revision(attempt.node.state.summary, target)
     if (seen := request.if_revision) is not None:
-        await call.read(lambda state: check_unchanged(state, prefix, seen))
-    steps, has_more = await call.query(
-        lambda db: _one_revision(_differing(call, db, spans([prefix]), target, latest, True)), latest
+        await attempt.read(lambda state: check_unchanged(state, prefix, seen))
+    steps, has_more = await attempt.query(
+        lambda db: _one_revision(_differing(attempt, db, spans([prefix]), target, latest, True)), latest
     )
     if has_more and not request.partial:
         raise _too_much()
-    stamp, ops = await _plan_back(call, steps)
-    return await call.do(commands.Write(ops, stamp, planned_at=(prefix, latest)))
+    stamp, ops = await _plan_back(attempt, steps)
+    return await attempt.do(commands.Write(ops, stamp, planned_at=(prefix, latest)))
 
 
 @operation
-async def compact(call: Call, request: requests.Compact) -> replies.Done:
-    call.caller.require_admin()
-    before, latest = _bound(str(request.before)) or 0, await call.revision()
+async def compact(attempt: Attempt, request: requests.Compact) -> replies.Done:
+    attempt.principal.require_admin()
+    before, latest = _bound(str(request.before)) or 0, await attempt.revision()
     if isinstance(before, int) and before > latest:
-        check_revision(call.node.state.summary, before)
-    done = await call.do(commands.Compact(await call.query(lambda db: _first_at(db, before, latest), latest)))
-    await call.node.saved(None, swept=True)
-    await call.peers.measure()
+        check_revision(attempt.node.state.summary, before)
+    done = await attempt.do(
+        commands.Compact(await attempt.query(lambda db: _first_at(db, before, latest), latest))
+    )
+    await attempt.node.saved(None, swept=True)
+    await attempt.peers.measure()
     return done
 
 
-async def _undo(call: Call, revision: int) -> replies.Done:
-    latest = await call.revision()
-    check_revision(call.node.state.summary, revision)
+async def _undo(attempt: Attempt, revision: int) -> replies.Done:
+    latest = await attempt.revision()
+    check_revision(attempt.node.state.summary, revision)
 
     def find(db: Database) -> list[Step]:
         check_kept(read_summary(db), revision)
         ids = range(first_id(revision), first_id(revision + 1))
         steps, has_more = _one_revision(history.steps(db, spans([""]), ids, None, MAX_KEYS_PER_REVISION))
-        if not all(call.caller.rights.may_write(step.key) for step in steps):
-            raise Forbidden(f"Revision {revision} changed keys that {call.caller.author} may not write.")
+        if not all(attempt.principal.rights.may_write(step.key) for step in steps):
+            raise Forbidden(
+                f"Revision {revision} changed keys that {attempt.principal.author} may not write."
+            )
         if has_more:
             raise _too_much()
         # The command checks only that these are absent, which they are too if they came and went since.
@@ -153,26 +157,26 @@ async def _undo(call: Call, revision: int) -> replies.Done:
                 raise Conflict(detail, key=key, revision=changed)
         return steps[::-1]
 
-    if not (steps := await call.query(find, latest)):
+    if not (steps := await attempt.query(find, latest)):
         raise NotFound(f"Revision {revision} changed no keys.")
-    stamp, ops = await _plan_back(call, steps)
+    stamp, ops = await _plan_back(attempt, steps)
     checks = tuple((step.key, 0 if step.value is None else revision) for step in steps)
-    return await call.do(commands.Write(ops, stamp, checks))
+    return await attempt.do(commands.Write(ops, stamp, checks))
 
 
-async def _plan_back(call: Call, steps: list[Step]) -> tuple[int, list[Op]]:
+async def _plan_back(attempt: Attempt, steps: list[Step]) -> tuple[int, list[Op]]:
     """The operations that take each step back, and the stamp of the schemas that they meet."""
-    state = call.node.state
+    state = attempt.node.state
     stamp = state.summary.schemas_stamp
 
     def plan(step: Step) -> Op:
         if step.previous is None:
             return Op(step.key, None)
         was_secret = state.is_secret(step.key, revision_of(step.previous_id))
-        return plan_put(call, step.key, call.opened(step.key, step.previous), was_secret or None)
+        return plan_put(attempt, step.key, attempt.opened(step.key, step.previous), was_secret or None)
 
     ops = await asyncio.to_thread(lambda: [plan(step) for step in steps])
-    check_room(call, ops)
+    check_room(attempt, ops)
     return stamp, ops
 
 
@@ -191,30 +195,32 @@ def _too_much() -> TooLarge:
 
 
 def _differing(
-    call: Call, db: Database, ranges: list[Span], old: int, new: int, opens: bool
+    attempt: Attempt, db: Database, ranges: list[Span], old: int, new: int, opens: bool
 ) -> Iterator[Step]:
     check_kept(read_summary(db), min(old, new))
     for step in history.differences(db, ranges, old, new):
-        secrecy = {call.node.state.is_secret(step.key, revision_of(at)) for at in (step.id, step.previous_id)}
+        secrecy = {
+            attempt.node.state.is_secret(step.key, revision_of(at)) for at in (step.id, step.previous_id)
+        }
         if not (step.value and step.previous):
             is_same = step.value == step.previous
         elif secrecy == {False} or (opens and secrecy == {True}):
-            is_same = call.opened(step.key, step.value) == call.opened(step.key, step.previous)
+            is_same = attempt.opened(step.key, step.value) == attempt.opened(step.key, step.previous)
         else:
             is_same = False
         if not is_same:
             yield step
 
 
-def _difference(call: Call, step: Step) -> dict[str, Any]:
-    state, key = call.node.state, step.key
+def _difference(attempt: Attempt, step: Step) -> dict[str, Any]:
+    state, key = attempt.node.state, step.key
     is_secret = state.is_secret(key, revision_of(step.id))
     was_secret = state.is_secret(key, revision_of(step.previous_id))
     return {
         "key": key,
         "op": op_of(step.value),
-        "raw": shown(call, key, step.value, is_secret),
-        "raw_previous": shown(call, key, step.previous, was_secret),
+        "raw": shown(attempt, key, step.value, is_secret),
+        "raw_previous": shown(attempt, key, step.previous, was_secret),
         "secret": (is_secret and step.value is not None) or (was_secret and step.previous is not None),
         "created": step.previous is None,
     }

@@ -8,8 +8,8 @@ from msgspec import UNSET, Raw, UnsetType
 from raftstore.model.errors import Invalid
 from raftstore.model.keys import prefixes_of
 from raftstore.model.limits import MAX_PAGE_BYTES
-from raftstore.model.replies import Op
-from raftstore.operations.attempt import Call
+from raftstore.model.replies import OpName
+from raftstore.operations.attempt import Attempt
 
 T = TypeVar("T")
 
@@ -42,11 +42,11 @@ def numeric_cursor(after: str | None, start: int) -> int:
     return int(after)
 
 
-def shown(call: Call, key: str, value: bytes | None, is_secret: bool) -> Raw | UnsetType:
-    if value is None or (is_secret and not call.caller.rights.sees_secrets):
+def shown(attempt: Attempt, key: str, value: bytes | None, is_secret: bool) -> Raw | UnsetType:
+    if value is None or (is_secret and not attempt.principal.rights.sees_secrets):
         return UNSET
-    return Raw(call.opened(key, value))
+    return Raw(attempt.opened(key, value))
 
 
-def op_of(value: bytes | None) -> Op:
+def op_of(value: bytes | None) -> OpName:
     return "delete" if value is None else "put"

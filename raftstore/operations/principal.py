@@ -28,7 +28,7 @@ class Credentials(Struct, frozen=True, gc=False):
         return self.token is None and self.user is None and not self.is_operator
 
 
-class Caller(Struct, frozen=True, gc=False):
+class Principal(Struct, frozen=True, gc=False):
     author: str
     account: Account
     rights: Rights
@@ -85,7 +85,7 @@ def token_proof(token: str) -> str:
     return sha256(token.encode()).hexdigest()
 
 
-def identify(state: State, credentials: Credentials) -> Caller:
+def identify(state: State, credentials: Credentials) -> Principal:
     if credentials.token is not None:
         author = state.token_names.get(token_proof(credentials.token), "")
         account = state.accounts.get(author)
@@ -101,8 +101,8 @@ def identify(state: State, credentials: Credentials) -> Caller:
     else:
         raise no_credentials()
     if acting := credentials.acting:
-        return Caller(author, account, account.rights.within(acting.rights), acting.person)
-    return Caller(author, account, account.rights)
+        return Principal(author, account, account.rights.within(acting.rights), acting.person)
+    return Principal(author, account, account.rights)
 
 
 def no_credentials() -> Unauthenticated:

@@ -10,7 +10,7 @@ from raftstore.model import requests
 from raftstore.model.errors import Compacted, Invalid, NotFound
 from raftstore.model.keys import Span, check_prefix, only, spans
 from raftstore.model.replies import Child, Folder, Item, KeyNames, Page
-from raftstore.operations.attempt import Call, operation, to_datetime
+from raftstore.operations.attempt import Attempt, operation, to_datetime
 from raftstore.operations.paging import keys_after, shown, take_page
 from raftstore.state.commands import Note
 from raftstore.state.documents import Record, Summary
@@ -28,30 +28,30 @@ Found = tuple[str, Record, int | None]
 
 
 @operation
-async def get_key(call: Call, request: requests.GetKey) -> Item:
-    return _item(call, await _find(call, call.caller.readable_key(request.key), request.revision))
+async def get_key(attempt: Attempt, request: requests.GetKey) -> Item:
+    return _item(attempt, await _find(attempt, attempt.principal.readable_key(request.key), request.revision))
 
 
 @operation
-async def reveal(call: Call, request: requests.Reveal) -> Item:
-    key = call.caller.readable_key(request.key)
-    call.caller.require(call.caller.rights.sees_secrets, "secrets")
-    found = await _find(call, key, request.revision)
-    call.receipt_key = b""  # each showing is on record
-    await call.propose(Note("secret.reveal", key, f"revision {found[1].revision}"))
-    return _item(call, found)
+async def reveal(attempt: Attempt, request: requests.Reveal) -> Item:
+    key = attempt.principal.readable_key(request.key)
+    attempt.principal.require(attempt.principal.rights.sees_secrets, "secrets")
+    found = await _find(attempt, key, request.revision)
+    attempt.receipt_key = b""  # each showing is on record
+    await attempt.propose(Note("secret.reveal", key, f"revision {found[1].revision}"))
+    return _item(attempt, found)
 
 
 @operation
-async def list_secrets(call: Call, request: requests.ListSecrets) -> KeyNames:
-    visible = call.caller.visible(request.prefix)
-    secret = await call.read(lambda state: list(filter(state.is_secret, state.secret_until)))
+async def list_secrets(attempt: Attempt, request: requests.ListSecrets) -> KeyNames:
+    visible = attempt.principal.visible(request.prefix)
+    secret = await attempt.read(lambda state: list(filter(state.is_secret, state.secret_until)))
     return KeyNames(*take_page(keys_after(secret, visible, request.after), request.limit, len, str))
 
 
 @operation
-async def list_keys(call: Call, request: requests.ListKeys) -> Page:
-    prefixes = call.caller.visible(request.prefix)
+async def list_keys(attempt: Attempt, request: requests.ListKeys) -> Page:
+    prefixes = attempt.principal.visible(request.prefix)
     ranges, wanted = spans(prefixes, request.after), request.revision
 
     def present(state: State) -> tuple[int, tuple[list[Found], str | None] | None]:
@@ -63,15 +63,15 @@ async def list_keys(call: Call, request: requests.ListKeys) -> Page:
 
     if request.search and wanted is not None:
         raise Invalid("`search` looks at the present keys, so it cannot go with `revision`.")
-    revision, page = await (_search(call, request, prefixes) if request.search else call.read(present))
+    revision, page = await (_search(attempt, request, prefixes) if request.search else attempt.read(present))
     if page is None:
-        page = await call.query(lambda db: _page(_as_of(db, ranges, revision), request.limit), revision)
-    return Page(revision, [_item(call, found) for found in page[0]], page[1])
+        page = await attempt.query(lambda db: _page(_as_of(db, ranges, revision), request.limit), revision)
+    return Page(revision, [_item(attempt, found) for found in page[0]], page[1])
 
 
 @operation
-async def list_folder(call: Call, request: requests.ListFolder) -> Folder:
-    prefixes, prefix = call.caller.visible(request.prefix), check_prefix(request.prefix)
+async def list_folder(attempt: Attempt, request: requests.ListFolder) -> Folder:
+    prefixes, prefix = attempt.principal.visible(request.prefix), check_prefix(request.prefix)
     ranges = spans(prefixes)
 
     def children(state: State) -> Iterator[tuple[str, Found | int]]:
@@ -92,7 +92,7 @@ async def list_folder(call: Call, request: requests.ListFolder) -> Folder:
     def size(child: tuple[str, Found | int]) -> int:
         return 0 if isinstance(child[1], int) else _size(child[1])
 
-    revision, count, (page, following) = await call.read(
+    revision, count, (page, following) = await attempt.read(
         lambda state: (
             state.summary.revision,
             state.keys.count(ranges),
@@ -100,7 +100,7 @@ async def list_folder(call: Call, request: requests.ListFolder) -> Folder:
         )
     )
     items = [
-        Child(path[:-1], found) if isinstance(found, int) else Child(path, item=_item(call, found))
+        Child(path[:-1], found) if isinstance(found, int) else Child(path, item=_item(attempt, found))
         for path, found in page
     ]
     return Folder(revision, count, items, following)
@@ -120,17 +120,17 @@ def check_kept(summary: Summary, revision: int) -> int:
     return revision
 
 
-async def _find(call: Call, key: str, revision: int | None) -> Found:
+async def _find(attempt: Attempt, key: str, revision: int | None) -> Found:
     if revision is None:
-        return await call.read(lambda state: _present(state, key))
-    await call.read(lambda state: check_revision(state.summary, revision))
-    if found := await call.query(lambda db: next(_as_of(db, only(key), revision), None), revision):
+        return await attempt.read(lambda state: _present(state, key))
+    await attempt.read(lambda state: check_revision(state.summary, revision))
+    if found := await attempt.query(lambda db: next(_as_of(db, only(key), revision), None), revision):
         return found
     raise NotFound(f"There was no key {key!r} at revision {revision}.")
 
 
 async def _search(
-    call: Call, request: requests.ListKeys, prefixes: list[str]
+    attempt: Attempt, request: requests.ListKeys, prefixes: list[str]
 ) -> tuple[int, tuple[list[Found], str | None]]:
     def names(after: str | None, state: State) -> list[str]:
         return list(islice(state.keys.within(spans(prefixes, after)), KEYS_PER_SEARCH_STEP))
@@ -141,10 +141,10 @@ async def _search(
 
     text, after = request.search.casefold(), request.after
     matches: list[str] = []
-    while len(matches) <= request.limit and (keys := await call.read(partial(names, after))):
+    while len(matches) <= request.limit and (keys := await attempt.read(partial(names, after))):
         matches += [key for key in keys if text in key.casefold()]
         after = keys[-1]
-    return await call.read(still_there)
+    return await attempt.read(still_there)
 
 
 def _present(state: State, key: str) -> Found:
@@ -169,12 +169,12 @@ def _page(found: Iterator[Found], limit: int) -> tuple[list[Found], str | None]:
     return take_page(found, limit, _size, lambda last: last[0])
 
 
-def _item(call: Call, found: Found) -> Item:
+def _item(attempt: Attempt, found: Found) -> Item:
     key, record, due_ms = found
-    is_secret = call.node.state.is_secret(key, record.revision)
+    is_secret = attempt.node.state.is_secret(key, record.revision)
     return Item(
         key=key,
-        raw=shown(call, key, record.value, is_secret),
+        raw=shown(attempt, key, record.value, is_secret),
         secret=is_secret,
         revision=record.revision,
         updated_at=to_datetime(record.time_ms),

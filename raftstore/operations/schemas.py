@@ -12,7 +12,7 @@ from raftstore.model.errors import Conflict, SchemaViolation, TooLarge
 from raftstore.model.keys import check_prefix, is_under, spans
 from raftstore.model.limits import MAX_SCHEMA_BYTES
 from raftstore.model.values import check_value
-from raftstore.operations.attempt import Call, operation
+from raftstore.operations.attempt import Attempt, operation
 from raftstore.operations.timers import is_secret
 from raftstore.operations.validation import Rule, compile_schema, validate
 from raftstore.state.commands import SetSchema
@@ -25,9 +25,9 @@ MAX_LISTED = 20
 
 
 @operation
-async def list_schemas(call: Call, request: requests.ListSchemas) -> replies.Schemas:
-    visible = call.caller.visible(request.prefix)
-    schemas = await call.read(lambda state: dict(state.schemas))
+async def list_schemas(attempt: Attempt, request: requests.ListSchemas) -> replies.Schemas:
+    visible = attempt.principal.visible(request.prefix)
+    schemas = await attempt.read(lambda state: dict(state.schemas))
     prefixes = [
         prefix
         for prefix in schemas
@@ -37,23 +37,23 @@ async def list_schemas(call: Call, request: requests.ListSchemas) -> replies.Sch
 
 
 @operation
-async def get_schema(call: Call, request: requests.GetSchema) -> replies.Schema:
+async def get_schema(attempt: Attempt, request: requests.GetSchema) -> replies.Schema:
     prefix = check_prefix(request.prefix)
-    is_visible = bool(call.caller.visible(prefix))
-    if (schema := await call.read(lambda state: state.schemas.get(prefix))) is None or not is_visible:
+    is_visible = bool(attempt.principal.visible(prefix))
+    if (schema := await attempt.read(lambda state: state.schemas.get(prefix))) is None or not is_visible:
         raise no_such_schema(prefix)
     return replies.Schema(prefix, Raw(schema))
 
 
 @operation
-async def delete_schema(call: Call, request: requests.DeleteSchema) -> replies.Done:
-    call.caller.require_admin()
-    return await call.do(SetSchema(check_prefix(request.prefix), None))
+async def delete_schema(attempt: Attempt, request: requests.DeleteSchema) -> replies.Done:
+    attempt.principal.require_admin()
+    return await attempt.do(SetSchema(check_prefix(request.prefix), None))
 
 
 @operation
-async def put_schema(call: Call, request: requests.PutSchema) -> replies.Done:
-    call.caller.require_admin()
+async def put_schema(attempt: Attempt, request: requests.PutSchema) -> replies.Done:
+    attempt.principal.require_admin()
     prefix, schema = check_prefix(request.prefix), check_value(request.schema)
     if len(schema) > MAX_SCHEMA_BYTES:
         raise TooLarge(f"The schema is {len(schema):,} bytes; the limit is {MAX_SCHEMA_BYTES:,}.")
@@ -69,13 +69,13 @@ async def put_schema(call: Call, request: requests.PutSchema) -> replies.Done:
         return [Op(key, state.keys.records[key].value) for key in keys]
 
     async def check(what: str, ops: list[Op]) -> list[dict[str, str]]:
-        return await asyncio.to_thread(_violations, call, rule, prefix, what, ops)
+        return await asyncio.to_thread(_violations, attempt, rule, prefix, what, ops)
 
     # The steps need not show one moment: the command is stale if anything changes after the first.
-    revision, schedule_stamp, ways_back, scheduled = await call.read(waiting)
+    revision, schedule_stamp, ways_back, scheduled = await attempt.read(waiting)
     found = await check("way back", ways_back) + await check("scheduled value", scheduled)
     after = None
-    while len(found) <= MAX_LISTED and (ops := await call.read(partial(present, after))):
+    while len(found) <= MAX_LISTED and (ops := await attempt.read(partial(present, after))):
         found += await check("value", ops)
         after = ops[-1].key
     if found:
@@ -83,10 +83,12 @@ async def put_schema(call: Call, request: requests.PutSchema) -> replies.Done:
         more = ", and more" if len(found) > MAX_LISTED else ""
         detail = f"The schema is broken by {listed}{more}. Change those first."
         raise Conflict(detail, revision=revision, violations=found[:MAX_LISTED])
-    return await call.do(SetSchema(prefix, schema, revision, schedule_stamp))
+    return await attempt.do(SetSchema(prefix, schema, revision, schedule_stamp))
 
 
-def _violations(call: Call, rule: Rule, prefix: str, what: str, ops: Iterable[Op]) -> list[dict[str, str]]:
+def _violations(
+    attempt: Attempt, rule: Rule, prefix: str, what: str, ops: Iterable[Op]
+) -> list[dict[str, str]]:
     found: list[dict[str, str]] = []
     for op in ops:
         if op.value is not None and is_under(op.key, prefix) and len(found) <= MAX_LISTED:
@@ -94,8 +96,8 @@ def _violations(call: Call, rule: Rule, prefix: str, what: str, ops: Iterable[Op
                 validate(
                     [rule],
                     op.key,
-                    call.opened(op.key, op.value),
-                    is_secret=rule.is_secret or is_secret(call, op),
+                    attempt.opened(op.key, op.value),
+                    is_secret=rule.is_secret or is_secret(attempt, op),
                 )
             except SchemaViolation as violation:
                 found.append(violation.facts | {"what": what, "detail": violation.detail})

@@ -4,7 +4,7 @@ from typing import Any
 
 from raftstore.model import replies, requests
 from raftstore.model.keys import prefixes_of
-from raftstore.operations.attempt import Call, operation, to_datetime
+from raftstore.operations.attempt import Attempt, operation, to_datetime
 from raftstore.operations.paging import keys_after, numeric_cursor, op_of, shown, take_page
 from raftstore.state import commands
 from raftstore.state.documents import Op, Signature
@@ -12,9 +12,9 @@ from raftstore.state.machine import no_such_scheduled
 
 
 @operation
-async def list_scheduled(call: Call, request: requests.ListScheduled) -> replies.ScheduledPage:
-    visible, after = set(call.caller.visible(request.prefix)), numeric_cursor(request.after, 0)
-    changes = await call.read(lambda state: dict(state.scheduled))
+async def list_scheduled(attempt: Attempt, request: requests.ListScheduled) -> replies.ScheduledPage:
+    visible, after = set(attempt.principal.visible(request.prefix)), numeric_cursor(request.after, 0)
+    changes = await attempt.read(lambda state: dict(state.scheduled))
     ids = sorted(
         int(name) for name, change in changes.items() if not visible.isdisjoint(prefixes_of(change.op.key))
     )
@@ -24,7 +24,7 @@ async def list_scheduled(call: Call, request: requests.ListScheduled) -> replies
     )
     items = [
         replies.ScheduledItem(
-            **_pending(call, change.op, change.by),
+            **_pending(attempt, change.op, change.by),
             id=id_,
             apply_at=to_datetime(change.due_ms),
             status="failed" if change.failure else "pending",
@@ -38,23 +38,23 @@ async def list_scheduled(call: Call, request: requests.ListScheduled) -> replies
 
 
 @operation
-async def cancel_scheduled(call: Call, request: requests.CancelScheduled) -> replies.Done:
-    change = await call.read(lambda state: state.scheduled.get(request.id))
-    if change is None or not call.caller.rights.may_read(change.op.key):
+async def cancel_scheduled(attempt: Attempt, request: requests.CancelScheduled) -> replies.Done:
+    change = await attempt.read(lambda state: state.scheduled.get(request.id))
+    if change is None or not attempt.principal.rights.may_read(change.op.key):
         raise no_such_scheduled(request.id)
-    call.caller.writable_key(change.op.key)
-    return await call.do(commands.Unschedule(request.id))
+    attempt.principal.writable_key(change.op.key)
+    return await attempt.do(commands.Unschedule(request.id))
 
 
 @operation
-async def list_temporary(call: Call, request: requests.ListTemporary) -> replies.TemporaryPage:
-    visible = call.caller.visible(request.prefix)
-    changes = await call.read(lambda state: dict(state.temporaries))
+async def list_temporary(attempt: Attempt, request: requests.ListTemporary) -> replies.TemporaryPage:
+    visible = attempt.principal.visible(request.prefix)
+    changes = await attempt.read(lambda state: dict(state.temporaries))
     keys = keys_after(changes, visible, request.after)
     page, following = take_page(keys, request.limit, lambda key: len(changes[key].way_back.value or b""), str)
     items = [
         replies.TemporaryItem(
-            **_pending(call, change.way_back, change.by), expires_at=to_datetime(change.due_ms)
+            **_pending(attempt, change.way_back, change.by), expires_at=to_datetime(change.due_ms)
         )
         for change in map(changes.__getitem__, page)
     ]
@@ -62,22 +62,22 @@ async def list_temporary(call: Call, request: requests.ListTemporary) -> replies
 
 
 @operation
-async def end_temporary(call: Call, request: requests.EndTemporary) -> replies.Done:
-    return await call.do(
-        commands.EndTemporary(call.caller.writable_key(request.key), request.keep, request.if_revision)
+async def end_temporary(attempt: Attempt, request: requests.EndTemporary) -> replies.Done:
+    return await attempt.do(
+        commands.EndTemporary(attempt.principal.writable_key(request.key), request.keep, request.if_revision)
     )
 
 
-def is_secret(call: Call, op: Op) -> bool:
-    return bool(op.secret) or call.node.state.is_secret(op.key)
+def is_secret(attempt: Attempt, op: Op) -> bool:
+    return bool(op.secret) or attempt.node.state.is_secret(op.key)
 
 
-def _pending(call: Call, op: Op, by: Signature) -> dict[str, Any]:
+def _pending(attempt: Attempt, op: Op, by: Signature) -> dict[str, Any]:
     return {
         "key": op.key,
         "op": op_of(op.value),
-        "raw": shown(call, op.key, op.value, is_secret(call, op)),
-        "secret": is_secret(call, op),
+        "raw": shown(attempt, op.key, op.value, is_secret(attempt, op)),
+        "secret": is_secret(attempt, op),
         "author": by.author,
         "comment": by.comment,
         "on_behalf_of": by.person,

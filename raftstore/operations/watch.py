@@ -12,8 +12,8 @@ from raftstore.model.errors import Compacted, StoreError, TooLarge
 from raftstore.model.keys import outermost, spans
 from raftstore.model.limits import MAX_PREFIXES, MIB
 from raftstore.node.thread import monotonic_ms
-from raftstore.node.watches import Parcel, Watcher
-from raftstore.operations.attempt import Call, Stream, new_deadline_ms, operation
+from raftstore.node.watches import SharedChanges, Watcher
+from raftstore.operations.attempt import Attempt, Stream, new_deadline_ms, operation
 from raftstore.operations.paging import op_of, shown
 from raftstore.state.documents import Row, Summary
 from raftstore.state.writes import ROW_OVERHEAD_BYTES, check_continuous
@@ -28,10 +28,12 @@ CATCH_UP_BYTES = MIB // 2
 
 
 @operation
-async def watch(call: Call, request: requests.Watch) -> Stream:
+async def watch(attempt: Attempt, request: requests.Watch) -> Stream:
     if len(request.prefix) > MAX_PREFIXES:
         raise TooLarge(f"A watch takes at most {MAX_PREFIXES} prefixes.")
-    prefixes = outermost(part for prefix in request.prefix or [""] for part in call.caller.visible(prefix))
+    prefixes = outermost(
+        part for prefix in request.prefix or [""] for part in attempt.principal.visible(prefix)
+    )
 
     def start(summary: Summary) -> int:
         if request.after is None:
@@ -45,20 +47,20 @@ async def watch(call: Call, request: requests.Watch) -> Stream:
             )
         return check_continuous(summary, request.after)
 
-    watcher = Watcher(tuple(prefixes), call.credentials.host, call.caller.author)
-    watcher.revision = await call.read(lambda state: start(state.summary))
+    watcher = Watcher(tuple(prefixes), attempt.credentials.host, attempt.principal.author)
+    watcher.revision = await attempt.read(lambda state: start(state.summary))
     headers = {
         "Content-Type": request.route.reply,
-        requests.CLUSTER_HEADER: call.node.state.summary.cluster_id,
+        requests.CLUSTER_HEADER: attempt.node.state.summary.cluster_id,
         requests.REVISION_HEADER: str(watcher.revision),
         "X-Accel-Buffering": "no",
     }
-    return Stream(_events(call, watcher), headers)
+    return Stream(_events(attempt, watcher), headers)
 
 
-async def _events(call: Call, watcher: Watcher) -> AsyncGenerator[bytes, None]:
+async def _events(attempt: Attempt, watcher: Watcher) -> AsyncGenerator[bytes, None]:
     """Just ends when it cannot go on. The watcher learns why, or carries on, when it connects again."""
-    node, hub = call.node, call.node.watches
+    node, hub = attempt.node, attempt.node.watches
     hub.add(watcher)
     try:
         quiet_until_ms, behind_until = monotonic_ms() + PROGRESS_MS, 0
@@ -72,13 +74,13 @@ async def _events(call: Call, watcher: Watcher) -> AsyncGenerator[bytes, None]:
                 rows, reached = await node.query(
                     partial(_past, watcher, behind_until), behind_until, new_deadline_ms()
                 )
-                events = _render(call, rows)
+                events = _render(attempt, rows)
             else:
                 events = b"".join(
-                    [_render_parcel(call, parcel, watcher.revision) for parcel in watcher.take()]
+                    [_render_parcel(attempt, parcel, watcher.revision) for parcel in watcher.take()]
                 )
                 reached = max(watcher.revision, hub.revision)
-            if not call.caller.is_current(node.state):
+            if not attempt.principal.is_current(node.state):
                 return
             watcher.revision = reached
             if not events and monotonic_ms() >= quiet_until_ms:
@@ -113,23 +115,23 @@ def _past(watcher: Watcher, until: int, db: Database) -> tuple[list[Row], int]:
     return rows, until
 
 
-def _render_parcel(call: Call, parcel: Parcel, after: int) -> bytes:
+def _render_parcel(attempt: Attempt, parcel: SharedChanges, after: int) -> bytes:
     if revision_of(parcel.rows[0][0]) <= after:
-        return _render(call, [row for row in parcel.rows if revision_of(row[0]) > after])
-    if (sees_secrets := call.caller.rights.sees_secrets) not in parcel.rendered:
-        parcel.rendered[sees_secrets] = _render(call, parcel.rows)
+        return _render(attempt, [row for row in parcel.rows if revision_of(row[0]) > after])
+    if (sees_secrets := attempt.principal.rights.sees_secrets) not in parcel.rendered:
+        parcel.rendered[sees_secrets] = _render(attempt, parcel.rows)
     return parcel.rendered[sees_secrets]
 
 
-def _render(call: Call, rows: list[Row]) -> bytes:
+def _render(attempt: Attempt, rows: list[Row]) -> bytes:
     events = []
     for revision, group in groupby(rows, lambda row: revision_of(row[0])):
         changes = []
         for _, key, value, *_ in group:
-            is_secret = call.node.state.is_secret(key, revision)
+            is_secret = attempt.node.state.is_secret(key, revision)
             changes.append(
                 replies.Change(
-                    key=key, op=op_of(value), raw=shown(call, key, value, is_secret), secret=is_secret
+                    key=key, op=op_of(value), raw=shown(attempt, key, value, is_secret), secret=is_secret
                 )
             )
         events.append(

@@ -10,7 +10,7 @@ from raftstore.model.keys import outermost, prefixes_of
 from raftstore.model.limits import KIB, MAX_KEYS_PER_REVISION, MAX_PREFIXES, MAX_TTL_S
 from raftstore.model.replies import Accepted, Done, Written
 from raftstore.model.values import check_value
-from raftstore.operations.attempt import Call, operation, to_ms
+from raftstore.operations.attempt import Attempt, operation, to_ms
 from raftstore.operations.validation import rules_for, validate
 from raftstore.state import commands
 from raftstore.state.documents import Op
@@ -26,24 +26,26 @@ NOW_SECRET = (
 
 
 @operation
-async def put_key(call: Call, request: requests.PutKey) -> Written | Accepted:
-    key, state = call.caller.writable_key(request.key), call.node.state
+async def put_key(attempt: Attempt, request: requests.PutKey) -> Written | Accepted:
+    key, state = attempt.principal.writable_key(request.key), attempt.node.state
     stamp, revision = state.summary.schemas_stamp, request.if_revision
 
     def plan() -> Op:
-        return plan_put(call, key, check_value(request.value), request.secret)
+        return plan_put(attempt, key, check_value(request.value), request.secret)
 
     op = plan() if len(request.value) <= INLINE_BYTES else await asyncio.to_thread(plan)
     ttl_ms = None if request.ttl is None else ceil(request.ttl * 1000)
-    check_room(call, [op], keeps_old=bool(request.ttl or request.apply_at))
+    check_room(attempt, [op], keeps_old=bool(request.ttl or request.apply_at))
     if request.apply_at:
         due_ms = to_ms(request.apply_at)
-        if not 0 <= due_ms <= call.node.thread.wall_ms() + MAX_TTL_S * 1000:
+        if not 0 <= due_ms <= attempt.node.thread.wall_ms() + MAX_TTL_S * 1000:
             raise Invalid("`apply_at` must be after 1970, and at most ten years ahead.")
-        return put_reply(request, await call.propose(commands.Schedule(op, stamp, due_ms, ttl_ms, revision)))
-    was_in_clear = op.secret and not state.is_secret(key) and await call.read(partial(_is_in_clear, key))
+        return put_reply(
+            request, await attempt.propose(commands.Schedule(op, stamp, due_ms, ttl_ms, revision))
+        )
+    was_in_clear = op.secret and not state.is_secret(key) and await attempt.read(partial(_is_in_clear, key))
     checks = () if revision is None else ((key, revision),)
-    written = await call.propose(commands.Write([op], stamp, checks, ttl_ms=ttl_ms))
+    written = await attempt.propose(commands.Write([op], stamp, checks, ttl_ms=ttl_ms))
     return Written(key, written, NOW_SECRET if was_in_clear else None)
 
 
@@ -52,35 +54,35 @@ def put_reply(request: requests.PutKey, outcome: int) -> Written | Accepted:
 
 
 @operation
-async def delete_key(call: Call, request: requests.DeleteKey) -> Done:
-    key = call.caller.writable_key(request.key)
+async def delete_key(attempt: Attempt, request: requests.DeleteKey) -> Done:
+    key = attempt.principal.writable_key(request.key)
     checks = () if request.if_revision is None else ((key, request.if_revision),)
-    stamp = call.node.state.summary.schemas_stamp
-    return await call.do(commands.Write([Op(key, None)], stamp, checks, must_exist=True))
+    stamp = attempt.node.state.summary.schemas_stamp
+    return await attempt.do(commands.Write([Op(key, None)], stamp, checks, must_exist=True))
 
 
 @operation
-async def txn(call: Call, request: requests.Txn) -> Done:
+async def txn(attempt: Attempt, request: requests.Txn) -> Done:
     if not request.ops:
         raise Invalid("A transaction needs at least one operation in `ops`.")
     if max(len(request.ops), len(request.checks)) > MAX_KEYS_PER_REVISION:
         raise too_many_keys()
     size_bytes = sum(len(op.value) + 200 if isinstance(op, requests.Put) else 200 for op in request.ops)
     write = (
-        _plan_txn(call, request)
+        _plan_txn(attempt, request)
         if size_bytes <= INLINE_BYTES
-        else await asyncio.to_thread(_plan_txn, call, request)
+        else await asyncio.to_thread(_plan_txn, attempt, request)
     )
-    check_room(call, write.ops)
-    return await call.do(write)
+    check_room(attempt, write.ops)
+    return await attempt.do(write)
 
 
-def plan_put(call: Call, key: str, value: bytes, secret: bool | None) -> Op:
+def plan_put(attempt: Attempt, key: str, value: bytes, secret: bool | None) -> Op:
     """Checks a value against the key's schemas, and encrypts it if it is secret. Safe on any thread."""
-    state = call.node.state
+    state = attempt.node.state
     is_secret = state.is_secret(key)
-    if secret is False and not call.caller.rights.sees_secrets:
-        call.caller.require(not is_secret, "secrets")
+    if secret is False and not attempt.principal.rights.sees_secrets:
+        attempt.principal.require(not is_secret, "secrets")
         secret = None
     if state.schemas and (rules := rules_for(state, key)):
         if any(rule.is_secret for rule in rules):
@@ -90,29 +92,29 @@ def plan_put(call: Call, key: str, value: bytes, secret: bool | None) -> Op:
             secret = True
         validate(rules, key, value, is_secret=is_secret or bool(secret))
     if secret or (is_secret and secret is None):
-        value = call.node.vault.seal(key, value)
+        value = attempt.node.vault.seal(key, value)
     return Op(key, value, secret)
 
 
-def check_room(call: Call, ops: list[Op], *, keeps_old: bool = False) -> None:
+def check_room(attempt: Attempt, ops: list[Op], *, keeps_old: bool = False) -> None:
     """Deletes always have room."""
-    state, written_bytes, freed_bytes = call.node.state, 0, 0
+    state, written_bytes, freed_bytes = attempt.node.state, 0, 0
     for op in ops:
         if op.value is not None:
             written_bytes += len(op.key) + len(op.value)
         if not keeps_old and (old := state.keys.records.get(op.key)):
             freed_bytes += len(op.key) + len(old.value)
     if written_bytes:
-        call.quota.check(state, call.peers, written_bytes, written_bytes - freed_bytes)
+        attempt.quota.check(state, attempt.peers, written_bytes, written_bytes - freed_bytes)
 
 
 def _is_in_clear(key: str, state: State) -> bool:
     return key in state.keys.records and not state.is_secret(key)
 
 
-def _plan_txn(call: Call, request: requests.Txn) -> commands.Write:
+def _plan_txn(attempt: Attempt, request: requests.Txn) -> commands.Write:
     """Later operations win over earlier ones, so they are taken from the last."""
-    caller, stamp = call.caller, call.node.state.summary.schemas_stamp
+    principal, stamp = attempt.principal, attempt.node.state.summary.schemas_stamp
     ops: dict[str, Op] = {}
     cleared: set[str] = set()
     # Secrecy stays on, also when a later put in the same transaction replaces the one that asks for it.
@@ -121,18 +123,18 @@ def _plan_txn(call: Call, request: requests.Txn) -> commands.Write:
     }
     for given in reversed(request.ops):
         if isinstance(given, requests.Put):
-            key = caller.writable_key(given.key)
-            op = plan_put(call, key, _checked(key, given), marked.get(key))
+            key = principal.writable_key(given.key)
+            op = plan_put(attempt, key, _checked(key, given), marked.get(key))
         elif _names_key(given):
-            op = Op(caller.writable_key(given.key or ""), None)
+            op = Op(principal.writable_key(given.key or ""), None)
         else:
-            cleared.add(caller.writable_prefix(given.prefix or ""))
+            cleared.add(principal.writable_prefix(given.prefix or ""))
             continue
         if not cleared or cleared.isdisjoint(prefixes_of(op.key)):
             ops.setdefault(op.key, op)
-    key_checks = [(caller.readable_key(c.key or ""), c.revision) for c in request.checks if _names_key(c)]
+    key_checks = [(principal.readable_key(c.key or ""), c.revision) for c in request.checks if _names_key(c)]
     prefix_checks = [
-        (caller.readable_prefix(c.prefix), c.revision) for c in request.checks if c.prefix is not None
+        (principal.readable_prefix(c.prefix), c.revision) for c in request.checks if c.prefix is not None
     ]
     if max(len(cleared), len(prefix_checks)) > MAX_PREFIXES:
         raise TooLarge(f"A transaction checks at most {MAX_PREFIXES} prefixes, and deletes at most as many.")

@@ -17,7 +17,7 @@ from django.views.decorators.http import require_POST
 
 from cluster_admin.admin import SECTIONS, register
 from cluster_admin.pages.accounts import PasswordForm
-from cluster_admin.pages.visit import Visit
+from cluster_admin.pages.page_request import PageRequest
 from raftstore.model.errors import StoreError
 from raftstore.model.limits import MAX_NAME_CHARS
 from raftstore.model.requests import EndSessions, History, SetPassword
@@ -52,7 +52,7 @@ class NodeSite(admin.AdminSite):
     gate = users.NodeGate()
 
     def each_context(self, request: HttpRequest) -> dict[str, Any]:
-        label = LocalStore.service.node.state.summary.label
+        label = LocalStore.dispatcher.node.state.summary.label
         return super().each_context(request) | {
             "site_header": f"raftstore · {label}" if label else "raftstore"
         }
@@ -67,7 +67,7 @@ class NodeSite(admin.AdminSite):
         return []
 
     def index(self, request: HttpRequest, extra_context: Any = None) -> TemplateResponse:
-        visit, context = Visit(request, self, self.gate), dict[str, Any]()
+        visit, context = PageRequest(request, self, self.gate), dict[str, Any]()
         with suppress(StoreError):  # the links are of use without these
             context["cluster"] = visit.cluster()
             context["recent"] = visit.call(History(limit=RECENT_CHANGES)).items
@@ -115,7 +115,7 @@ class NodeSite(admin.AdminSite):
     @method_decorator(never_cache)
     def password_change(self, request: HttpRequest, extra_context: Any = None) -> Any:
         visit, name, back = (
-            Visit(request, self, self.gate),
+            PageRequest(request, self, self.gate),
             request.user.get_username(),
             reverse("admin:index"),
         )

@@ -12,7 +12,7 @@ from django.http import HttpRequest
 from django.middleware.csrf import rotate_token
 from django.utils.functional import SimpleLazyObject
 
-from cluster_admin.gate import Connection
+from cluster_admin.gate import ClusterAccess
 from raftstore.model.errors import Unavailable
 from raftstore.model.requests import WhoAmI
 from raftstore.model.rights import Rights
@@ -59,15 +59,15 @@ class NodeGate:
     def rights(self, request: Any) -> Rights:
         return request.user.account.rights if request.user.is_authenticated else Rights()
 
-    def connect(self, request: Any) -> Connection:
-        user, label = request.user, LocalStore.service.node.state.summary.label
-        return Connection(LocalStore(user.credentials), user.account.rights, label, user.has_quorum)
+    def connect(self, request: Any) -> ClusterAccess:
+        user, label = request.user, LocalStore.dispatcher.node.state.summary.label
+        return ClusterAccess(LocalStore(user.credentials), user.account.rights, label, user.has_quorum)
 
 
 def find_user(name: str) -> NodeUser | None:
     """Catches up first, so that a login or a logout on another node counts here at once."""
     has_quorum = _catch_up()
-    account = LocalStore.service.node.state.accounts.get(f"user:{name}")
+    account = LocalStore.dispatcher.node.state.accounts.get(f"user:{name}")
     return NodeUser(name, account, has_quorum) if account and account.active else None
 
 
@@ -90,7 +90,7 @@ def _session_user(request: HttpRequest) -> NodeUser | AnonymousUser:
 
 
 def _catch_up() -> bool:
-    node, now_ms = LocalStore.service.node, monotonic_ms()
+    node, now_ms = LocalStore.dispatcher.node, monotonic_ms()
     if node.driver.raft.leader or now_ms - node.led_at_ms < QUORUM_WAIT_MS:
         with suppress(Unavailable):
             LocalStore(Credentials(is_operator=True), now_ms + QUORUM_WAIT_MS).call(WhoAmI())

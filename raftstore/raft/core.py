@@ -20,7 +20,7 @@ from raftstore.raft.messages import (
     TakeOver,
     Vote,
 )
-from raftstore.raft.roles import Candidate, Follower, Patience, PreCandidate, Timing
+from raftstore.raft.roles import Candidate, Follower, LeaderLateness, PreCandidate, Timing
 
 
 class LogRolledBack(Exception):
@@ -63,7 +63,7 @@ class Raft:
         self._writing_since_ms: float | None = None
         self._hurry_tries = 0
         self._election_due_ms = 0.0
-        self._patience = Patience()
+        self._lateness = LeaderLateness()
         if log.members.voters != [me]:
             self._reset_election_timer()
 
@@ -364,11 +364,11 @@ class Raft:
             self.role = Follower(leader)
             self._note(f"follows {self._name(leader)}")
         self.role.heard_ms, self._hurry_tries = self.now_ms, 0
-        if self._patience.leader != leader:
-            self._patience = Patience(leader, self.now_ms)
-        self._patience.hear(self.now_ms, self.timing)
+        if self._lateness.leader != leader:
+            self._lateness = LeaderLateness(leader, self.now_ms)
+        self._lateness.hear(self.now_ms, self.timing)
         self._reset_election_timer()
-        self._election_due_ms += self._patience.extra_ms
+        self._election_due_ms += self._lateness.extra_ms
         return self.role
 
     def _on_append(self, sender: NodeId, append: Append) -> None:

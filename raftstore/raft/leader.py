@@ -15,7 +15,7 @@ MAX_IN_FLIGHT_BYTES = 4 << 20
 
 
 @dataclass(slots=True)
-class Progress:
+class PeerProgress:
     """While `probing`, the leader looks for where the logs agree and sends no entries."""
 
     next_index: int
@@ -44,7 +44,7 @@ class Leader:
     ) -> None:
         self.me, self.term, self.log, self.timing, self._send = me, term, log, timing, send
         self.first_index = log.last.index + 1
-        self.progress: dict[NodeId, Progress] = {}
+        self.progress: dict[NodeId, PeerProgress] = {}
         self.reads: dict[NodeId, PendingRead] = {}
         self.handover: Handover | None = None
         self.round = 0
@@ -56,7 +56,7 @@ class Leader:
     def track_members(self, now_ms: float) -> None:
         """A removed member is dropped at once, so it never holds the entry that removes it."""
         self.progress = {
-            member.id: self.progress.get(member.id) or Progress(self.log.last.index, now_ms)
+            member.id: self.progress.get(member.id) or PeerProgress(self.log.last.index, now_ms)
             for member in self.log.members.members
             if member.id != self.me
         }
@@ -151,7 +151,7 @@ class Leader:
             if unasked_round or (is_idle and peer.awaits_commit and peer.told_commit_index < commit_index):
                 self._append(node, peer, [], commit_index, unasked_round)
 
-    def _next_entries(self, peer: Progress) -> list[Entry]:
+    def _next_entries(self, peer: PeerProgress) -> list[Entry]:
         sent = peer.next_index - 1
         if sent < self.log.base.index:
             peer.probing = True
@@ -160,23 +160,23 @@ class Leader:
         return self.log.between(sent, self.log.last.index, MAX_APPEND_BYTES)
 
     def _append(
-        self, node: NodeId, peer: Progress, entries: list[Entry], commit_index: int, round: int
+        self, node: NodeId, peer: PeerProgress, entries: list[Entry], commit_index: int, round: int
     ) -> None:
         previous = self.log.position(self._previous_index(peer))
         self._send(node, Append(self.term, previous, entries, commit_index, peer.match_index, round))
         peer.next_index += len(entries)
         peer.told_commit_index = commit_index
 
-    def _previous_index(self, peer: Progress) -> int:
+    def _previous_index(self, peer: PeerProgress) -> int:
         return max(peer.next_index - 1, self.log.base.index)
 
-    def _heard(self, sender: NodeId, round: int, now_ms: float) -> Progress | None:
+    def _heard(self, sender: NodeId, round: int, now_ms: float) -> PeerProgress | None:
         if peer := self.progress.get(sender):
             peer.heard_ms = now_ms
             peer.round = max(peer.round, round)
         return peer
 
-    def _majority(self, own: int, measure: Callable[[Progress], int]) -> int:
+    def _majority(self, own: int, measure: Callable[[PeerProgress], int]) -> int:
         """The highest value that a majority of the voters has reached."""
         values = sorted(
             own if node == self.me else measure(self.progress[node]) for node in self.log.members.voters

@@ -26,7 +26,7 @@ class Timing:
 
 
 @dataclass(slots=True)
-class Patience:
+class LeaderLateness:
     """How much longer to wait for one leader. A busy one is late before it is very late, and is not dead."""
 
     leader: NodeId | None = None

@@ -11,13 +11,13 @@ from raftstore.model.errors import Invalid, Overloaded, TooLarge, Unavailable
 from raftstore.model.limits import MAX_BODY_BYTES
 from raftstore.node.thread import monotonic_ms
 from raftstore.operations.attempt import Stream
-from raftstore.operations.dispatcher import Service
+from raftstore.operations.dispatcher import Dispatcher
 from raftstore.server import http, lane, metrics
 from raftstore.server.pool import DjangoPool, Scope
 
-Event = dict[str, Any]
-Receive = Callable[[], Awaitable[Event]]
-Send = Callable[[Event], Awaitable[None]]
+AsgiEvent = dict[str, Any]
+Receive = Callable[[], Awaitable[AsgiEvent]]
+Send = Callable[[AsgiEvent], Awaitable[None]]
 
 # Less than the driver lets wait, so that small writes still find room there.
 MAX_BUFFERED_BYTES = 3 * MAX_BODY_BYTES
@@ -44,9 +44,9 @@ class BodyRoom:
             self._free_bytes += size_bytes
 
 
-class Entry:
-    def __init__(self, service: Service, django: Any) -> None:
-        self.service = service
+class AsgiApp:
+    def __init__(self, dispatcher: Dispatcher, django: Any) -> None:
+        self.dispatcher = dispatcher
         self._django = DjangoPool(django)
         # Apart, so that someone without a token cannot take the room of those with one.
         self._room_for_tokens, self._room_for_others = BodyRoom(), BodyRoom()
@@ -61,14 +61,14 @@ class Entry:
         else:
             await _send(send, *reply)
 
-    async def _answer(self, scope: Scope, headers: http.Headers, receive: Receive) -> http.Reply | Stream:
+    async def _answer(self, scope: Scope, headers: http.Headers, receive: Receive) -> http.HttpReply | Stream:
         size_bytes, body = int(headers.get(b"content-length", 0)), bytearray()
         if size_bytes <= lane.MAX_SHORTCUT_BYTES and await _read(receive, body, lane.MAX_SHORTCUT_BYTES):
             return await self._route(scope, headers, bytes(body))
         if size_bytes <= MAX_BODY_BYTES:
             room = self._room_for_others
             if lane.takes(scope["raw_path"], scope["query_string"], headers):
-                await self.service.run(http.CHECK_CREDENTIALS, http.credentials(headers, None))
+                await self.dispatcher.run(http.CHECK_CREDENTIALS, http.credentials(headers, None))
                 room = self._room_for_tokens
             async with room.hold(size_bytes or MAX_BODY_BYTES):
                 if await _read(receive, body, MAX_BODY_BYTES):
@@ -77,21 +77,25 @@ class Entry:
                     return await self._route(scope, headers, whole)
         raise TooLarge(f"The request body is past the limit of {MAX_BODY_BYTES:,} bytes (8 MiB).")
 
-    async def _route(self, scope: Scope, headers: http.Headers, body: bytes) -> http.Reply | Stream:
-        service, path, query = self.service, scope["raw_path"], scope["query_string"]
+    async def _route(self, scope: Scope, headers: http.Headers, body: bytes) -> http.HttpReply | Stream:
+        dispatcher, path, query = self.dispatcher, scope["raw_path"], scope["query_string"]
         if lane.takes(path, query, headers):
-            return await lane.answer(service, scope["method"], path, query, headers, body, scope["client"])
+            return await lane.answer(dispatcher, scope["method"], path, query, headers, body, scope["client"])
         match path:
             case b"/healthz":
-                await service.node.read(lambda _: None, monotonic_ms() + 2000, False)
+                await dispatcher.node.read(lambda _: None, monotonic_ms() + 2000, False)
                 return 200, http.JSON_HEADERS, b'{"status":"ok"}'
             case b"/readyz":
-                if not await service.peers.is_ready() or service.node.watches.is_closed:
+                if not await dispatcher.peers.is_ready() or dispatcher.node.watches.is_closed:
                     raise Unavailable("This node has no quorum, is catching up, or is stopping.")
                 return 200, http.JSON_HEADERS, b'{"status":"ready"}'
             case b"/metrics":
-                await service.run(http.CHECK_CREDENTIALS, http.credentials(headers, None))
-                return 200, http.encoded({"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}), metrics.render(service)
+                await dispatcher.run(http.CHECK_CREDENTIALS, http.credentials(headers, None))
+                return (
+                    200,
+                    http.encoded({"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}),
+                    metrics.render(dispatcher),
+                )
         return await self._django.serve(scope, headers, body)
 
 

@@ -22,7 +22,7 @@ from raftstore.operations.principal import Credentials
 logger = logging.getLogger("raftstore")
 Headers = Mapping[bytes, bytes]
 HeaderList = list[tuple[bytes, bytes]]
-Reply = tuple[int, HeaderList, bytes]
+HttpReply = tuple[int, HeaderList, bytes]
 JSON_HEADERS = [(b"content-type", b"application/json"), (b"cache-control", b"no-store")]
 PROBLEM = "application/problem+json"
 # Run where no operation is, so that a caller who is not let in learns only that.
@@ -153,7 +153,7 @@ def as_store_error(error: Exception) -> StoreError:
     return Internal("The node failed. Its log says why.")
 
 
-def problem(error: Exception) -> Reply:
+def problem(error: Exception) -> HttpReply:
     # The traceback ties the request's body into a cycle, and the garbage collector runs seldom.
     error = as_store_error(error).with_traceback(None)
     headers = encoded({"Content-Type": PROBLEM} | problem_headers(error))

@@ -15,7 +15,7 @@ from raftstore.model import requests
 from raftstore.model.errors import StoreError
 from raftstore.model.limits import KIB
 from raftstore.operations.attempt import Stream
-from raftstore.operations.dispatcher import Service
+from raftstore.operations.dispatcher import Dispatcher
 from raftstore.server import http
 from raftstore.server.connection import Connection, header_lines
 
@@ -36,23 +36,23 @@ def takes(path: bytes, query: bytes, headers: http.Headers) -> bool:
 
 
 async def answer(
-    service: Service,
+    dispatcher: Dispatcher,
     method: str,
     path: bytes,
     query: bytes,
     headers: http.Headers,
     body: bytes,
     client: tuple[str, int] | None,
-) -> http.Reply | Stream:
+) -> http.HttpReply | Stream:
     try:
         credentials = http.credentials(headers, client)
         try:
             request = http.parse(method, path, query, headers, body)
         except StoreError:
-            await service.run(http.CHECK_CREDENTIALS, credentials)
+            await dispatcher.run(http.CHECK_CREDENTIALS, credentials)
             raise
         deadline_ms = http.deadline_ms(headers) if http.TIMEOUT in headers else None
-        reply = await service.run(request, credentials, http.idempotency_key(headers), deadline_ms)
+        reply = await dispatcher.run(request, credentials, http.idempotency_key(headers), deadline_ms)
     except Exception as error:
         return http.problem(error)
     return (
@@ -145,10 +145,10 @@ class Shortcut(Connection):
         return self._arrived.set_result((*self._call, self._body, self.client))
 
     async def _serve(self) -> None:
-        service, cycle, transport = self.config.app.service, self._own_cycle, self.transport  # type: ignore[union-attr]
+        dispatcher, cycle, transport = self.config.app.dispatcher, self._own_cycle, self.transport  # type: ignore[union-attr]
         while call := await self._arrived:
             self._arrived = self.loop.create_future()
-            status, headers, body = cast(http.Reply, await answer(service, *call))
+            status, headers, body = cast(http.HttpReply, await answer(dispatcher, *call))
             if transport.is_closing():
                 return
             lines = _JSON_LINES if headers is http.JSON_HEADERS else header_lines(headers)

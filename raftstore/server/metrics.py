@@ -8,22 +8,22 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.process_collector import PROCESS_COLLECTOR
 from prometheus_client.registry import Collector
 
-from raftstore.operations.dispatcher import Service
+from raftstore.operations.dispatcher import Dispatcher
 
 ROLES = ("leader", "follower", "candidate", "learner")
 
 
-def render(service: Service) -> bytes:
-    own = generate_latest(_Gauges(service)) + generate_latest(service.node.thread.recorder.registry)
+def render(dispatcher: Dispatcher) -> bytes:
+    own = generate_latest(_Gauges(dispatcher)) + generate_latest(dispatcher.node.thread.recorder.registry)
     return own + generate_latest(PROCESS_COLLECTOR)
 
 
 @dataclass
 class _Gauges(Collector):
-    service: Service
+    dispatcher: Dispatcher
 
     def collect(self) -> Iterator[Metric]:
-        node, peers = self.service.node, self.service.peers
+        node, peers = self.dispatcher.node, self.dispatcher.peers
         raft, state, space = node.driver.raft, node.state, peers.space
         role = GaugeMetricFamily("raftstore_role", "1 for this node's role", labels=["role"])
         for name in ROLES:

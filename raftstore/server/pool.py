@@ -28,7 +28,7 @@ class DjangoPool:
         self._threads = ThreadPoolExecutor(DJANGO_THREADS, "django")
         self._waiting_threads = asyncio.Semaphore(DJANGO_THREADS // 2)
 
-    async def serve(self, scope: Scope, headers: http.Headers, body: bytes) -> http.Reply | Stream:
+    async def serve(self, scope: Scope, headers: http.Headers, body: bytes) -> http.HttpReply | Stream:
         scope[BODY], scope[DEADLINE] = body, http.deadline_ms(headers)
         if may_wait := _may_wait_for_quorum(scope):
             try:
@@ -43,7 +43,7 @@ class DjangoPool:
                 self._waiting_threads.release()
         return stream if isinstance(stream := scope.pop(STREAM, None), Stream) else reply
 
-    def _run(self, scope: Scope, body: bytes) -> http.Reply:
+    def _run(self, scope: Scope, body: bytes) -> http.HttpReply:
         environ = build_environ(cast(Any, scope), cast(Any, BytesIO(body)))
         environ["CONTENT_LENGTH"] = str(len(body))  # a chunked request has none
         started: list[Any] = []

@@ -21,10 +21,10 @@ from raftstore.node.driver.host import Tuning
 from raftstore.node.node import Node
 from raftstore.node.peers.addresses import check_certificate, listen_on
 from raftstore.node.quota import Quota
-from raftstore.operations.dispatcher import Service
+from raftstore.operations.dispatcher import Dispatcher
 from raftstore.operations.local import LocalStore
 from raftstore.operations.principal import Credentials
-from raftstore.server.asgi import Entry
+from raftstore.server.asgi import AsgiApp
 from raftstore.server.connection import IDLE_S
 from raftstore.server.lane import Shortcut
 from raftstore.storage.directory import DataDirectory
@@ -74,9 +74,9 @@ async def serve(
     if addresses.tls_cert:
         check_certificate(addresses.tls_cert, addresses.tls_key)
     node = Node(directory, tuning)
-    service = LocalStore.service = Service(node, quota)
+    dispatcher = LocalStore.dispatcher = Dispatcher(node, quota)
     config = uvicorn.Config(
-        Entry(service, make_django(node)),
+        AsgiApp(dispatcher, make_django(node)),
         http=Shortcut,
         ws="none",
         interface="asgi3",
@@ -97,7 +97,11 @@ async def serve(
     listener = listen_on(addresses.listen)
     node.thread.start()
     logger.info("Serving %s, with peers at %s", addresses.url, addresses.peer_listen)
-    chores = (service.peers.keep_informed, service.peers.keep_measuring, partial(_announce_move, service))
+    chores = (
+        dispatcher.peers.keep_informed,
+        dispatcher.peers.keep_measuring,
+        partial(_announce_move, dispatcher),
+    )
     tasks = [asyncio.create_task(_stop_on_error(node, chore)) for chore in chores]
     try:
         await _Server(config, node).serve([listener])
@@ -124,12 +128,12 @@ async def _stop_on_error(node: Node, chore: Callable[[], Awaitable[None]]) -> No
         node.on_raft(partial(node.thread.stop, error))
 
 
-async def _announce_move(service: Service) -> None:
-    identity = service.node.identity
+async def _announce_move(dispatcher: Dispatcher) -> None:
+    identity = dispatcher.node.identity
     move = requests.MoveMember(identity.name, identity.addresses.url, identity.addresses.peer)
     while identity.has_moved:
         try:
-            await service.run(move, Credentials(is_operator=True))
+            await dispatcher.run(move, Credentials(is_operator=True))
         except (Unavailable, OutcomeUnknown, Overloaded):
             await asyncio.sleep(0.1)
         except StoreError as error:
@@ -137,4 +141,4 @@ async def _announce_move(service: Service) -> None:
             return
         else:
             identity = replace(identity, has_moved=False)
-            await asyncio.to_thread(service.node.directory.save_identity, identity)
+            await asyncio.to_thread(dispatcher.node.directory.save_identity, identity)

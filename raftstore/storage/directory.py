@@ -39,7 +39,7 @@ class Addresses(Struct, frozen=True):
     behind_proxy: bool = False
 
 
-class Identity(Struct, frozen=True):
+class NodeIdentity(Struct, frozen=True):
     id: str
     name: str
     addresses: Addresses
@@ -104,16 +104,16 @@ class DataDirectory:
         return Wal(self.wal_folder, os.urandom)
 
     @property
-    def identity(self) -> Identity:
+    def identity(self) -> NodeIdentity:
         if not self.is_node:
             raise StorageError(
                 f"{self.path} holds no node. Start a cluster with raft_init, or join one with raft_join. "
                 "If this node's directory was wiped, first remove it with raft_member remove NAME."
             )
         check_version(self.path / "node.json", self._read("node.json", _Versioned).version, VERSION)
-        return self._read("node.json", Identity)
+        return self._read("node.json", NodeIdentity)
 
-    def save_identity(self, identity: Identity) -> None:
+    def save_identity(self, identity: NodeIdentity) -> None:
         self._write("node.json", identity)
         (self.path / "joining.json").unlink(missing_ok=True)
 
@@ -125,10 +125,10 @@ class DataDirectory:
         self._write("secrets.json", secrets)
 
     @property
-    def joining(self) -> Identity | None:
-        return self._read("joining.json", Identity) if (self.path / "joining.json").exists() else None
+    def joining(self) -> NodeIdentity | None:
+        return self._read("joining.json", NodeIdentity) if (self.path / "joining.json").exists() else None
 
-    def save_joining(self, identity: Identity) -> None:
+    def save_joining(self, identity: NodeIdentity) -> None:
         self._write("joining.json", identity)
 
     @property

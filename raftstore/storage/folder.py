@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 
-class Folder(Protocol):
+class FileFolder(Protocol):
     def describe(self, name: str) -> str: ...
     def names(self) -> list[str]: ...
     def read(self, name: str) -> bytes: ...
@@ -80,7 +80,7 @@ def flush_path(path: Path) -> None:
         os.close(descriptor)
 
 
-def write_whole(folder: Folder, name: str, data: bytes) -> None:
+def write_whole(folder: FileFolder, name: str, data: bytes) -> None:
     """Creates or replaces a file, so that a crash leaves either the old one or the new one."""
     partial = f"{name}.partial"
     if partial in folder.names():

@@ -19,7 +19,7 @@ import msgspec
 from raftstore.raft.log import Batch, Log, Position
 from raftstore.raft.membership import Membership, NodeId
 from raftstore.storage.errors import Damage, check_version
-from raftstore.storage.folder import Folder, write_whole
+from raftstore.storage.folder import FileFolder, write_whole
 
 VERSION = 1
 SEGMENT_BYTES = 8 << 20
@@ -57,7 +57,7 @@ class Recovered:
 
 class Wal:
     def __init__(
-        self, folder: Folder, random_bytes: Callable[[int], bytes], segment_bytes: int = SEGMENT_BYTES
+        self, folder: FileFolder, random_bytes: Callable[[int], bytes], segment_bytes: int = SEGMENT_BYTES
     ) -> None:
         self._folder, self._random_bytes, self._segment_bytes = folder, random_bytes, segment_bytes
         self._segments: list[Segment] = []

@@ -9,7 +9,7 @@ import msgspec
 
 from raftstore.model import requests
 from raftstore.node.watches import WatchHub
-from raftstore.operations.attempt import Call
+from raftstore.operations.attempt import Attempt
 from raftstore.operations.principal import Credentials, identify
 from raftstore.operations.watch import watch
 from raftstore.raft.membership import Membership
@@ -124,7 +124,7 @@ def test_an_open_watch_reads_what_a_snapshot_brought_from_the_history():
         loop = asyncio.get_running_loop()
         node = SimpleNamespace(state=state, watches=hub, led_at_ms=inf, loop=loop, read=read, query=query)
         operator, request = Credentials(is_operator=True), requests.Watch(after=0)
-        call = Call(node, None, None, request, operator, identify(state, operator), inf, True)
+        call = Attempt(node, None, None, request, operator, identify(state, operator), inf, True)
         async with aclosing((await watch(call, request)).chunks) as chunks:
             before = await anext(chunks)
             state.summary.revision = 4

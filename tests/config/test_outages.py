@@ -6,7 +6,7 @@ import pytest
 
 from raftstore.config import Config, ConfigError, Setting, pinned, status, wait_for
 from raftstore.config.cache import Cache
-from raftstore.config.follower import Follower
+from raftstore.config.follower import MirrorFeed
 from raftstore.config.memory import memory
 from raftstore.formats import MASKED
 from raftstore.model import requests
@@ -52,8 +52,8 @@ def test_the_mirror_reloads_after_a_compaction_and_after_a_restore(
             raise OSError("cut off")
 
         with monkeypatch.context() as patch:
-            patch.setattr(Follower, "apply", cut_off)
-            patch.setattr(Follower, "_follow", cut_off)
+            patch.setattr(MirrorFeed, "apply", cut_off)
+            patch.setattr(MirrorFeed, "_follow", cut_off)
             store.put(f"{prefix}/a", 2)
             revision = store.put(f"{prefix}/b", 2).revision
             store.call(requests.Compact(revision))

@@ -238,7 +238,7 @@ def test_a_mask_is_never_a_value():
         ("env", "A='hunter2\nB=1", "line 1: This is not valid .env"),
         ("consul", consul(("logo", b"hunter2\xff")), "'logo' is not UTF-8 text"),
         ("consul", '[{"key": "a", "value": "hunter2!"}]', "'a' is not base64"),
-        ("consul", '[{"key": "a"}, "hunter2"]', "Entry 2 needs a key"),
+        ("consul", '[{"key": "a"}, "hunter2"]', "FileEntry 2 needs a key"),
         ("consul", "{}", "consul kv export"),
         ("etcd", etcd(("/logo", b"hunter2\xff")), "'/logo' is not UTF-8 text"),
         ("etcd", etcd(("a", "hunter2"), more=True), "only some of the keys"),

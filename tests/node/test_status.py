@@ -3,7 +3,7 @@ from unittest import mock
 
 import pytest
 
-from raftstore.node.peers.questions import Report
+from raftstore.node.peers.questions import NodeReport
 from raftstore.node.status import cluster_status
 from tests.raft.script import membership
 
@@ -14,7 +14,7 @@ from tests.raft.script import membership
     ids=["appended", "committed"],
 )
 def test_a_promotion_counts_only_once_it_has_committed(committed, health, spare):
-    report = mock.Mock(Report, role="follower", term=1, leader="a", is_ready=True, commit_index=1)
+    report = mock.Mock(NodeReport, role="follower", term=1, leader="a", is_ready=True, commit_index=1)
     node, peers = mock.MagicMock(), mock.Mock(faults={}, last_reports={})
     node.identity.id, node.driver.raft.term = "a", 1
     node.driver.raft.log.members, node.state.summary.members = membership("abc"), committed

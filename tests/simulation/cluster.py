@@ -3,7 +3,7 @@
 from raftstore.model.errors import Unavailable
 from raftstore.node.driver.host import Tuning
 from raftstore.node.driver.proposals import Proposal
-from raftstore.node.driver.reads import Read
+from raftstore.node.driver.reads import WaitingRead
 from raftstore.raft.leader import Leader
 from raftstore.raft.log import Position
 from raftstore.raft.membership import Member, Membership
@@ -109,7 +109,7 @@ class Cluster:
         def query(state):
             return state.summary.position.index, state.keys.records.get(key)
 
-        process.submit(Read(query, answered, process.monotonic_ms() + REQUEST_TIMEOUT_MS))
+        process.submit(WaitingRead(query, answered, process.monotonic_ms() + REQUEST_TIMEOUT_MS))
 
     def _pick(self, then, among):
         if running := among or self.running:

@@ -14,9 +14,9 @@ from raftstore.client import Client, StoreError
 from raftstore.config.discovery import declared_fields
 from raftstore.config.fields import Field
 from raftstore.config.loading import load, prefixes_to_follow
-from raftstore.config.schemas import DECLARED, Schema, as_secret, rules_of, schema_of
+from raftstore.config.schemas import DECLARED, JsonSchema, as_secret, rules_of, schema_of
 from raftstore.model import requests
-from raftstore.model.replies import Pending
+from raftstore.model.replies import PendingChange
 from raftstore.model.values import decode_value, encode_value
 
 
@@ -85,7 +85,7 @@ def _examine(store: Client, fields: list[Field], prefix: str | None) -> Report:
     return Report(revision, len(by_key), list(dict.fromkeys(problems)), undeclared, in_clear)
 
 
-def _pending(store: Client, prefixes: list[str]) -> Iterator[tuple[str, Pending]]:
+def _pending(store: Client, prefixes: list[str]) -> Iterator[tuple[str, PendingChange]]:
     """What timers will write while the new code runs."""
     for prefix in prefixes:
         for scheduled in store.pages(requests.ListScheduled(prefix)):
@@ -97,7 +97,7 @@ def _pending(store: Client, prefixes: list[str]) -> Iterator[tuple[str, Pending]
 
 def _changed_schemas(
     store: Client, fields: list[Field], problems: list[Problem], *, may_replace: bool
-) -> dict[str, Schema]:
+) -> dict[str, JsonSchema]:
     present: dict[str, Any] = {item.prefix: item.schema for item in store.call(requests.ListSchemas()).items}
     changed = {}
     for key, declarations in _by_key(fields).items():
@@ -117,7 +117,7 @@ def _changed_schemas(
     return changed
 
 
-def _publish(store: Client, schemas: dict[str, Schema], report: Report) -> None:
+def _publish(store: Client, schemas: dict[str, JsonSchema], report: Report) -> None:
     for key, schema in schemas.items():
         try:
             store.set_schema(key, schema, comment="Declared in code")

@@ -11,7 +11,7 @@ from msgspec import Raw, UnsetType
 
 from cluster_admin.management.config.output import Output, Part, Styled
 from raftstore.formats.schema_types import type_of
-from raftstore.model.replies import AuditItem, Difference, HistoryItem, Pending, Valued
+from raftstore.model.replies import AuditItem, Difference, HistoryItem, PendingChange, Valued
 from raftstore.model.values import decode_value
 
 SECRET = ("(secret)", "magenta")
@@ -36,7 +36,7 @@ def time_of(moment: datetime) -> str:
     return moment.astimezone(UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
-def author_of(item: AuditItem | HistoryItem | Pending) -> str:
+def author_of(item: AuditItem | HistoryItem | PendingChange) -> str:
     return f"{item.on_behalf_of} via {item.author}" if item.on_behalf_of else item.author
 
 

@@ -12,7 +12,7 @@ from raftstore.raft.membership import NodeId
 from raftstore.state.state import State
 
 
-class Read(Struct):
+class WaitingRead(Struct):
     """`query` runs between two entries, so it sees whole transactions. It must be quick."""
 
     query: Callable[[State], Any]
@@ -27,16 +27,16 @@ class Reads:
     def __init__(self, first_id: int, tuning: Tuning, answers: list[Answer]) -> None:
         """`first_id` is random, so that a reply to an earlier run of this node matches nothing."""
         self._id, self._tuning, self._answers = first_id, tuning, answers
-        self._unasked: list[Read] = []
-        self._asked: list[Read] = []
-        self._confirmed: list[Read] = []
+        self._unasked: list[WaitingRead] = []
+        self._asked: list[WaitingRead] = []
+        self._confirmed: list[WaitingRead] = []
         self._asked_of: tuple[NodeId | None, int] | None = None
         self._asked_ms = 0.0
 
     def __len__(self) -> int:
         return len(self._unasked) + len(self._asked) + len(self._confirmed)
 
-    def add(self, read: Read) -> None:
+    def add(self, read: WaitingRead) -> None:
         if len(self) >= self._tuning.max_pending_requests:
             self._answers.append((read.ticket, Overloaded("Too many reads are waiting. Try again shortly.")))
         else:

@@ -22,19 +22,19 @@ from raftstore.state.state import State
 from raftstore.storage import database
 from raftstore.storage.backup import read_backup
 from raftstore.storage.checkpoint import SqliteCheckpoint
-from raftstore.storage.directory import Addresses, DataDirectory, Identity, Secret
+from raftstore.storage.directory import Addresses, DataDirectory, NodeIdentity, Secret
 
 
-def new_identity(name: str, addresses: Addresses) -> Identity:
-    return Identity(_new_id(), check_node_name(name), addresses)
+def new_identity(name: str, addresses: Addresses) -> NodeIdentity:
+    return NodeIdentity(_new_id(), check_node_name(name), addresses)
 
 
-def member_of(identity: Identity, *, voter: bool = False) -> Member:
+def member_of(identity: NodeIdentity, *, voter: bool = False) -> Member:
     return Member(identity.id, identity.name, voter, identity.addresses.url, identity.addresses.peer)
 
 
 def init(
-    homes: dict[Path, Identity], secret: ClusterSecret, label: str, accounts: dict[str, Account]
+    homes: dict[Path, NodeIdentity], secret: ClusterSecret, label: str, accounts: dict[str, Account]
 ) -> Summary:
     """A new cluster whose voters are these nodes. Each starts from the same checkpoint."""
     state = State(Summary("", label, Membership(), secret.wrap(1)))
@@ -49,7 +49,7 @@ def init(
     return state.summary
 
 
-def join(path: Path, identity: Identity, secret: ClusterSecret, through: str) -> Summary:
+def join(path: Path, identity: NodeIdentity, secret: ClusterSecret, through: str) -> Summary:
     """The node's id is on disk before it enrols, so a repeat enrols the same member."""
     directory = DataDirectory(path)
     if directory.is_node:
@@ -66,7 +66,9 @@ def join(path: Path, identity: Identity, secret: ClusterSecret, through: str) ->
     return cluster
 
 
-def _join_again(directory: DataDirectory, identity: Identity, secret: ClusterSecret, through: str) -> Summary:
+def _join_again(
+    directory: DataDirectory, identity: NodeIdentity, secret: ClusterSecret, through: str
+) -> Summary:
     """Needs the lock only to change the node's addresses, so a provisioning script may repeat it freely."""
     stored = directory.identity
     if stored.name != identity.name:
@@ -83,7 +85,7 @@ def _join_again(directory: DataDirectory, identity: Identity, secret: ClusterSec
     return cluster
 
 
-def _enrol(identity: Identity, secret: ClusterSecret, through: str, cluster_id: str = "") -> Summary:
+def _enrol(identity: NodeIdentity, secret: ClusterSecret, through: str, cluster_id: str = "") -> Summary:
     cluster: Summary = ask_node(through, secret, wire.Enrol(member_of(identity), cluster_id), Summary)
     if (member := cluster.members.get(identity.id)) and member.name != identity.name:
         raise Invalid(f"An earlier raft_join enrolled this directory as {member.name}. Give that name.")
@@ -99,7 +101,7 @@ def check_backup(backup: Path, secret: ClusterSecret | None) -> State:
     return state
 
 
-def restore(backup: Path, path: Path, identity: Identity, secret: ClusterSecret) -> Summary:
+def restore(backup: Path, path: Path, identity: NodeIdentity, secret: ClusterSecret) -> Summary:
     state = check_backup(backup, secret)
     _origin([identity]).restore(state)
     with DataDirectory(path).create() as directory:
@@ -124,7 +126,7 @@ def recover(directory: DataDirectory) -> tuple[Summary, str | None]:
     return state.summary, damage
 
 
-def _origin(voters: Iterable[Identity]) -> Origin:
+def _origin(voters: Iterable[NodeIdentity]) -> Origin:
     members = Membership(tuple(member_of(identity, voter=True) for identity in voters))
     return Origin(_new_id(), members, time.time_ns() // 1_000_000)
 

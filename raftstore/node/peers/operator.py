@@ -53,5 +53,5 @@ class OperatorStore(Store):
         self.secret = ClusterSecret(directory.secrets[0].text)
 
     def call(self, request: Request[R], *, idempotency_key: str | None = None) -> R:
-        question = wire.Operate(type(request).__name__, msgspec.json.encode(request))
+        question = wire.OperatorRequest(type(request).__name__, msgspec.json.encode(request))
         return cast(R, ask_node(self._address, self.secret, question, request.reply_type))

@@ -34,7 +34,7 @@ class Space(Struct):
     free_bytes: int
 
 
-class Report(Struct, kw_only=True):
+class NodeReport(Struct, kw_only=True):
     """What a node says of itself. It is ready if it has just made a linearizable read."""
 
     role: str
@@ -54,10 +54,12 @@ class Report(Struct, kw_only=True):
 class Peers:
     """On the server's loop. `operate` answers those who hold the cluster secret but are no member."""
 
-    def __init__(self, node: Node, operate: Callable[[wire.Enrol | wire.Operate], Awaitable[Any]]) -> None:
+    def __init__(
+        self, node: Node, operate: Callable[[wire.Enrol | wire.OperatorRequest], Awaitable[Any]]
+    ) -> None:
         self._node, self._operate = node, operate
         self.space = self._measure()
-        self.last_reports: dict[NodeId, Report] = {}
+        self.last_reports: dict[NodeId, NodeReport] = {}
         # By name, for this node and those that answer.
         self.free_bytes = {node.identity.name: self.space.free_bytes}
         self.faults: dict[NodeId, str] = {}
@@ -80,7 +82,7 @@ class Peers:
             await asyncio.sleep(MEASURE_INTERVAL_S)
             await self.measure()
 
-    async def reports(self, question: wire.AskReport) -> dict[NodeId, Report]:
+    async def reports(self, question: wire.AskReport) -> dict[NodeId, NodeReport]:
         """From every member that answers."""
         members = self.members
         found = await asyncio.gather(*(self._report_of(member, question) for member in members))
@@ -120,10 +122,10 @@ class Peers:
         finally:
             del self._asked[ask.id]
 
-    async def _report_of(self, member: Member, question: wire.AskReport) -> Report | None:
+    async def _report_of(self, member: Member, question: wire.AskReport) -> NodeReport | None:
         asked_ms = time.time() * 1000
         try:
-            report = await self.ask(member, question, Report, REPORT_TIMEOUT_S)
+            report = await self.ask(member, question, NodeReport, REPORT_TIMEOUT_S)
         except StoreError:
             return None
         # Its clock was read at some moment between the question and the answer.
@@ -172,10 +174,10 @@ class Peers:
                 return await is_stored.wait()
         return await self._operate(question)
 
-    def _report(self, is_ready: bool, with_activity: bool) -> Report:
+    def _report(self, is_ready: bool, with_activity: bool) -> NodeReport:
         thread = self._node.thread
         raft, recorder = thread.driver.raft, thread.recorder
-        return Report(
+        return NodeReport(
             role=raft.role_name,
             term=raft.term,
             leader=raft.leader,

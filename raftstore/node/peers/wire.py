@@ -55,14 +55,14 @@ class Enrol(Tagged, frozen=True):
     cluster_id: str = ""
 
 
-class Operate(Tagged, frozen=True):
+class OperatorRequest(Tagged, frozen=True, tag="Operate"):
     """An API request, by its class's name, from someone who holds the cluster secret."""
 
     name: str
     json: bytes
 
 
-Question = AskReport | OfferSecret | HandOver | Enrol | Operate
+Question = AskReport | OfferSecret | HandOver | Enrol | OperatorRequest
 
 
 class Ask(Tagged, frozen=True):

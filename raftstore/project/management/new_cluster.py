@@ -9,7 +9,7 @@ from raftstore.model.rights import EVERYTHING
 from raftstore.node.lifecycle import founding
 from raftstore.node.vault import ClusterSecret, new_secret
 from raftstore.operations.accounts import token_account, user_account
-from raftstore.storage.directory import Identity
+from raftstore.storage.directory import NodeIdentity
 
 ADMIN = "admin"
 
@@ -22,7 +22,7 @@ class Founded(Struct):
     password: str
 
 
-def found_cluster(homes: dict[Path, Identity], label: str, secret: str = "", token: str = "") -> Founded:
+def found_cluster(homes: dict[Path, NodeIdentity], label: str, secret: str = "", token: str = "") -> Founded:
     secret, token, password = secret or new_secret("rss"), token or new_secret("rst"), secrets.token_hex(10)
     accounts = {
         f"token:{ADMIN}": token_account(token, EVERYTHING),

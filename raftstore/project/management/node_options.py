@@ -11,7 +11,7 @@ from cluster_admin.management.terminal import command_line
 from raftstore.node.lifecycle.founding import new_identity
 from raftstore.node.peers.addresses import make_addresses
 from raftstore.node.vault import ClusterSecret
-from raftstore.storage.directory import Addresses, Identity
+from raftstore.storage.directory import Addresses, NodeIdentity
 
 ADDRESS_OPTIONS = (
     "listen",
@@ -51,7 +51,7 @@ def addresses_from(options: dict[str, Any]) -> Addresses:
     return make_addresses(*given, behind_proxy=options["behind_proxy"])  # type: ignore[misc]
 
 
-def identity_from(options: dict[str, Any]) -> Identity:
+def identity_from(options: dict[str, Any]) -> NodeIdentity:
     return new_identity(options["name"], addresses_from(options))
 
 

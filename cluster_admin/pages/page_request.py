@@ -16,7 +16,7 @@ from django.urls import reverse
 from django.utils.http import urlencode
 from msgspec.structs import replace
 
-from cluster_admin.gate import Connection, Gate
+from cluster_admin.gate import ClusterAccess, Gate
 from raftstore.model import errors, requests
 from raftstore.model.limits import MAX_COMMENT_CHARS, MAX_REVISION
 from raftstore.model.requests import R
@@ -25,7 +25,7 @@ from raftstore.model.store import Store
 
 F = TypeVar("F", bound=forms.Form)
 # Takes a form's cleaned data, and gives the message of success.
-Action = Callable[[dict[str, Any]], str]
+FormAction = Callable[[dict[str, Any]], str]
 PAGE_ROWS = 50
 _PLUMBING = ("csrfmiddlewaretoken", "once", "unsure")
 _PASSING = (errors.Unavailable, errors.Overloaded, errors.OutcomeUnknown)
@@ -53,7 +53,7 @@ class CommentForm(forms.Form):
     )
 
 
-class Visit(Store):
+class PageRequest(Store):
     """As a store, it reads the node's own copy while the cluster has no quorum."""
 
     def __init__(self, request: HttpRequest, site: AdminSite, gate: Gate, section: Any = None) -> None:
@@ -65,7 +65,7 @@ class Visit(Store):
         self.once, self.is_unsure = secrets.token_hex(16), False
 
     @cached_property
-    def connection(self) -> Connection:
+    def connection(self) -> ClusterAccess:
         return self.gate.connect(self.request)
 
     @property
@@ -110,7 +110,7 @@ class Visit(Store):
         if not is_allowed:
             raise errors.Forbidden(f"You may not {what}.")
 
-    def submit(self, form: forms.Form, act: Action, to: str) -> HttpResponse | None:
+    def submit(self, form: forms.Form, act: FormAction, to: str) -> HttpResponse | None:
         """Acts on a valid form and leaves for `to`. With None, the page shows the form."""
         if form.is_valid():
             try:
@@ -124,7 +124,7 @@ class Visit(Store):
         title: str,
         notes: Callable[[], list[str]],
         button: str,
-        act: Action,
+        act: FormAction,
         back: str,
         *,
         is_dangerous: bool = True,
