@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint simulate mutants bench lock
+.PHONY: run test test-full lint simulate mutants bench lock
 
 run: .venv/run.stamp
 	$(BIN)/python manage.py raft_dev $(ARGS)
 
 test: .venv/dev.stamp
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile --ignore tests/full $(ARGS)
+
+# What needs an earlier release, other servers or other languages.
+test-full: .venv/dev.stamp
+	$(BIN)/pytest -n 2 --dist loadfile tests/full $(ARGS)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .
