@@ -1,7 +1,8 @@
 """Import and export, over any `Store`. Imports only `model`.
 
 `reading` turns a file into keys and values, `importing` compares them with a store and writes the difference,
-and `exporting` writes a store's keys as a file. The other modules each know one syntax.
+and `exporting` writes a store's keys as a file. `differences` and `times` hold the notation that the
+commands and the admin share. The other modules each know one syntax.
 """
 
 from raftstore.formats.exporting import EXPORT_FORMATS, export

@@ -1,0 +1,135 @@
+"""Durations and times as people type and read them."""
+
+import re
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from decimal import Decimal
+from typing import NamedTuple
+
+from raftstore.model.errors import Invalid
+
+DURATION_EXAMPLES = "90s, 15 min, 2h30m or 1 day"
+TIME_EXAMPLES = "14:02, 2027-01-31 14:02 or 2027-01-31T14:02:00+01:00"
+
+_MICROSECOND = timedelta(microseconds=1)
+_UNITS = {
+    name: timedelta(**{unit: 1}) // _MICROSECOND
+    for unit, names in {
+        "weeks": "w week weeks",
+        "days": "d day days",
+        "hours": "h hr hrs hour hours",
+        "minutes": "m min mins minute minutes",
+        "seconds": "s sec secs second seconds",
+        "milliseconds": "ms millisecond milliseconds",
+    }.items()
+    for name in names.split()
+}
+_NUMBER = r"(?:[0-9]{1,20}(?:\.[0-9]{1,20})?|\.[0-9]{1,20})"
+_TERM = rf"({_NUMBER})\s*+([a-z]++)"
+_WORDS = re.compile(rf"(?:{_TERM}[\s,]*+(?:and\s++)?)++")
+# Months and years are left out, since they have no fixed length.
+_ISO = re.compile(rf"p(?:{_NUMBER}[wd])*+(?:t(?:{_NUMBER}[hms])++)?")
+# As Python and Django print a timedelta. Without the seconds, 1:30 could be hours or minutes.
+_STOPWATCH = re.compile(r"(?:([0-9]+) (?:days?,? )?)?([0-9]+):([0-5][0-9]):([0-5][0-9](?:\.[0-9]+)?)")
+_TIME = re.compile(
+    r"(?:(?P<day>[0-9]{4}-[0-9]{2}-[0-9]{2}|today|yesterday|tomorrow)(?:t|\s+|$))?"
+    r"(?:(?P<hour>[0-9]{1,2}):(?P<minute>[0-9]{2})(?::(?P<second>[0-9]{2}))?\s*(?P<half>[ap]m)?)?"
+)
+_DAYS = {"yesterday": -1, "today": 0, "tomorrow": 1}
+
+
+def parse_duration(text: str, *, bare_unit: str | None = None) -> timedelta:
+    """Reads `2h`, `2 h 30 min`, `2:30:00` and `PT2H30M`. A number alone needs a `bare_unit`, such as "s".
+
+    The error does not quote the text, which may be a secret setting's.
+    """
+    words = text.strip().lower()
+    sign, words = (-1, words[1:]) if words.startswith("-") else (1, words)
+    if re.fullmatch(_NUMBER, words) and (bare_unit or not Decimal(words)):
+        words += bare_unit or "s"
+    elif clock := _STOPWATCH.fullmatch(words):
+        words = "{}d{}h{}m{}s".format(*clock.groups("0"))
+    elif _ISO.fullmatch(words):
+        words = words[1:].replace("t", "")
+    terms = re.findall(_TERM, words) if _WORDS.fullmatch(words) else []
+    units = {_UNITS.get(unit) for _, unit in terms}
+    if not terms or None in units or len(units) < len(terms):
+        raise Invalid(f"Enter a duration with its unit, such as {DURATION_EXAMPLES}.")
+    try:
+        return sign * round(sum(Decimal(count) * _UNITS[unit] for count, unit in terms)) * _MICROSECOND
+    except OverflowError:
+        raise Invalid(f"A duration can be at most {timedelta.max.days:,} days.") from None
+
+
+def show_duration(duration: timedelta) -> str:
+    """Such as `2 h 30 min`. Nothing is rounded, so `parse_duration` reads it back."""
+    terms = zip(_counts(duration), ("d", "h", "min", "s"), strict=True)
+    return _sign(duration) + (" ".join(f"{count} {unit}" for count, unit in terms if count) or "0 s")
+
+
+def iso_duration(duration: timedelta) -> str:
+    """Such as `PT2H30M`, which is how a duration setting is stored."""
+    days, *clock = (count and count + unit for count, unit in zip(_counts(duration), "DHMS", strict=True))
+    return f"{_sign(duration)}P{days}{'T' * any(clock)}{''.join(clock)}" if duration else "PT0S"
+
+
+class Period(NamedTuple):
+    """All that a typed time covers: `14:02` lasts a minute, and a date lasts a day. Both ends are in UTC."""
+
+    first: datetime
+    last: datetime
+
+
+def parse_time(text: str, zone: tzinfo | None, *, ahead: bool = False, now: datetime | None = None) -> Period:
+    """Reads `14:02`, `yesterday 2:02 pm`, `2027-01-31`, `2h ago`, `in 2h` and ISO 8601.
+
+    A time without an offset is in `zone`, where None is this machine's. A time without a date is the last one
+    that has come or, with `ahead`, the next.
+    """
+    now, words = now or datetime.now(UTC), text.strip().lower()
+    try:
+        if words.endswith(" ago"):
+            moment = now - parse_duration(words.removesuffix(" ago"))
+        elif words.startswith("in "):
+            moment = now + parse_duration(words.removeprefix("in "))
+        elif words and (found := _TIME.fullmatch(words)):
+            return _on_the_clock(found, zone, now, ahead)
+        else:
+            moment = datetime.fromisoformat(words.upper())
+            moment = moment if moment.tzinfo else moment.replace(tzinfo=zone)
+        return Period(moment.astimezone(UTC), moment.astimezone(UTC))
+    except (ValueError, OverflowError, Invalid):
+        raise Invalid(f"Enter a time such as {TIME_EXAMPLES}.") from None
+
+
+def _on_the_clock(found: re.Match[str], zone: tzinfo | None, now: datetime, ahead: bool) -> Period:
+    hour, minute, second = (int(found[name] or 0) for name in ("hour", "minute", "second"))
+    if found["half"]:
+        if not 1 <= hour <= 12:
+            raise ValueError(hour)
+        hour = hour % 12 + 12 * (found["half"] == "pm")
+    length = timedelta(seconds=1 if found["second"] else 60 if found["hour"] else 86_400)
+
+    def on(day: date) -> Period:
+        start = datetime.combine(day, time(hour, minute, second), zone)
+        # Where the clocks go back and a time comes twice, the period covers both.
+        end = (start + length - _MICROSECOND).replace(fold=1).astimezone(UTC)
+        return Period(start.astimezone(UTC), max(start.astimezone(UTC), end))
+
+    today, day = now.astimezone(zone).date(), found["day"]
+    if day:
+        return on(today + timedelta(_DAYS[day]) if day in _DAYS else date.fromisoformat(day))
+    if (on(today).first > now) == ahead:
+        return on(today)
+    return on(today + timedelta(1 if ahead else -1))
+
+
+def _counts(duration: timedelta) -> list[str]:
+    """Days, hours, minutes and seconds, with an empty string for each that is zero."""
+    whole = abs(duration)
+    seconds = f"{whole.seconds % 60}.{whole.microseconds:06}".rstrip("0").rstrip(".")
+    counts = (str(whole.days), str(whole.seconds // 3600), str(whole.seconds // 60 % 60), seconds)
+    return ["" if count == "0" else count for count in counts]
+
+
+def _sign(duration: timedelta) -> str:
+    return "-" if duration < timedelta() else ""
