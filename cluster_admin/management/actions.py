@@ -4,8 +4,8 @@ from argparse import SUPPRESS, ArgumentParser
 from pathlib import Path
 from typing import Any
 
-from cluster_admin.management.config.subcommands import Subcommands, add_common
 from cluster_admin.management.connection import connect
+from cluster_admin.management.subcommands import Subcommands, add_common
 from raftstore.model.store import Store
 
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from cluster_admin.management.base import RaftCommand
 from cluster_admin.management.config import check, files, past, reading, schemas, timers, undoing, writing
-from cluster_admin.management.config.output import Output
-from cluster_admin.management.config.subcommands import Subcommands, add_common
 from cluster_admin.management.connection import connect
+from cluster_admin.management.output import Output
+from cluster_admin.management.subcommands import Subcommands, add_common
 
 MODULES = (reading, writing, past, undoing, files, schemas, timers, check)
 

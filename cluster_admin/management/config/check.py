@@ -8,8 +8,8 @@ from typing import Any
 from django.core.management.base import CommandError
 from msgspec import Struct
 
-from cluster_admin.management.config.output import Output
-from cluster_admin.management.config.subcommands import Subcommands
+from cluster_admin.management.output import Output
+from cluster_admin.management.subcommands import Subcommands
 from raftstore.client import Client, StoreError
 from raftstore.config.discovery import declared_fields
 from raftstore.config.fields import Field

@@ -9,7 +9,7 @@ from itertools import islice
 import msgspec
 from msgspec import Raw, UnsetType
 
-from cluster_admin.management.config.output import Output, Part, Styled
+from cluster_admin.management.output import Output, Part, Styled
 from raftstore.formats.schema_types import type_of
 from raftstore.model.replies import AuditItem, Difference, HistoryItem, PendingChange, Valued
 from raftstore.model.values import decode_value

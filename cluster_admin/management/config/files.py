@@ -6,8 +6,8 @@ from django.core.management.base import CommandError
 
 from cluster_admin.management.config import arguments
 from cluster_admin.management.config.display import counted, show_differences, summary_of
-from cluster_admin.management.config.output import Output
-from cluster_admin.management.config.subcommands import Subcommands
+from cluster_admin.management.output import Output
+from cluster_admin.management.subcommands import Subcommands
 from raftstore import formats
 from raftstore.client import Client
 

@@ -13,8 +13,8 @@ from cluster_admin.management.config.display import (
     summary_of,
     time_of,
 )
-from cluster_admin.management.config.output import Output
-from cluster_admin.management.config.subcommands import Subcommands
+from cluster_admin.management.output import Output
+from cluster_admin.management.subcommands import Subcommands
 from raftstore.client import Client
 from raftstore.model.limits import MAX_PAGE_ITEMS
 from raftstore.model.replies import Differences

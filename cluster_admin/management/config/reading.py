@@ -7,8 +7,8 @@ from itertools import islice
 
 from cluster_admin.management.config import arguments
 from cluster_admin.management.config.display import pretty, time_of, value_of
-from cluster_admin.management.config.output import Output, Part
-from cluster_admin.management.config.subcommands import Subcommands
+from cluster_admin.management.output import Output, Part
+from cluster_admin.management.subcommands import Subcommands
 from cluster_admin.management.terminal import printable
 from raftstore.client import Client
 from raftstore.formats.json_text import visible_json

@@ -4,8 +4,8 @@ from argparse import Namespace
 
 from cluster_admin.management.config import arguments
 from cluster_admin.management.config.display import pretty
-from cluster_admin.management.config.output import Output
-from cluster_admin.management.config.subcommands import Subcommands
+from cluster_admin.management.output import Output
+from cluster_admin.management.subcommands import Subcommands
 from raftstore.client import Client
 from raftstore.formats.json_text import parse_json, visible_json
 from raftstore.formats.refusals import naming_file

@@ -4,9 +4,9 @@ from argparse import Namespace
 
 from cluster_admin.management.config import arguments
 from cluster_admin.management.config.display import show_differences, summary_of
-from cluster_admin.management.config.output import Output
 from cluster_admin.management.config.past import differences
-from cluster_admin.management.config.subcommands import Subcommands
+from cluster_admin.management.output import Output
+from cluster_admin.management.subcommands import Subcommands
 from raftstore.client import Client
 from raftstore.model.errors import Invalid, NotFound
 from raftstore.model.limits import MAX_PAGE_ITEMS

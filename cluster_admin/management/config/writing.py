@@ -7,8 +7,8 @@ from msgspec import Raw
 
 from cluster_admin.management.config import arguments
 from cluster_admin.management.config.display import counted, time_of
-from cluster_admin.management.config.output import Output
-from cluster_admin.management.config.subcommands import Subcommands
+from cluster_admin.management.output import Output
+from cluster_admin.management.subcommands import Subcommands
 from raftstore.client import Client
 from raftstore.formats.schema_types import ANY, SchemaTypes, parse_as, type_of
 from raftstore.model.errors import Invalid, NotFound

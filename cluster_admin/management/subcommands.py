@@ -3,8 +3,8 @@
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Callable
 
-from cluster_admin.management.config.output import Output
 from cluster_admin.management.connection import add_url
+from cluster_admin.management.output import Output
 from raftstore.client import Client
 
 Run = Callable[[Client, Namespace, Output], None]
