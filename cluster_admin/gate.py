@@ -1,5 +1,7 @@
 """How the pages reach the cluster for the person who is logged in, and how they do in a host project."""
 
+from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
@@ -7,8 +9,10 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest
 
+from raftstore.client import Client
+from raftstore.config.connection import ClusterAddress, find_cluster
 from raftstore.config.options import option
-from raftstore.model.errors import StoreError, Unavailable
+from raftstore.model.errors import Invalid, StoreError, Unavailable
 from raftstore.model.keys import check_prefix, outermost
 from raftstore.model.requests import WhoAmI
 from raftstore.model.rights import Acting, Rights
@@ -44,40 +48,42 @@ class HostGate:
     def rights(self, request: Any) -> Rights:
         if not hasattr(request, "raftstore_rights"):
             rights = _rights_of(request.user)
-            can_write = option("RAFTSTORE_ADMIN_TOKEN")
-            request.raftstore_rights = rights if can_write else Rights(read=rights.readable)
+            request.raftstore_rights = rights if _can_write() else Rights(read=rights.readable)
         found: Rights = request.raftstore_rights
         return found
 
     def connect(self, request: HttpRequest) -> ClusterAccess:
-        urls, token = option("RAFTSTORE_URL"), option("RAFTSTORE_ADMIN_TOKEN") or option("RAFTSTORE_TOKEN")
-        if not (urls and token):
-            raise Unavailable(
-                "No cluster is named. Set RAFTSTORE_URL, and RAFTSTORE_ADMIN_TOKEN or RAFTSTORE_TOKEN."
-            )
-        address = urls if isinstance(urls, str) else ",".join(urls), token, option("RAFTSTORE_CA_FILE")
-        status = _client(*address, FIND_TIMEOUT_S).cluster()
+        try:
+            address = find_cluster(for_writing=True)
+        except Invalid as error:
+            raise Unavailable(error.detail) from None
+        status = _client(address, FIND_TIMEOUT_S).cluster()
         acting = Acting(request.user.get_username(), self.rights(request))
-        store = _client(*address, WORK_TIMEOUT_S).acting(acting)
+        store = _client(address, WORK_TIMEOUT_S).acting(acting)
         rights = store.call(WhoAmI(consistency="local")).rights
         # The node that answered may be the only one that is cut off.
-        has_quorum = status.health != "no_quorum" or any(_has_quorum(url, *address[1:]) for url in store.urls)
+        has_quorum = status.health != "no_quorum" or any(_has_quorum(address, url) for url in address.urls)
         return ClusterAccess(store, rights, status.label, has_quorum)
 
 
-def _has_quorum(url: str, token: str, ca_file: str | None) -> bool:
+def _can_write() -> bool:
+    with suppress(Invalid):
+        if find_cluster(for_writing=True).is_local:
+            return True
+    return bool(option("RAFTSTORE_ADMIN_TOKEN") or option("RAFTSTORE_ADMIN_TOKEN_FILE"))
+
+
+def _has_quorum(address: ClusterAddress, url: str) -> bool:
     try:
-        _client(url, token, ca_file, PROBE_TIMEOUT_S).call(WhoAmI())
+        _client(replace(address, urls=(url,)), PROBE_TIMEOUT_S).call(WhoAmI())
     except StoreError:
         return False
     return True
 
 
 @lru_cache(maxsize=32)
-def _client(urls: str, token: str, ca_file: str | None, timeout_s: float) -> Any:
-    from raftstore.client import Client  # httpx is slow to import, and most commands have no use for it
-
-    return Client(urls, token, timeout=timeout_s, ca_file=ca_file)
+def _client(address: ClusterAddress, timeout_s: float) -> Client:
+    return address.connect(timeout_s)
 
 
 def _rights_of(user: Any) -> Rights:

@@ -12,7 +12,8 @@ from constance.backends import Backend
 from django.core.exceptions import ImproperlyConfigured, PermissionDenied
 from msgspec import Meta, Raw
 
-from raftstore.client import Client, Forbidden
+from raftstore.client import Client, Forbidden, Invalid
+from raftstore.config.connection import find_cluster
 from raftstore.config.fields import Field, Spec
 from raftstore.config.memory import log, memory
 from raftstore.config.mirror import reader, wait_for
@@ -64,10 +65,10 @@ class RaftstoreBackend(Backend):  # type: ignore[misc]
 
     @cached_property
     def _client(self) -> Client:
-        urls, token = option("RAFTSTORE_URL"), option("RAFTSTORE_ADMIN_TOKEN") or option("RAFTSTORE_TOKEN")
-        if not (urls and token):
-            raise ImproperlyConfigured("Changing a setting needs RAFTSTORE_URL and RAFTSTORE_ADMIN_TOKEN.")
-        return Client(urls, token, ca_file=option("RAFTSTORE_CA_FILE"))
+        try:
+            return find_cluster(for_writing=True).connect()
+        except Invalid as error:
+            raise ImproperlyConfigured(f"A setting cannot be changed. {error.detail}") from None
 
 
 def to_stored(name: str, value: Any) -> Raw:

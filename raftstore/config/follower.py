@@ -4,14 +4,16 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from raftstore.client import Client, Compacted, Forbidden, Invalid, StoreError, Unauthenticated, Watch
 from raftstore.config import fallback
 from raftstore.config.cache import Cache
+from raftstore.config.connection import find_cluster
 from raftstore.config.fields import Field, Version
 from raftstore.config.loading import load, prefixes_to_follow
 from raftstore.config.memory import Source, log, memory
-from raftstore.config.options import defaults_apply, option
+from raftstore.config.options import defaults_apply, is_offline, named_urls
 from raftstore.model.replies import Event
 from raftstore.model.requests import WhoAmI
 from raftstore.model.rights import Rights
@@ -37,7 +39,6 @@ class MirrorFeed:
         self.settled = threading.Event()
         self.retired = threading.Event()
         self.error = ""
-        self._token = option("RAFTSTORE_TOKEN") or ""
         self._rights = Rights()
         self._cluster_id: str | None = None
         self._is_loaded = self._is_unsaved = False
@@ -46,19 +47,16 @@ class MirrorFeed:
 
     def start(self) -> None:
         try:
-            if not (urls := option("RAFTSTORE_URL")):
-                raise Invalid("RAFTSTORE_URL is not set.")
-            if not self._token:
-                raise Invalid("RAFTSTORE_TOKEN is not set.")
-            self._urls = list(self._connect(urls, TIMEOUT_S).urls)
+            self._address = find_cluster()
+            self._urls = list(self._address.urls)
         except Invalid as error:
             self.error = error.detail
-            if urls:
+            if named_urls() and not is_offline():
                 log.error("Settings cannot follow the cluster. %s", self.error)
             self._assume_defaults()
             self.settled.set()
         else:
-            self._cache = Cache(self._urls, self._token)
+            self._cache = Cache(self._urls, self._address.token)
             threading.Thread(target=self._run, name="raftstore-mirror", daemon=True).start()
 
     def load_past(self, fields: Sequence[Field], revision: int) -> dict[Field, Version]:
@@ -95,8 +93,8 @@ class MirrorFeed:
         }
         self._accept(versions, event.revision, "cluster", time.monotonic())
 
-    def _connect(self, urls: str | Sequence[str], timeout_s: float) -> Client:
-        return Client(urls, self._token, timeout=timeout_s, ca_file=option("RAFTSTORE_CA_FILE"))
+    def _connect(self, urls: Sequence[str], timeout_s: float) -> Client:
+        return replace(self._address, urls=tuple(urls)).connect(timeout_s)
 
     def _run(self) -> None:
         timeout_s = FIRST_TIMEOUT_S

@@ -4,7 +4,7 @@ import atexit
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,24 @@ from django.core.signals import setting_changed
 from raftstore.config.fields import UNSHARED, ConfigError, Field, Version
 from raftstore.config.follower import MirrorFeed
 from raftstore.config.memory import Pin, Source, current_pin, memory
-from raftstore.config.options import option
+from raftstore.config.options import is_offline, named_urls, option
 from raftstore.config.override_file import OverrideFile
 
 FIRST_READ_S = 4
+MIRROR_OPTIONS = {
+    f"RAFTSTORE_{name}"
+    for name in (
+        "URL",
+        "TOKEN",
+        "TOKEN_FILE",
+        "CA_FILE",
+        "LABEL",
+        "CACHE_DIR",
+        "OVERRIDE_FILE",
+        "DEFAULTS",
+        "OFFLINE",
+    )
+}
 
 
 @dataclass(frozen=True)
@@ -42,8 +56,6 @@ class Mirror:
         if field.forced:
             return field.unpack(field.forced[-1])
         if not (memory.is_open and field.version):
-            if self.test_overrides:
-                return field.unpack(field.default)
             follower = self.start()
             if not field.from_file:
                 self.settle(follower)
@@ -51,6 +63,8 @@ class Mirror:
         latest, pin = memory.latest(field), current_pin.get()
         if version := self._pinned(field, pin) or latest:
             return field.unpack(version)
+        if self.test_overrides:
+            return field.unpack(field.default)
         cause = (self.follower and self.follower.error) or "No node answered in time."
         raise ConfigError(
             f"{field.key!r} cannot be read: there is neither a cluster nor a cached value. {cause} "
@@ -165,8 +179,18 @@ def wait_for(revision: int, timeout: float = 5) -> None:
             memory.pin(pin)
 
 
+def write_offline(versions: Mapping[Field, Version]) -> None:
+    """Stands in for a write while `is_offline()`. Reads show the values at once, also inside a pin."""
+    mirror.settle(mirror.start())
+    with memory.lock:
+        changed = memory.store(versions)
+        if memory.holds(pin := current_pin.get()):
+            memory.pin(pin)
+    memory.announce(changed)
+
+
 def _on_setting_changed(setting: str, **_: Any) -> None:
-    if setting.startswith("RAFTSTORE_") or (setting == "DEBUG" and not option("RAFTSTORE_URL")):
+    if setting in MIRROR_OPTIONS or (setting == "DEBUG" and not (named_urls() or is_offline())):
         mirror.reset()
 
 

@@ -8,7 +8,7 @@ from raftstore.config.mirror import mirror
 
 
 class Override(TestContextDecorator):
-    """While one is in force no read opens a connection: what is not in memory has its default."""
+    """While one is in force, a setting that has no value from anywhere gives its default."""
 
     def __init__(self, versions: dict[Field, Version]) -> None:
         super().__init__()

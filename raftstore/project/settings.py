@@ -5,6 +5,8 @@ import secrets
 from raftstore.model.limits import MAX_BODY_BYTES
 
 DEBUG = False
+# This project's commands exist to reach a cluster, also when a test calls them.
+RAFTSTORE_OFFLINE = False
 # Signs nothing: a serving node derives its key from the cluster secret.
 SECRET_KEY = secrets.token_urlsafe(50)
 # A node builds no link from the Host header, and cannot know the names of the proxies in front of it.

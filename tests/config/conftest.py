@@ -22,6 +22,7 @@ def fresh_process(monkeypatch, tmp_path):
     """Nothing is declared, loaded or configured."""
     for name in [name for name in os.environ if name.startswith("RAFTSTORE_")]:
         monkeypatch.delenv(name)
+    monkeypatch.chdir(tmp_path)  # away from a local cluster in the checkout
     monkeypatch.setenv("RAFTSTORE_CACHE_DIR", str(tmp_path / "cache"))
     # On a busy machine a healthy node may be slow, and that must not pass for an outage.
     monkeypatch.setattr("raftstore.config.follower.FIRST_TIMEOUT_S", 30)

@@ -139,7 +139,7 @@ def test_the_shops_own_tests_pass_with_no_cluster(env):
 
 
 def test_constance_and_its_admin_work_unchanged(env, one_node, prefix):
-    env |= {"PREFIX": prefix, "RAFTSTORE_ADMIN_TOKEN": one_node.token}
+    env |= {"RAFTSTORE_OFFLINE": "false", "PREFIX": prefix, "RAFTSTORE_ADMIN_TOKEN": one_node.token}
 
     output = run("-m", "django", "test", "constance_story", "--settings", "constance_settings", env=env)
 

@@ -165,7 +165,7 @@ def test_a_refused_token_is_named(one_node, follow, shop):
 
 def test_defaults_apply_only_when_asked_for_or_in_development(shop, settings, unreachable, monkeypatch):
     monkeypatch.setattr("raftstore.config.mirror.FIRST_READ_S", 0.1)
-    with pytest.raises(ConfigError, match="RAFTSTORE_URL is not set"):
+    with pytest.raises(ConfigError, match="Set RAFTSTORE_URL"):
         _ = shop.a
 
     settings.DEBUG = True

@@ -5,16 +5,14 @@ from unittest import TestCase
 import pytest
 
 from raftstore.config import ConfigError, pinned
-from raftstore.config.mirror import mirror
 
 
-def test_overrides_nest_and_start_no_mirror_even_where_a_cluster_is_named(store, shop):
+def test_overrides_nest_and_leave_other_settings_as_they_are(shop, write):
+    write(b=7)
     with shop.override(a=1):
         with shop.override(a=2, b=2), ThreadPoolExecutor() as other_thread:
             assert other_thread.submit(lambda: (shop.a, shop.b)).result() == (2, 2)
-        assert (shop.a, shop.b) == (1, 0)
-
-    assert mirror.follower is None
+        assert (shop.a, shop.b) == (1, 7)
 
 
 def test_it_decorates_functions_coroutines_and_test_cases_and_leaves_nothing_behind(shop):

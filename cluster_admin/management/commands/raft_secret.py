@@ -4,8 +4,8 @@ from typing import Any
 
 from cluster_admin.management.actions import add_actions, open_store
 from cluster_admin.management.base import RaftCommand
-from cluster_admin.management.connection import DEV_DIR, RUNSERVER_DIR, read_dev_cluster
 from cluster_admin.management.terminal import plain
+from raftstore.config.local_cluster import local_clusters
 from raftstore.config.options import option
 from raftstore.model import requests
 from raftstore.model.errors import Invalid
@@ -43,8 +43,6 @@ def _stored_secret(data_dir: Path) -> str:
 
 def _local_node(options: dict[str, Any]) -> Path:
     """Where a URL names another cluster, the local one's secret would be a wrong answer."""
-    if not (options["url"] or option("RAFTSTORE_URL")):
-        for directory in (DEV_DIR, RUNSERVER_DIR):
-            if dev := read_dev_cluster(directory):
-                return Path(dev.nodes[0].data_dir)
+    if not (options["url"] or option("RAFTSTORE_URL")) and (local := next(local_clusters(), None)):
+        return Path(local.nodes[0].data_dir)
     raise Invalid("No node serves the secret over HTTP. On a member's host, give --data-dir.")

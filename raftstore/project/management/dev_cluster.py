@@ -13,8 +13,8 @@ from django.core.management.base import CommandError
 from rich.console import Console
 from rich.text import Text
 
-from cluster_admin.management.connection import DevCluster, DevNode
 from cluster_admin.management.terminal import plain
+from raftstore.config.local_cluster import DevCluster, DevNode
 from raftstore.model.requests import API_ROOT
 from raftstore.project.management.dev_directory import DevDirectory
 from raftstore.project.management.node_options import serve_line

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from cluster_admin.management.connection import DEV_FILE, RUNSERVER_DIR, DevCluster, DevNode, read_dev_cluster
+from raftstore.config.local_cluster import DEV_FILE, RUNSERVER_DIR, DevCluster, DevNode, read_dev_cluster
 from raftstore.model.errors import Invalid
 from raftstore.node.lifecycle.founding import new_identity
 from raftstore.node.peers.addresses import MAX_PORT, listen_on, make_addresses, split_address

@@ -1,6 +1,5 @@
 """The options of the commands that make or run a node."""
 
-import os
 from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from django.core.management.base import CommandError
 
 from cluster_admin.management.terminal import command_line
+from raftstore.config.options import secret
 from raftstore.node.lifecycle.founding import new_identity
 from raftstore.node.peers.addresses import make_addresses
 from raftstore.node.vault import ClusterSecret
@@ -56,16 +56,16 @@ def identity_from(options: dict[str, Any]) -> NodeIdentity:
 
 
 def secret_from_environment() -> ClusterSecret | None:
-    text = os.environ.get("RAFTSTORE_SECRET", "").strip()
+    text = secret("RAFTSTORE_SECRET").strip()
     return ClusterSecret(text) if text else None
 
 
 def required_secret() -> ClusterSecret:
-    if (secret := secret_from_environment()) is None:
+    if (given := secret_from_environment()) is None:
         raise CommandError(
             "Put the cluster secret in RAFTSTORE_SECRET. On a member, raft_secret show prints it."
         )
-    return secret
+    return given
 
 
 def serve_line(data_dir: Path) -> str:

@@ -1,6 +1,5 @@
 """What `createsuperuser` and `changepassword` share: the way to the cluster, and asking for a password."""
 
-import os
 import sys
 from argparse import ArgumentParser
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from typing import Any
 from django.core.management.base import CommandError
 
 from cluster_admin.management.connection import add_url, connect
+from raftstore.config.options import secret
 from raftstore.model.store import Store
 from raftstore.node.peers.operator import OperatorStore
 
@@ -32,7 +32,7 @@ def open_store(options: dict[str, Any]) -> Iterator[Store]:
 
 def ask_password() -> str:
     """`DJANGO_SUPERUSER_PASSWORD`, else twice from the terminal, else a line of standard input."""
-    if password := os.environ.get("DJANGO_SUPERUSER_PASSWORD"):
+    if password := secret("DJANGO_SUPERUSER_PASSWORD"):
         return password
     if not sys.stdin.isatty():
         return sys.stdin.readline().rstrip("\r\n")

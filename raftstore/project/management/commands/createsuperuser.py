@@ -6,6 +6,7 @@ from typing import Any
 from django.core.management.base import CommandError
 
 from cluster_admin.management.base import RaftCommand
+from raftstore.config.options import secret
 from raftstore.model.requests import CreateUser
 from raftstore.project.management.passwords import add_cluster_options, ask_password, open_store
 
@@ -28,7 +29,7 @@ class Command(RaftCommand):
 
     def handle(self, **options: Any) -> None:
         name = options["username"] or os.environ.get("DJANGO_SUPERUSER_USERNAME")
-        if not (options["interactive"] or (name and os.environ.get("DJANGO_SUPERUSER_PASSWORD"))):
+        if not (options["interactive"] or (name and secret("DJANGO_SUPERUSER_PASSWORD"))):
             raise CommandError("With --noinput, give --username and set DJANGO_SUPERUSER_PASSWORD.")
         with open_store(options) as store:
             if not name:

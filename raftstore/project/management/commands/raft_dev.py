@@ -3,7 +3,7 @@ from pathlib import Path
 from typing import Any
 
 from cluster_admin.management.base import RaftCommand
-from cluster_admin.management.connection import DEV_DIR
+from raftstore.config.local_cluster import DEV_DIR
 from raftstore.project.management.dev_cluster import Foreground
 from raftstore.project.management.dev_directory import DEFAULT_NODES, DEFAULT_PORT, DevDirectory
 

@@ -1,11 +1,11 @@
 import json
-import os
 from argparse import ArgumentParser
 from typing import Any
 
 from msgspec.structs import asdict
 
 from cluster_admin.management.base import RaftCommand
+from raftstore.config.options import secret
 from raftstore.model.names import check_name
 from raftstore.node.vault import check_strength
 from raftstore.project.management import node_options
@@ -38,5 +38,5 @@ class Command(RaftCommand):
 
 
 def _given(variable: str) -> str:
-    given = os.environ.get(variable, "").strip()
+    given = secret(variable).strip()
     return given and check_strength(variable, given)

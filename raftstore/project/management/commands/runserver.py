@@ -4,7 +4,7 @@ from typing import Any
 from django.core.management.base import CommandError
 
 from cluster_admin.management.base import RaftCommand
-from cluster_admin.management.connection import RUNSERVER_DIR
+from raftstore.config.local_cluster import RUNSERVER_DIR
 from raftstore.project.management.dev_cluster import Foreground
 from raftstore.project.management.dev_directory import HOST, DevDirectory
 

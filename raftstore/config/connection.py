@@ -1,0 +1,66 @@
+"""From the options to a client. The mirror, constance, the admin pages and the commands all start here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from raftstore.client import Client
+from raftstore.config import options
+from raftstore.config.local_cluster import local_clusters
+from raftstore.model.errors import Invalid
+
+OFFLINE = (
+    "This process is offline, because RAFTSTORE_OFFLINE is true or it runs tests. "
+    "To use a cluster, set RAFTSTORE_OFFLINE to false."
+)
+
+
+@dataclass(frozen=True)
+class ClusterAddress:
+    """`is_local` means that the token is the one that `raft_dev` left, which may do everything."""
+
+    urls: tuple[str, ...]
+    token: str = field(repr=False)
+    ca_file: str | None = None
+    is_local: bool = False
+
+    def connect(self, timeout_s: float = 10) -> Client:
+        return Client(self.urls, self.token, timeout=timeout_s, ca_file=self.ca_file)
+
+
+def find_cluster(
+    url: str | None = None, *, for_writing: bool = False, is_command: bool = False
+) -> ClusterAddress:
+    """Makes no connection. Raises `Invalid` if the options name no cluster that may be used.
+
+    A `url` wins over the options, `RAFTSTORE_OFFLINE` included. The local cluster stands in for what is not
+    set: always for a command, and for an application with `DEBUG` and no URL.
+    """
+    if not url and options.is_offline():
+        raise Invalid(OFFLINE)
+    urls = split_urls(url or options.named_urls() or ())
+    token = (for_writing and options.secret("RAFTSTORE_ADMIN_TOKEN")) or options.secret("RAFTSTORE_TOKEN")
+    ca_file = options.option("RAFTSTORE_CA_FILE")
+    if not (urls and token) and (is_command or options.is_development()):
+        for local in local_clusters():
+            its_urls = tuple(node.url for node in local.nodes)
+            urls = urls or its_urls
+            # Its token is only ever sent to its own nodes.
+            if not token and {url.replace("//localhost:", "//127.0.0.1:") for url in urls} <= set(its_urls):
+                return ClusterAddress(urls, local.token, ca_file, is_local=True)
+    if not urls:
+        how = "Give --url or set RAFTSTORE_URL" if is_command else "Set RAFTSTORE_URL"
+        can_be_local = is_command or options.is_development()
+        raise Invalid(f"No cluster is named. {how}{', or start one here with raft_dev' * can_be_local}.")
+    if not token:
+        raise Invalid(f"No token is set. Put one in RAFTSTORE_{'ADMIN_' * for_writing}TOKEN.")
+    return ClusterAddress(urls, token, ca_file)
+
+
+def split_urls(given: str | Sequence[str]) -> tuple[str, ...]:
+    """Checked, and spelt as a client spells them."""
+    if not given:
+        return ()
+    is_list = isinstance(given, list | tuple) and all(isinstance(url, str) for url in given)
+    if not (is_list or isinstance(given, str)):
+        raise Invalid("RAFTSTORE_URL must be a list of URLs, or a string of URLs with commas between them.")
+    return tuple(Client(given, "unused").urls)
