@@ -69,7 +69,11 @@ class TooLarge(StoreError):
 
 
 class SchemaViolation(StoreError):
-    """Its facts are `key`, `place` (a JSON pointer) and `rule` (a JSON Schema keyword)."""
+    """Its facts are `key`, `place` (a JSON pointer) and `rule` (a JSON Schema keyword).
+
+    For people there are `message` (a sentence about the value at that place), and the schema's `description`
+    and an `example` as JSON text. These two may be empty.
+    """
 
     status, code = 422, "schema_violation"
 

@@ -63,7 +63,8 @@ async def _events(attempt: Attempt, watcher: Watcher) -> AsyncGenerator[bytes, N
     node, hub = attempt.node, attempt.node.watches
     hub.add(watcher)
     try:
-        quiet_until_ms, behind_until = monotonic_ms() + PROGRESS_MS, 0
+        # The first `progress` comes at once, so that an EventSource has an id to resume from.
+        quiet_until_ms, behind_until = 0.0, 0
         while not hub.is_closed and monotonic_ms() - node.led_at_ms < LEADERLESS_MS:
             if watcher.is_behind:
                 watcher.is_behind = False
@@ -85,7 +86,7 @@ async def _events(attempt: Attempt, watcher: Watcher) -> AsyncGenerator[bytes, N
             watcher.revision = reached
             if not events and monotonic_ms() >= quiet_until_ms:
                 progress = replies.Progress(reached, node.state.summary.cluster_id)
-                events = b"event: progress\ndata: %s\n\n" % msgspec.json.encode(progress)
+                events = b"id: %d\nevent: progress\ndata: %s\n\n" % (reached, msgspec.json.encode(progress))
             if events:
                 quiet_until_ms = monotonic_ms() + PROGRESS_MS
                 yield events

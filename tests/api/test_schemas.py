@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.api.lanes import Api, later, put
+from tests.checking.schemas import EXPRESSION
 
 SMALL = {"type": "object", "properties": {"size": {"type": "integer", "maximum": 100}}}
 
@@ -64,7 +65,8 @@ def test_a_key_meets_the_schemas_of_all_its_prefixes(fast, prefix):
     ("schema", "value", "place", "rule"),
     [
         (False, 1, "", "false"),
-        ({"anyOf": [{"type": "string"}, {"minimum": 5}]}, 1, "", "anyOf"),
+        ({"anyOf": [{"type": "string"}, {"minimum": 5}]}, 1, "", "minimum"),
+        ({"anyOf": [{"maximum": 0}, {"minimum": 5}]}, 1, "", "anyOf"),
         ({"$ref": "#/$defs/big", "$defs": {"big": {"minimum": 5}}}, 1, "", "minimum"),
         ({"$ref": "#/$defs/never", "$defs": {"never": False}}, 1, "", "$ref"),
         ({"properties": {"type": False}}, {"type": 1}, "/type", "properties"),
@@ -152,14 +154,13 @@ def test_of_a_write_and_a_schema_that_race_exactly_one_wins(shared_cluster, pref
             )
 
 
-def test_a_slow_check_runs_beside_the_node_and_has_a_limit(fast, prefix):
-    fast.ok(
-        "PUT", f"schemas/{prefix}", {"schema": {"items": {"not": {"enum": [n + 0.5 for n in range(200)]}}}}
-    )
+def test_a_value_whose_refusal_is_costly_to_explain_is_still_refused(fast, prefix):
+    value = 1
+    for _ in range(20):
+        value = {"op": "and", "args": [value]}
+    set_schema(fast, prefix, EXPRESSION)
 
-    fast.ok("PUT", f"keys/{prefix}/a", {"value": [1] * 100})
-    problem = fast.refused(422, "PUT", f"keys/{prefix}/a", {"value": [1] * 100 + [7.5]})
-    assert (problem["place"], problem["rule"]) == ("/100", "not")
+    problem = fast.refused(422, "PUT", f"keys/{prefix}", {"value": value})
 
-    problem = fast.refused(413, "PUT", f"keys/{prefix}/a", {"value": [1e-300] * 100_000})
-    assert "takes longer than the limit" in problem["detail"]
+    assert problem["message"] == "Does not have the form that the schema requires."
+    fast.put(prefix, {"op": "not", "args": ["a"]})

@@ -53,6 +53,16 @@ def test_last_event_id_wins_over_after(api, prefix):
     api.using(Last_Event_ID="x").refused(400, "GET", "watch")
 
 
+def test_an_event_source_has_an_id_to_resume_from_before_the_first_change(api, prefix):
+    with api.watch(prefix=prefix) as events:
+        first = next(events.messages)
+    missed = api.put(prefix, 1)
+
+    assert (first.event, first.id) == ("progress", str(first.json()["revision"]))
+    with api.using(Last_Event_ID=first.id).watch(prefix=prefix) as events:
+        assert revisions(events.take(1)) == [missed]
+
+
 def test_a_revision_that_this_cluster_never_had_is_refused(api):
     api.refused(410, "GET", "watch", after=api.revision + 1000)
 
@@ -135,8 +145,8 @@ def test_an_open_watch_reads_what_a_snapshot_brought_from_the_history():
 
     changes, then = asyncio.run(story())
 
-    assert re.findall(rb"id: (\d)", changes) == [b"1", b"2", b"3", b"4", b"5"]
-    assert then.startswith(b"event: progress")
+    assert re.findall(rb"id: (\d)\nevent: change", changes) == [b"1", b"2", b"3", b"4", b"5"]
+    assert then.startswith(b"id: 5\nevent: progress")
 
 
 def test_a_change_made_just_after_a_watch_opens_reaches_it_on_every_node(shared_cluster, prefix):
