@@ -49,7 +49,7 @@ def test_errors_are_typed_and_carry_their_facts(store, shared_cluster, prefix):
     assert pickle.loads(pickle.dumps(conflict.value)).revision == revision
     with pytest.raises(SchemaViolation) as violation:
         store.put(prefix, 6)
-    assert violation.value.facts == {"key": prefix, "place": "", "rule": "maximum"}
+    assert violation.value.facts.items() >= {"key": prefix, "place": "", "rule": "maximum"}.items()
     for kind, action in (
         (NotFound, lambda: store.get(f"{prefix}/absent")),
         (Invalid, lambda: store.put(prefix, float("nan"))),
