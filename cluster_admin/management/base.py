@@ -1,14 +1,15 @@
 """What every `raft_*` command shares: a failure is a message and an exit code, never a traceback."""
 
+import io
 import os
 import sqlite3
-from typing import IO, Any, cast
+import sys
+from typing import Any
 
-import msgspec
-from django.core.management.base import BaseCommand, CommandError
-from rich.console import Console, RenderableType
+from django.core.management.base import BaseCommand, CommandError, OutputWrapper
 
-from cluster_admin.management.terminal import printable
+from cluster_admin.management.node_commands import NeedsNodeProject, hand_over
+from cluster_admin.management.output import Output, printable
 from raftstore.model.errors import StoreError
 
 # What a shell reports for a program that SIGINT, or SIGPIPE, ended.
@@ -20,12 +21,22 @@ class RaftCommand(BaseCommand):
     suppressed_base_arguments = {"--version", "--verbosity", "--settings", "--pythonpath", "--traceback"}
 
     def execute(self, *args: Any, **options: Any) -> str | None:
-        self._colours = {
-            "no_color": options.get("no_color") or None,
-            "force_terminal": options.get("force_color") or None,
-        }
+        stdout, stderr = (
+            OutputWrapper(options[name]) if options.get(name) else getattr(self, name)
+            for name in ("stdout", "stderr")
+        )
+        if isinstance(stream := stdout._out, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8")  # whatever the locale, since an export must import back
+        self.out = Output(stdout, stderr, options)
         try:
-            return super().execute(*args, **options)
+            try:
+                return super().execute(*args, **options)
+            finally:
+                self.out.flush()
+        except NeedsNodeProject:
+            if getattr(self, "_called_from_command_line", False):
+                hand_over(sys.argv[1:])
+            raise
         except BrokenPipeError:
             # Python flushes once more as it exits, and would complain then.
             os.dup2(os.open(os.devnull, os.O_WRONLY), self.stdout.fileno())
@@ -37,18 +48,3 @@ class RaftCommand(BaseCommand):
 
     def exit_code(self, error: Exception) -> int:
         return 1
-
-    def show(self, reply: object, view: RenderableType, *, as_json: bool) -> None:
-        if as_json:
-            self.stdout.write(msgspec.json.encode(reply).decode())
-            self.stdout.flush()
-        else:
-            self.terminal().print(view)
-
-    def terminal(self, *, stderr: bool = False) -> Console:
-        """A rich console on the command's output. It breaks no line, so that what it prints can be pasted."""
-        stream = cast(IO[str], (self.stderr if stderr else self.stdout)._out)
-        console = Console(file=stream, soft_wrap=True, highlight=False, **self._colours)  # type: ignore[arg-type]
-        if not console.is_terminal:
-            console.width = 1000
-        return console

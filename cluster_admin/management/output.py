@@ -1,24 +1,25 @@
-"""What a subcommand prints. Every piece of text passes through here, and is made harmless to a terminal.
+"""What a command prints. Every piece of text passes through here, and is made harmless to a terminal.
 
 Rows are written as they come, where a table of rich's would first hold and measure them all.
 """
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
-from typing import Any
+from typing import IO, Any, cast
 
 import msgspec
 from django.core.management.base import OutputWrapper
 from rich.cells import cell_len
+from rich.console import Console
 from rich.style import Style
 
-from cluster_admin.management.terminal import printable
 from raftstore.formats.json_text import visible_json
 
 # Text with a style of rich's, such as "bold red".
 Styled = tuple[str, str]
 Part = str | Styled
+Row = Sequence[Part]
 ROWS_MEASURED = 1000
 MAX_COLUMN_CELLS = 48
 
@@ -26,37 +27,43 @@ MAX_COLUMN_CELLS = 48
 class Output:
     def __init__(self, stdout: OutputWrapper, stderr: OutputWrapper, options: dict[str, Any]) -> None:
         self._stdout, self._stderr = stdout, stderr
-        self.is_json: bool = options["json"]
+        self.is_json = bool(options.get("json"))
         is_wanted = not (
-            options["no_color"] or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+            options.get("no_color") or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
         )
         self.is_terminal = stdout.isatty()
-        self._has_color = options["force_color"] or (is_wanted and self.is_terminal)
+        self._has_color = options.get("force_color") or (is_wanted and self.is_terminal)
 
     def line(self, *parts: Part) -> None:
-        self.exactly("".join(map(self._painted, parts)) + "\n")
+        self.lines([parts])
 
-    def table(self, header: Sequence[str], rows: Iterable[Sequence[Part]], *, empty: str) -> None:
-        """The first rows set the widths. A longer cell pushes its row out, and is never cut."""
+    def lines(self, rows: Iterable[Row]) -> None:
+        """They have reached a pipe when this returns."""
+        for row in rows:
+            self.exactly(self.painted(row) + "\n")
+        self.flush()
+
+    def table(self, header: Sequence[str], rows: Iterable[Row], *, empty: str) -> None:
         rows = iter(rows)
-        if not (first := list(islice(rows, ROWS_MEASURED))):
-            return self.note(empty)
-        first.insert(0, [(title, "bold") for title in header])
-        widths = [min(max(map(_width, column)), MAX_COLUMN_CELLS) for column in zip(*first, strict=True)]
-        for row in chain(first, rows):
-            cells = (self._painted(c) + " " * (w - _width(c)) for c, w in zip(row, widths, strict=True))
-            self.exactly("  ".join(cells).rstrip(" ") + "\n")
-        return None
+        if (first := next(rows, None)) is None:
+            self.note(empty)
+        else:
+            self.lines(columns(header, chain([first], rows)))
 
     def json(self, document: Any) -> None:
         self.exactly(visible_json(msgspec.json.encode(document)) + "\n")
+        self.flush()
 
     def result(self, document: Any, *parts: Part) -> None:
         """The document with `--json`, and otherwise the line."""
+        self.report(document, [parts])
+
+    def report(self, document: Any, rows: Iterable[Row]) -> None:
+        """The document with `--json`, and otherwise the lines."""
         if self.is_json:
             self.json(document)
         else:
-            self.line(*parts)
+            self.lines(rows)
 
     def note(self, text: str) -> None:
         """For the person, on standard error, so that a pipe does not get it."""
@@ -69,13 +76,40 @@ class Output:
     def flush(self) -> None:
         self._stdout.flush()
 
-    def _painted(self, part: Part) -> str:
-        if isinstance(part, str):
-            return printable(part)
-        text, style = printable(part[0]), part[1]
-        return Style.parse(style).render(text) if self._has_color and style else text
+    def painted(self, row: Row) -> str:
+        return "".join(
+            Style.parse(style).render(text) if self._has_color and style else text
+            for text, style in map(_styled, row)
+        )
+
+    def console(self, *, stderr: bool = False) -> Console:
+        """For what rich redraws in place, such as a progress bar."""
+        stream = cast(IO[str], (self._stderr if stderr else self._stdout)._out)
+        return Console(file=stream, highlight=False, no_color=not self._has_color)
+
+
+def printable(text: str) -> str:
+    """Control characters, line ends among them, become visible escapes."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def columns(header: Sequence[str], rows: Iterable[Row]) -> Iterator[Row]:
+    """A table's lines. The first rows set the widths. A longer cell pushes its row out, and is never cut."""
+    rows = iter(rows)
+    first = [[(title, "bold") for title in header], *islice(rows, ROWS_MEASURED)]
+    widths = [min(max(map(_width, column)), MAX_COLUMN_CELLS) for column in zip(*first, strict=True)]
+    for row in chain(first, rows):
+        gaps = (" " * (max(width - _width(cell), 0) + 2) for cell, width in zip(row, widths, strict=True))
+        parts: list[Part] = [part for pair in zip(row, gaps, strict=True) for part in pair]
+        while parts and not _styled(parts[-1])[0].strip():
+            parts.pop()
+        yield parts
+
+
+def _styled(part: Part) -> Styled:
+    return (printable(part), "") if isinstance(part, str) else (printable(part[0]), part[1])
 
 
 def _width(part: Part) -> int:
-    text = printable(part if isinstance(part, str) else part[0])
+    text = _styled(part)[0]
     return len(text) if text.isascii() else cell_len(text)

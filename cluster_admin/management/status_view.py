@@ -1,69 +1,54 @@
 """The cluster's status as a terminal shows it."""
 
-from rich import box
-from rich.console import Group, RenderableType
-from rich.filesize import decimal
-from rich.table import Column, Table
-from rich.text import Text
+from collections.abc import Iterator
 
-from cluster_admin.management.terminal import plain
+from rich.filesize import decimal
+
+from cluster_admin.management.output import Part, Row, columns
 from raftstore.model.status import ClusterStatus, NodeStatus
 
 HEALTH_STYLES = {"ok": "bold green", "degraded": "bold yellow", "no_quorum": "bold red"}
 ROLE_STYLES = {"leader": "bold cyan", "candidate": "yellow", "learner": "yellow"}
 
 
-def status_view(status: ClusterStatus) -> RenderableType:
+def status_view(status: ClusterStatus) -> Iterator[Row]:
+    def row(node: NodeStatus) -> Row:
+        lag = f"{node.lag:,}" if node.lag is not None else "-"
+        free = decimal(node.free_bytes) if node.free_bytes is not None else "-"
+        return [*_name_role_and_state(node), lag, free, _safe_to_stop(node), node.url]
+
     facts = (
         f"Cluster {status.label or status.cluster_id}, as {status.node} sees it: term {status.term:,}, "
         f"revision {status.revision:,}, {status.keys:,} {'key' if status.keys == 1 else 'keys'}."
     )
-    numbers = (Column(name, justify="right") for name in ("Lag", "Disk free"))
-    nodes = table("Node", "Role", "State", *numbers, "Safe to stop", "URL")
-    for node in status.nodes:
-        nodes.add_row(
-            plain(node.name, "bold"),
-            *_role_and_state(node),
-            f"{node.lag:,}" if node.lag is not None else "-",
-            decimal(node.free_bytes) if node.free_bytes is not None else "-",
-            _safe_to_stop(node),
-            plain(node.url),
-        )
-    warnings = (Text.assemble(("! ", "bold yellow"), plain(warning)) for warning in status.warnings)
-    summary = plain(status.summary, HEALTH_STYLES[status.health])
-    return Group(summary, plain(facts, "dim"), "", nodes, "", _advice(status), *warnings)
+    yield from ([(status.summary, HEALTH_STYLES[status.health])], [(facts, "dim")], [])
+    header = ("NODE", "ROLE", "STATE", "LAG", "DISK FREE", "SAFE TO STOP", "URL")
+    yield from columns(header, map(row, status.nodes))
+    yield from ([], [_advice(status)])
+    for warning in status.warnings:
+        yield ("! ", "bold yellow"), warning
 
 
-def members_view(status: ClusterStatus) -> RenderableType:
-    nodes = table("Node", "Role", "State", "URL", "Peer address")
-    for node in status.nodes:
-        nodes.add_row(plain(node.name, "bold"), *_role_and_state(node), plain(node.url), plain(node.peer))
-    return nodes
+def members_view(status: ClusterStatus) -> Iterator[Row]:
+    rows = ([*_name_role_and_state(node), node.url, node.peer] for node in status.nodes)
+    return columns(("NODE", "ROLE", "STATE", "URL", "PEER ADDRESS"), rows)
 
 
-def table(*headers: str | Column) -> Table:
-    """In a narrow terminal a cell folds, since a name or an address that is cut short is of no use."""
-    made = Table(*headers, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for column in made.columns:
-        column.overflow = "fold"
-    return made
-
-
-def _role_and_state(node: NodeStatus) -> tuple[Text, Text]:
+def _name_role_and_state(node: NodeStatus) -> Row:
     if node.reachable:
-        return plain(node.role, ROLE_STYLES.get(node.role, "")), plain("up", "green")
-    return plain(node.role, "dim"), plain("failed" if node.fault else "down", "bold red")
+        return (node.name, "bold"), (node.role, ROLE_STYLES.get(node.role, "")), ("up", "green")
+    return (node.name, "bold"), (node.role, "dim"), ("failed" if node.fault else "down", "bold red")
 
 
-def _safe_to_stop(node: NodeStatus) -> Text:
+def _safe_to_stop(node: NodeStatus) -> Part:
     if not node.reachable:
-        return plain("-")
-    return plain("yes", "green") if node.safe_to_stop else plain("no", "red")
+        return "-"
+    return ("yes", "green") if node.safe_to_stop else ("no", "red")
 
 
-def _advice(status: ClusterStatus) -> Text:
+def _advice(status: ClusterStatus) -> str:
     if status.health == "no_quorum":
-        return plain("Start the missing nodes. If a majority is lost for good, see raft_recover --help.")
+        return "Start the missing nodes. If a majority is lost for good, see raft_recover --help."
     if safe := [node.name for node in status.nodes if node.reachable and node.safe_to_stop]:
-        return plain(f"Safe to stop, one at a time: {', '.join(safe)}.")
-    return plain("No node is safe to stop: without any one of them, the cluster takes no writes.")
+        return f"Safe to stop, one at a time: {', '.join(safe)}."
+    return "No node is safe to stop: without any one of them, the cluster takes no writes."

@@ -15,6 +15,8 @@ ROOT_URLCONF = "raftstore.project.urls"
 APPEND_SLASH = False
 USE_TZ = True
 TIME_ZONE = "UTC"
+# What a command's --data-dir opens.
+RAFTSTORE_OPERATOR_STORE = "raftstore.node.peers.operator.OperatorStore"
 
 INSTALLED_APPS = [
     "raftstore.project",

@@ -19,8 +19,9 @@ from typing import Self, TypeVar
 import msgspec
 from msgspec import Struct
 
+from raftstore.model.flushing import flush_path
 from raftstore.storage.errors import Damage, StorageError, check_version
-from raftstore.storage.folder import DiskFolder, flush_path, write_whole
+from raftstore.storage.folder import DiskFolder, write_whole
 from raftstore.storage.wal import Wal
 
 VERSION = 1

@@ -1,9 +1,10 @@
 """The few file operations that the WAL needs. None is durable until the matching sync."""
 
-import fcntl
 import os
 from pathlib import Path
 from typing import Protocol
+
+from raftstore.model.flushing import flush, flush_path
 
 
 class FileFolder(Protocol):
@@ -62,22 +63,6 @@ class DiskFolder:
             self.close()
             self._open = (name, os.open(self.path / name, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600))
         return self._open[1]
-
-
-def flush(descriptor: int) -> None:
-    # On macOS, fsync stops at the drive's cache.
-    if full_sync := getattr(fcntl, "F_FULLFSYNC", None):
-        fcntl.fcntl(descriptor, full_sync)
-    else:
-        os.fsync(descriptor)
-
-
-def flush_path(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        flush(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def write_whole(folder: FileFolder, name: str, data: bytes) -> None:

@@ -9,10 +9,9 @@ from rich.filesize import decimal
 
 from cluster_admin.management.base import RaftCommand
 from cluster_admin.management.connection import add_url, connect
-from cluster_admin.management.terminal import plain
 from raftstore.client import Client, Invalid, Unavailable
 from raftstore.model.backups import is_whole
-from raftstore.storage.folder import flush, flush_path
+from raftstore.model.flushing import flush, flush_path
 
 
 class Command(RaftCommand):
@@ -37,15 +36,13 @@ class Command(RaftCommand):
         finally:
             partial.unlink(missing_ok=True)
         flush_path(target.parent)
-        self.terminal().print(
-            plain(
-                f"Saved and verified {options['file']} ({decimal(target.stat().st_size)}). "
-                "To restore it you need the present cluster secret, which it does not hold."
-            )
+        self.out.line(
+            f"Saved and verified {options['file']} ({decimal(target.stat().st_size)}). "
+            "To restore it you need the present cluster secret, which it does not hold."
         )
 
     def _download(self, client: Client, file: IO[bytes]) -> None:
-        console = self.terminal(stderr=True)
+        console = self.out.console(stderr=True)
         columns = (*progress.Progress.get_default_columns(), progress.DownloadColumn())
         with progress.Progress(
             *columns, console=console, transient=True, disable=not console.is_terminal

@@ -1,11 +1,9 @@
-import io
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from cluster_admin.management.base import RaftCommand
 from cluster_admin.management.config import check, files, past, reading, schemas, timers, undoing, writing
 from cluster_admin.management.connection import connect
-from cluster_admin.management.output import Output
 from cluster_admin.management.subcommands import Subcommands, add_common
 
 MODULES = (reading, writing, past, undoing, files, schemas, timers, check)
@@ -21,11 +19,5 @@ class Command(RaftCommand):
             module.add_to(subcommands)
 
     def handle(self, *args: Any, **options: Any) -> None:
-        if isinstance(stream := self.stdout._out, io.TextIOWrapper):
-            stream.reconfigure(encoding="utf-8")  # whatever the locale, since an export must import back
-        out = Output(self.stdout, self.stderr, options)
         with connect(options) as store:
-            try:
-                options["run"](store, Namespace(**options), out)
-            finally:
-                out.flush()
+            options["run"](store, Namespace(**options), self.out)

@@ -7,7 +7,7 @@ from django.utils.module_loading import import_string
 
 from cluster_admin.management.base import RaftCommand
 from cluster_admin.management.connection import add_url, connect
-from cluster_admin.management.terminal import printable
+from cluster_admin.management.output import printable
 
 DATABASE_BACKEND = "constance.backends.database.DatabaseBackend"
 

@@ -4,9 +4,9 @@ from typing import Any
 from cluster_admin.management.actions import add_actions, open_store
 from cluster_admin.management.base import RaftCommand
 from cluster_admin.management.status_view import members_view
-from cluster_admin.management.terminal import plain
 from raftstore.model import requests
 from raftstore.model.errors import Invalid
+from raftstore.model.store import Store
 
 
 class Command(RaftCommand):
@@ -26,22 +26,25 @@ class Command(RaftCommand):
         actions["move"].add_argument("--advertise-peer", metavar="H:P", help="where nodes reach it")
 
     def handle(self, **options: Any) -> None:
-        store, name, as_json = open_store(options), options.get("name", ""), options["json"]
+        with open_store(options) as store:
+            self._act(store, options.get("name", ""), options)
+
+    def _act(self, store: Store, name: str, options: dict[str, Any]) -> None:
         match options["action"]:
             case "list":
                 status = store.cluster()
-                self.show(status.nodes, members_view(status), as_json=as_json)
+                self.out.report(status.nodes, members_view(status))
             case "remove":
                 done = store.call(requests.RemoveMember(name))
                 news = f"Removed {name}. If it is running, it stops; its directory can then be deleted."
-                self.show(done, plain(news), as_json=as_json)
+                self.out.result(done, news)
             case "transfer":
                 status = store.call(requests.TransferLeadership(name))
-                self.show(status, plain(f"{status.leader} leads, in term {status.term}."), as_json=as_json)
+                self.out.result(status, f"{status.leader} leads, in term {status.term}.")
             case "move":
                 url, peer = options["advertise_url"], options["advertise_peer"]
                 if not (url or peer):
                     raise Invalid("Give --advertise-url, --advertise-peer or both.")
                 done = store.call(requests.MoveMember(name, url, peer))
                 news = f"{name} is now reached at {' and '.join(filter(None, (url, peer)))}."
-                self.show(done, plain(news), as_json=as_json)
+                self.out.result(done, news)

@@ -2,9 +2,8 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
-from cluster_admin.management.actions import add_actions, open_store
+from cluster_admin.management.actions import add_actions, open_store, operator_store
 from cluster_admin.management.base import RaftCommand
-from cluster_admin.management.terminal import plain
 from raftstore.config.local_cluster import local_clusters
 from raftstore.config.options import option
 from raftstore.model import requests
@@ -24,21 +23,15 @@ class Command(RaftCommand):
 
     def handle(self, **options: Any) -> None:
         if options["action"] == "show":
-            reply = NewSecret(_stored_secret(options["data_dir"] or _local_node(options)))
+            reply = NewSecret(operator_store(options["data_dir"] or _local_node(options)).secret.text)
         else:
-            reply = open_store(options).call(requests.RotateSecret())
-            note = (
+            with open_store(options) as store:
+                reply = store.call(requests.RotateSecret())
+            self.out.note(
                 "The secret is replaced, and everyone is logged out of the admin. "
                 "Keep the old one for as long as you keep backups that were made under it."
             )
-            self.terminal(stderr=True).print(plain(note, "dim"))
-        self.show(reply, plain(reply.secret), as_json=options["json"])
-
-
-def _stored_secret(data_dir: Path) -> str:
-    from raftstore.node.peers.operator import OperatorStore  # server code, which is slow to import
-
-    return OperatorStore(data_dir).secret.text
+        self.out.result(reply, reply.secret)
 
 
 def _local_node(options: dict[str, Any]) -> Path:

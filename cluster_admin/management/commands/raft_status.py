@@ -1,19 +1,19 @@
 import sys
 import time
 from argparse import ArgumentParser
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, NoReturn
 
 from django.core.management.base import CommandError, CommandParser
-from rich.console import RenderableType
 from rich.live import Live
+from rich.text import Text
 
 from cluster_admin.management.base import RaftCommand
 from cluster_admin.management.connection import add_url, connect
+from cluster_admin.management.output import Row
 from cluster_admin.management.status_view import status_view
-from cluster_admin.management.terminal import plain
 from raftstore.client import Client, Forbidden, Invalid, StoreError, Unauthenticated
 from raftstore.model.status import ClusterStatus
 
@@ -55,24 +55,23 @@ class Command(RaftCommand):
         with connect(options, timeout_s=TIMEOUT_S) as client:
             if options["watch"]:
                 with suppress(KeyboardInterrupt):
-                    self._watch(client, options["json"])
+                    self._watch(client)
                 return
             status = _best_status(client)
-        self.show(status, status_view(status), as_json=options["json"])
+        self.out.report(status, status_view(status))
         if code := EXIT_CODES[status.health]:
             sys.exit(code)
 
-    def _watch(self, client: Client, as_json: bool) -> None:
-        console = self.terminal()
-        if console.is_terminal and not as_json:
-            with Live(console=console, auto_refresh=False) as live:
+    def _watch(self, client: Client) -> None:
+        if self.out.is_terminal and not self.out.is_json:
+            with Live(console=self.out.console(), auto_refresh=False) as live:
                 for found in _each_second(client):
-                    live.update(_view(found), refresh=True)
+                    live.update(Text.from_ansi("\n".join(map(self.out.painted, _view(found)))), refresh=True)
         for found in _each_second(client):
-            if isinstance(found, StoreError):
-                self.terminal(stderr=as_json).print(_view(found))
+            if isinstance(found, StoreError) and self.out.is_json:
+                self.out.note(found.detail)
             else:
-                self.show(found, status_view(found), as_json=as_json)
+                self.out.report(found, _view(found))
 
 
 def _each_second(client: Client) -> Iterator[ClusterStatus | StoreError]:
@@ -86,8 +85,8 @@ def _each_second(client: Client) -> Iterator[ClusterStatus | StoreError]:
         time.sleep(WATCH_INTERVAL_S)
 
 
-def _view(found: ClusterStatus | StoreError) -> RenderableType:
-    return plain(found.detail, "bold red") if isinstance(found, StoreError) else status_view(found)
+def _view(found: ClusterStatus | StoreError) -> Iterable[Row]:
+    return [[(found.detail, "bold red")]] if isinstance(found, StoreError) else status_view(found)
 
 
 def _best_status(client: Client) -> ClusterStatus:

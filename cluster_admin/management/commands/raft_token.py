@@ -2,15 +2,12 @@ from argparse import ArgumentParser, ArgumentTypeError
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from rich.table import Table
-
 from cluster_admin.management.actions import add_actions, open_store
 from cluster_admin.management.base import RaftCommand
 from cluster_admin.management.config.arguments import seconds
-from cluster_admin.management.status_view import table
-from cluster_admin.management.terminal import plain
+from cluster_admin.management.output import Row, columns
 from raftstore.model import requests
-from raftstore.model.replies import Accounts
+from raftstore.model.replies import AccountInfo
 from raftstore.model.store import Store
 
 
@@ -36,26 +33,27 @@ class Command(RaftCommand):
         add("--expires", type=_expiry, metavar="WHEN", help="such as 12h, 90d or 2030-01-31 (default: never)")
 
     def handle(self, **options: Any) -> None:
-        store, as_json = open_store(options), options["json"]
-        match options["action"]:
-            case "create":
-                self._create(store, options)
-            case "list":
-                tokens = store.call(requests.ListTokens())
-                self.show(tokens, _tokens_view(tokens), as_json=as_json)
-            case "revoke":
-                done = store.call(requests.RevokeToken(options["name"]))
-                self.show(done, plain(f"Revoked {options['name']}."), as_json=as_json)
+        with open_store(options) as store:
+            match options["action"]:
+                case "create":
+                    self._create(store, options)
+                case "list":
+                    tokens = store.call(requests.ListTokens())
+                    header = ("NAME", "RIGHTS", "CREATED (UTC)", "EXPIRES (UTC)")
+                    self.out.report(tokens, columns(header, map(_row, tokens.items)))
+                case "revoke":
+                    done = store.call(requests.RevokeToken(options["name"]))
+                    self.out.result(done, f"Revoked {options['name']}.")
 
     def _create(self, store: Store, options: dict[str, Any]) -> None:
         rights = {right: options[right] for right in ("read", "write", "secrets", "backup", "admin")}
         made = store.call(requests.CreateToken(options["name"], options["expires"], **rights))
         # Alone on standard output, for `TOKEN=$(...)`.
-        self.show(made, plain(made.token), as_json=options["json"])
+        self.out.result(made, made.token)
         note = "Keep the token safe: it is shown only now."
         if not any(rights.values()):
             note += " Without --read or --write it may see only the cluster's status and metrics."
-        self.terminal(stderr=True).print(plain(note, "dim"))
+        self.out.note(note)
 
 
 def _expiry(text: str) -> datetime:
@@ -68,14 +66,11 @@ def _expiry(text: str) -> datetime:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-def _tokens_view(tokens: Accounts) -> Table:
-    view = table("Name", "Rights", "Created (UTC)", "Expires (UTC)")
-    for token in tokens.items:
-        expires = f"{token.expires_at:%Y-%m-%d %H:%M}" if token.expires_at else "never"
-        view.add_row(
-            plain(token.name, "bold"),
-            plain(token.rights.describe()),
-            f"{token.created_at:%Y-%m-%d %H:%M}",
-            plain(expires) if token.active else plain(f"expired {expires}", "red"),
-        )
-    return view
+def _row(token: AccountInfo) -> Row:
+    expires = f"{token.expires_at:%Y-%m-%d %H:%M}" if token.expires_at else "never"
+    return [
+        (token.name, "bold"),
+        token.rights.describe(),
+        f"{token.created_at:%Y-%m-%d %H:%M}",
+        expires if token.active else (f"expired {expires}", "red"),
+    ]

@@ -7,9 +7,8 @@ from itertools import islice
 
 from cluster_admin.management.config import arguments
 from cluster_admin.management.config.display import pretty, time_of, value_of
-from cluster_admin.management.output import Output, Part
+from cluster_admin.management.output import Output, Part, printable
 from cluster_admin.management.subcommands import Subcommands
-from cluster_admin.management.terminal import printable
 from raftstore.client import Client
 from raftstore.formats.json_text import visible_json
 from raftstore.model.limits import MAX_PAGE_ITEMS
@@ -91,4 +90,3 @@ def watch(store: Client, args: Namespace, out: Output) -> None:
                 for change in event.changes:
                     value = value_of(out, change, reveal=args.reveal)
                     out.line((f"{event.revision}  ", "dim"), (change.key, "cyan"), " = ", value)
-            out.flush()

@@ -10,10 +10,8 @@ from pathlib import Path
 
 import httpx
 from django.core.management.base import CommandError
-from rich.console import Console
-from rich.text import Text
 
-from cluster_admin.management.terminal import plain
+from cluster_admin.management.output import Output
 from raftstore.config.local_cluster import DevCluster, DevNode
 from raftstore.model.requests import API_ROOT
 from raftstore.project.management.dev_directory import DevDirectory
@@ -60,8 +58,8 @@ class NodeProcess:
 
 
 class Foreground:
-    def __init__(self, directory: DevDirectory, console: Console) -> None:
-        self._directory, self._console = directory, console
+    def __init__(self, directory: DevDirectory, out: Output) -> None:
+        self._directory, self._out = directory, out
         self._nodes: list[NodeProcess] = []
         self._is_stopping = False
 
@@ -106,11 +104,11 @@ class Foreground:
             ("Read", f"{curl} {running[-1].url}{API_ROOT}keys/shop/page_size"),
         ]
         nodes = "1 node" if count == 1 else f"{count} nodes"
-        self._console.print(plain(f"raftstore is running: {nodes} in {self._directory.path}", "bold green"))
-        self._console.print()
+        self._out.line((f"raftstore is running: {nodes} in {self._directory.path}", "bold green"))
+        self._out.line()
         for label, text in lines:
-            self._console.print(Text.assemble("  ", plain(f"{label:<6} ", "bold"), plain(text)))
-        self._console.print("\nCtrl-C stops the cluster. Its data is kept for the next run.\n")
+            self._out.line("  ", (f"{label:<6} ", "bold"), text)
+        self._out.lines([[], ["Ctrl-C stops the cluster. Its data is kept for the next run."], []])
         for node in running:
             node.new_lines()  # those of the start
 
@@ -127,12 +125,12 @@ class Foreground:
                 news = f"{node.name} is down. To bring it back: {serve_line(node.directory.path)}"
                 if node.directory.is_retired:
                     news = f"{node.name} has left the cluster for good."
-                self._console.print(plain(news, "bold yellow"))
+                self._out.line((news, "bold yellow"))
 
     def _show_logs(self) -> None:
         for node in self._nodes:
             for line in node.new_lines():
-                self._console.print(Text.assemble(plain(node.name, "cyan"), " ", plain(line, "dim")))
+                self._out.line((node.name, "cyan"), " ", (line, "dim"))
 
     def _stop(self) -> None:
         for node in self._nodes:

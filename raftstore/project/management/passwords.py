@@ -1,33 +1,10 @@
-"""What `createsuperuser` and `changepassword` share: the way to the cluster, and asking for a password."""
+"""Asks for a password, for `createsuperuser` and `changepassword`."""
 
 import sys
-from argparse import ArgumentParser
-from collections.abc import Iterator
-from contextlib import contextmanager
 from getpass import getpass
-from pathlib import Path
-from typing import Any
 
 from django.core.management.base import CommandError
-
-from cluster_admin.management.connection import add_url, connect
 from raftstore.config.options import secret
-from raftstore.model.store import Store
-from raftstore.node.peers.operator import OperatorStore
-
-
-def add_cluster_options(parser: ArgumentParser) -> None:
-    add_url(parser)
-    parser.add_argument("--data-dir", type=Path, help="of a running node on this host; it needs no token")
-
-
-@contextmanager
-def open_store(options: dict[str, Any]) -> Iterator[Store]:
-    if options["data_dir"]:
-        yield OperatorStore(options["data_dir"])
-    else:
-        with connect(options) as client:
-            yield client
 
 
 def ask_password() -> str:

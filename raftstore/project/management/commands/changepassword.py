@@ -1,9 +1,11 @@
 from argparse import ArgumentParser
 from typing import Any
 
+from cluster_admin.management.actions import add_data_dir, open_store
 from cluster_admin.management.base import RaftCommand
+from cluster_admin.management.connection import add_url
 from raftstore.model.requests import SetPassword
-from raftstore.project.management.passwords import add_cluster_options, ask_password, open_store
+from raftstore.project.management.passwords import ask_password
 
 
 class Command(RaftCommand):
@@ -11,7 +13,8 @@ class Command(RaftCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("username")
-        add_cluster_options(parser)
+        add_url(parser)
+        add_data_dir(parser)
 
     def handle(self, **options: Any) -> None:
         with open_store(options) as store:

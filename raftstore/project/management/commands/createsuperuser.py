@@ -5,10 +5,12 @@ from typing import Any
 
 from django.core.management.base import CommandError
 
+from cluster_admin.management.actions import add_data_dir, open_store
 from cluster_admin.management.base import RaftCommand
+from cluster_admin.management.connection import add_url
 from raftstore.config.options import secret
 from raftstore.model.requests import CreateUser
-from raftstore.project.management.passwords import add_cluster_options, ask_password, open_store
+from raftstore.project.management.passwords import ask_password
 
 
 class Command(RaftCommand):
@@ -25,7 +27,8 @@ class Command(RaftCommand):
         )
         # Scripts written for Django's own command give one. Accounts have no address.
         parser.add_argument("--email", help=SUPPRESS)
-        add_cluster_options(parser)
+        add_url(parser)
+        add_data_dir(parser)
 
     def handle(self, **options: Any) -> None:
         name = options["username"] or os.environ.get("DJANGO_SUPERUSER_USERNAME")

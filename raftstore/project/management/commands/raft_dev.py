@@ -17,4 +17,4 @@ class Command(RaftCommand):
         parser.add_argument("--port", type=int, help=f"of the first node; the others follow ({DEFAULT_PORT})")
 
     def handle(self, **options: Any) -> None:
-        Foreground(DevDirectory(options["dir"]), self.terminal()).run(options["nodes"], options["port"])
+        Foreground(DevDirectory(options["dir"]), self.out).run(options["nodes"], options["port"])

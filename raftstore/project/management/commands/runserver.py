@@ -25,4 +25,4 @@ class Command(RaftCommand):
                 f"Give PORT or {HOST}:PORT. runserver speaks plain HTTP, so it stays on this machine; "
                 "to serve others, use raft_init and raft_serve with --tls-cert or --behind-proxy."
             )
-        Foreground(DevDirectory(RUNSERVER_DIR), self.terminal()).run(1, int(port))
+        Foreground(DevDirectory(RUNSERVER_DIR), self.out).run(1, int(port))
