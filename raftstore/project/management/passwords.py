@@ -4,6 +4,7 @@ import sys
 from getpass import getpass
 
 from django.core.management.base import CommandError
+
 from raftstore.config.options import secret
 
 
