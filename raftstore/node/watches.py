@@ -12,7 +12,7 @@ from raftstore.model.keys import prefixes_of
 from raftstore.model.limits import MIB
 from raftstore.model.status import Application
 from raftstore.state.documents import Row
-from raftstore.state.writes import ROW_OVERHEAD_BYTES
+from raftstore.state.keys import ROW_OVERHEAD_BYTES
 from raftstore.storage.history import revision_of
 
 MAX_QUEUED_BYTES = 2 * MIB

@@ -19,20 +19,20 @@ from raftstore.node.vault import new_secret
 from raftstore.operations.attempt import Attempt, operation, to_datetime, to_ms
 from raftstore.operations.principal import token_proof
 from raftstore.state.commands import SetAccount
-from raftstore.state.documents import Account
+from raftstore.state.documents import AccountRecord
 
 
-def token_account(token: str, rights: Rights, expires_ms: int | None = None) -> Account:
-    return Account(token_proof(token), rights, expires_ms=expires_ms)
+def token_account(token: str, rights: Rights, expires_ms: int | None = None) -> AccountRecord:
+    return AccountRecord(token_proof(token), rights, expires_ms=expires_ms)
 
 
-def user_account(password: str, rights: Rights) -> Account:
+def user_account(password: str, rights: Rights) -> AccountRecord:
     """Slow on purpose. The hasher is named, since a host project running `raft_init` may use another."""
     try:
         validate_password(check_text("password", password))
     except ValidationError as error:
         raise Invalid(" ".join(error.messages)) from None
-    return Account(make_password(password, hasher=PBKDF2PasswordHasher()), rights, epoch=_new_epoch())
+    return AccountRecord(make_password(password, hasher=PBKDF2PasswordHasher()), rights, epoch=_new_epoch())
 
 
 @operation
@@ -136,7 +136,7 @@ async def _list(attempt: Attempt, kind: str) -> replies.Accounts:
     )
 
 
-async def _create(attempt: Attempt, kind: str, name: str, account: Account) -> replies.Done:
+async def _create(attempt: Attempt, kind: str, name: str, account: AccountRecord) -> replies.Done:
     author = f"{kind}:{check_name(name)}"
     if await attempt.read(lambda state: author in state.accounts):
         detail = f"There is already a {kind} named {name!r}. Remove it first, or choose another name."
@@ -144,7 +144,7 @@ async def _create(attempt: Attempt, kind: str, name: str, account: Account) -> r
     return await attempt.do(SetAccount(author, account, 0, "create"))
 
 
-async def _existing(attempt: Attempt, kind: str, name: str) -> tuple[str, Account]:
+async def _existing(attempt: Attempt, kind: str, name: str) -> tuple[str, AccountRecord]:
     author = f"{kind}:{name}"
     if (account := await attempt.read(lambda state: state.accounts.get(author))) is None:
         raise NotFound(f"There is no {kind} named {name!r}.")

@@ -16,8 +16,8 @@ from raftstore.operations.paging import numeric_cursor, op_of, shown, take_page
 from raftstore.operations.reads import check_kept, check_revision
 from raftstore.operations.writes import check_room, plan_put
 from raftstore.state import commands
-from raftstore.state.documents import Op
-from raftstore.state.writes import check_unchanged
+from raftstore.state.documents import KeyOp
+from raftstore.state.keys import check_unchanged
 from raftstore.storage import history
 from raftstore.storage.database import read_summary
 from raftstore.storage.history import Step, first_id, revision_of
@@ -119,7 +119,7 @@ async def revert(attempt: Attempt, request: requests.Revert) -> replies.Done:
     if has_more and not request.partial:
         raise _too_much()
     stamp, ops = await _plan_back(attempt, steps)
-    return await attempt.do(commands.Write(ops, stamp, planned_at=(prefix, latest)))
+    return await attempt.do(commands.WriteKeys(ops, stamp, planned_at=(prefix, latest)))
 
 
 @operation
@@ -129,7 +129,7 @@ async def compact(attempt: Attempt, request: requests.Compact) -> replies.Done:
     if isinstance(before, int) and before > latest:
         check_revision(attempt.node.state.summary, before)
     done = await attempt.do(
-        commands.Compact(await attempt.query(lambda db: _first_at(db, before, latest), latest))
+        commands.CompactHistory(await attempt.query(lambda db: _first_at(db, before, latest), latest))
     )
     await attempt.node.saved(None, swept=True)
     await attempt.peers.measure()
@@ -161,17 +161,17 @@ async def _undo(attempt: Attempt, revision: int) -> replies.Done:
         raise NotFound(f"Revision {revision} changed no keys.")
     stamp, ops = await _plan_back(attempt, steps)
     checks = tuple((step.key, 0 if step.value is None else revision) for step in steps)
-    return await attempt.do(commands.Write(ops, stamp, checks))
+    return await attempt.do(commands.WriteKeys(ops, stamp, checks))
 
 
-async def _plan_back(attempt: Attempt, steps: list[Step]) -> tuple[int, list[Op]]:
+async def _plan_back(attempt: Attempt, steps: list[Step]) -> tuple[int, list[KeyOp]]:
     """The operations that take each step back, and the stamp of the schemas that they meet."""
     state = attempt.node.state
     stamp = state.summary.schemas_stamp
 
-    def plan(step: Step) -> Op:
+    def plan(step: Step) -> KeyOp:
         if step.previous is None:
-            return Op(step.key, None)
+            return KeyOp(step.key, None)
         was_secret = state.is_secret(step.key, revision_of(step.previous_id))
         return plan_put(attempt, step.key, attempt.opened(step.key, step.previous), was_secret or None)
 

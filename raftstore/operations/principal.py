@@ -9,7 +9,7 @@ from raftstore.model.errors import Forbidden, Unauthenticated
 from raftstore.model.keys import check_key, check_prefix, overlap
 from raftstore.model.rights import EVERYTHING, Acting, Rights
 from raftstore.state.commands import OPERATOR
-from raftstore.state.documents import Account
+from raftstore.state.documents import AccountRecord
 from raftstore.state.state import State
 
 
@@ -30,7 +30,7 @@ class Credentials(Struct, frozen=True, gc=False):
 
 class Principal(Struct, frozen=True, gc=False):
     author: str
-    account: Account
+    account: AccountRecord
     rights: Rights
     person: str = ""
 
@@ -77,7 +77,7 @@ class Principal(Struct, frozen=True, gc=False):
         return name
 
 
-_OPERATOR_ACCOUNT = Account("", EVERYTHING)
+_OPERATOR_ACCOUNT = AccountRecord("", EVERYTHING)
 
 
 def token_proof(token: str) -> str:
@@ -111,5 +111,5 @@ def no_credentials() -> Unauthenticated:
     )
 
 
-def _is_valid(account: Account) -> bool:
+def _is_valid(account: AccountRecord) -> bool:
     return account.is_valid(time.time() * 1000)

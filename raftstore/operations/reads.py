@@ -14,8 +14,8 @@ from raftstore.operations.attempt import Attempt, operation, to_datetime
 from raftstore.operations.paging import keys_after, shown, take_page
 from raftstore.state.commands import Note
 from raftstore.state.documents import Record, Summary
+from raftstore.state.keys import no_such_key
 from raftstore.state.state import State
-from raftstore.state.writes import no_such_key
 from raftstore.storage import history
 from raftstore.storage.database import read_summary
 

@@ -16,7 +16,7 @@ from raftstore.operations.attempt import Attempt, operation
 from raftstore.operations.timers import is_secret
 from raftstore.operations.validation import Rule, compile_schema, validate
 from raftstore.state.commands import SetSchema
-from raftstore.state.documents import Op
+from raftstore.state.documents import KeyOp
 from raftstore.state.machine import no_such_schema
 from raftstore.state.state import State
 
@@ -59,16 +59,16 @@ async def put_schema(attempt: Attempt, request: requests.PutSchema) -> replies.D
         raise TooLarge(f"The schema is {len(schema):,} bytes; the limit is {MAX_SCHEMA_BYTES:,}.")
     rule = await asyncio.to_thread(compile_schema, schema)
 
-    def waiting(state: State) -> tuple[int, int, list[Op], list[Op]]:
+    def waiting(state: State) -> tuple[int, int, list[KeyOp], list[KeyOp]]:
         ways_back = [temporary.way_back for temporary in state.temporaries.values()]
         scheduled = [change.op for change in state.scheduled.values() if not change.failure]
         return state.summary.revision, state.summary.schedule_stamp, ways_back, scheduled
 
-    def present(after: str | None, state: State) -> list[Op]:
+    def present(after: str | None, state: State) -> list[KeyOp]:
         keys = islice(state.keys.within(spans([prefix], after)), VALUES_PER_STEP)
-        return [Op(key, state.keys.records[key].value) for key in keys]
+        return [KeyOp(key, state.keys.records[key].value) for key in keys]
 
-    async def check(what: str, ops: list[Op]) -> list[dict[str, str]]:
+    async def check(what: str, ops: list[KeyOp]) -> list[dict[str, str]]:
         return await asyncio.to_thread(_violations, attempt, rule, prefix, what, ops)
 
     # The steps need not show one moment: the command is stale if anything changes after the first.
@@ -87,7 +87,7 @@ async def put_schema(attempt: Attempt, request: requests.PutSchema) -> replies.D
 
 
 def _violations(
-    attempt: Attempt, rule: Rule, prefix: str, what: str, ops: Iterable[Op]
+    attempt: Attempt, rule: Rule, prefix: str, what: str, ops: Iterable[KeyOp]
 ) -> list[dict[str, str]]:
     found: list[dict[str, str]] = []
     for op in ops:

@@ -7,7 +7,7 @@ from raftstore.model.keys import prefixes_of
 from raftstore.operations.attempt import Attempt, operation, to_datetime
 from raftstore.operations.paging import keys_after, numeric_cursor, op_of, shown, take_page
 from raftstore.state import commands
-from raftstore.state.documents import Op, Signature
+from raftstore.state.documents import KeyOp, Signature
 from raftstore.state.machine import no_such_scheduled
 
 
@@ -64,15 +64,17 @@ async def list_temporary(attempt: Attempt, request: requests.ListTemporary) -> r
 @operation
 async def end_temporary(attempt: Attempt, request: requests.EndTemporary) -> replies.Done:
     return await attempt.do(
-        commands.EndTemporary(attempt.principal.writable_key(request.key), request.keep, request.if_revision)
+        commands.FinishTemporary(
+            attempt.principal.writable_key(request.key), request.keep, request.if_revision
+        )
     )
 
 
-def is_secret(attempt: Attempt, op: Op) -> bool:
+def is_secret(attempt: Attempt, op: KeyOp) -> bool:
     return bool(op.secret) or attempt.node.state.is_secret(op.key)
 
 
-def _pending(attempt: Attempt, op: Op, by: Signature) -> dict[str, Any]:
+def _pending(attempt: Attempt, op: KeyOp, by: Signature) -> dict[str, Any]:
     return {
         "key": op.key,
         "op": op_of(op.value),

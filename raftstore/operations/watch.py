@@ -16,7 +16,7 @@ from raftstore.node.watches import SharedChanges, Watcher
 from raftstore.operations.attempt import Attempt, Stream, new_deadline_ms, operation
 from raftstore.operations.paging import op_of, shown
 from raftstore.state.documents import Row, Summary
-from raftstore.state.writes import ROW_OVERHEAD_BYTES, check_continuous
+from raftstore.state.keys import ROW_OVERHEAD_BYTES, check_continuous
 from raftstore.storage import history
 from raftstore.storage.database import read_summary
 from raftstore.storage.history import revision_of

@@ -13,9 +13,9 @@ from raftstore.model.values import check_value
 from raftstore.operations.attempt import Attempt, operation, to_ms
 from raftstore.operations.validation import rules_for, validate
 from raftstore.state import commands
-from raftstore.state.documents import Op
+from raftstore.state.documents import KeyOp
+from raftstore.state.keys import too_many_keys
 from raftstore.state.state import State
-from raftstore.state.writes import too_many_keys
 
 # More than this is checked on another thread, so that small requests do not wait behind it.
 INLINE_BYTES = 32 * KIB
@@ -30,7 +30,7 @@ async def put_key(attempt: Attempt, request: requests.PutKey) -> Written | Accep
     key, state = attempt.principal.writable_key(request.key), attempt.node.state
     stamp, revision = state.summary.schemas_stamp, request.if_revision
 
-    def plan() -> Op:
+    def plan() -> KeyOp:
         return plan_put(attempt, key, check_value(request.value), request.secret)
 
     op = plan() if len(request.value) <= INLINE_BYTES else await asyncio.to_thread(plan)
@@ -45,7 +45,7 @@ async def put_key(attempt: Attempt, request: requests.PutKey) -> Written | Accep
         )
     was_in_clear = op.secret and not state.is_secret(key) and await attempt.read(partial(_is_in_clear, key))
     checks = () if revision is None else ((key, revision),)
-    written = await attempt.propose(commands.Write([op], stamp, checks, ttl_ms=ttl_ms))
+    written = await attempt.propose(commands.WriteKeys([op], stamp, checks, ttl_ms=ttl_ms))
     return Written(key, written, NOW_SECRET if was_in_clear else None)
 
 
@@ -58,7 +58,7 @@ async def delete_key(attempt: Attempt, request: requests.DeleteKey) -> Done:
     key = attempt.principal.writable_key(request.key)
     checks = () if request.if_revision is None else ((key, request.if_revision),)
     stamp = attempt.node.state.summary.schemas_stamp
-    return await attempt.do(commands.Write([Op(key, None)], stamp, checks, must_exist=True))
+    return await attempt.do(commands.WriteKeys([KeyOp(key, None)], stamp, checks, must_exist=True))
 
 
 @operation
@@ -77,7 +77,7 @@ async def txn(attempt: Attempt, request: requests.Txn) -> Done:
     return await attempt.do(write)
 
 
-def plan_put(attempt: Attempt, key: str, value: bytes, secret: bool | None) -> Op:
+def plan_put(attempt: Attempt, key: str, value: bytes, secret: bool | None) -> KeyOp:
     """Checks a value against the key's schemas, and encrypts it if it is secret. Safe on any thread."""
     state = attempt.node.state
     is_secret = state.is_secret(key)
@@ -93,10 +93,10 @@ def plan_put(attempt: Attempt, key: str, value: bytes, secret: bool | None) -> O
         validate(rules, key, value, is_secret=is_secret or bool(secret))
     if secret or (is_secret and secret is None):
         value = attempt.node.vault.seal(key, value)
-    return Op(key, value, secret)
+    return KeyOp(key, value, secret)
 
 
-def check_room(attempt: Attempt, ops: list[Op], *, keeps_old: bool = False) -> None:
+def check_room(attempt: Attempt, ops: list[KeyOp], *, keeps_old: bool = False) -> None:
     """Deletes always have room."""
     state, written_bytes, freed_bytes = attempt.node.state, 0, 0
     for op in ops:
@@ -112,10 +112,10 @@ def _is_in_clear(key: str, state: State) -> bool:
     return key in state.keys.records and not state.is_secret(key)
 
 
-def _plan_txn(attempt: Attempt, request: requests.Txn) -> commands.Write:
+def _plan_txn(attempt: Attempt, request: requests.Txn) -> commands.WriteKeys:
     """Later operations win over earlier ones, so they are taken from the last."""
     principal, stamp = attempt.principal, attempt.node.state.summary.schemas_stamp
-    ops: dict[str, Op] = {}
+    ops: dict[str, KeyOp] = {}
     cleared: set[str] = set()
     # Secrecy stays on, also when a later put in the same transaction replaces the one that asks for it.
     marked = {
@@ -126,7 +126,7 @@ def _plan_txn(attempt: Attempt, request: requests.Txn) -> commands.Write:
             key = principal.writable_key(given.key)
             op = plan_put(attempt, key, _checked(key, given), marked.get(key))
         elif _names_key(given):
-            op = Op(principal.writable_key(given.key or ""), None)
+            op = KeyOp(principal.writable_key(given.key or ""), None)
         else:
             cleared.add(principal.writable_prefix(given.prefix or ""))
             continue
@@ -140,7 +140,7 @@ def _plan_txn(attempt: Attempt, request: requests.Txn) -> commands.Write:
         raise TooLarge(f"A transaction checks at most {MAX_PREFIXES} prefixes, and deletes at most as many.")
     # The earliest revision of each prefix is the only one that can fail first.
     earliest = dict(sorted(prefix_checks, key=lambda check: -check[1]))
-    return commands.Write(
+    return commands.WriteKeys(
         list(reversed(ops.values())),
         stamp,
         tuple(key_checks),

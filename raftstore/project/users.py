@@ -19,7 +19,7 @@ from raftstore.model.rights import Rights
 from raftstore.node.thread import monotonic_ms
 from raftstore.operations.local import LocalStore
 from raftstore.operations.principal import Credentials
-from raftstore.state.documents import Account
+from raftstore.state.documents import AccountRecord
 
 # Long enough for an election, and short enough that pages stay quick without a quorum.
 QUORUM_WAIT_MS = 1000
@@ -28,7 +28,7 @@ QUORUM_WAIT_MS = 1000
 @dataclass(frozen=True)
 class NodeUser:
     username: str
-    account: Account
+    account: AccountRecord
     # Whether this node caught up with a quorum for this request.
     has_quorum: bool
     is_active = is_staff = is_authenticated = True

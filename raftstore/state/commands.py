@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from raftstore.raft.membership import Member, NodeId
-from raftstore.state.documents import Account, Keyring, Op, Signature
+from raftstore.state.documents import AccountRecord, KeyOp, Keyring, Signature
 
 
 class Stale(Exception):
@@ -17,13 +17,13 @@ class BaseAction(Struct, frozen=True, array_like=True, tag=True, gc=False):
     pass
 
 
-class Write(BaseAction, frozen=True):
+class WriteKeys(BaseAction, frozen=True, tag="Write"):
     """One revision: deletes what is under `clear`, then applies `ops`, which name each key once.
 
     A check that fails is the caller's conflict. `planned_at` is like a prefix check, but makes it stale.
     """
 
-    ops: list[Op]
+    ops: list[KeyOp]
     schemas_stamp: int
     key_checks: tuple[tuple[str, int], ...] = ()
     prefix_checks: tuple[tuple[str, int], ...] = ()
@@ -34,7 +34,7 @@ class Write(BaseAction, frozen=True):
 
 
 class Schedule(BaseAction, frozen=True):
-    op: Op
+    op: KeyOp
     schemas_stamp: int
     due_ms: int
     ttl_ms: int | None = None
@@ -45,7 +45,7 @@ class Unschedule(BaseAction, frozen=True):
     id: str
 
 
-class EndTemporary(BaseAction, frozen=True):
+class FinishTemporary(BaseAction, frozen=True, tag="EndTemporary"):
     key: str
     keep: bool = False
     if_revision: int | None = None
@@ -68,7 +68,7 @@ class SetAccount(BaseAction, frozen=True):
     """Replaces the version with that `stamp` (0: there is none). None deletes it."""
 
     name: str
-    account: Account | None
+    account: AccountRecord | None
     stamp: int
     verb: str
 
@@ -80,7 +80,7 @@ class SetKeyring(BaseAction, frozen=True):
     holders: tuple[NodeId, ...]
 
 
-class Compact(BaseAction, frozen=True):
+class CompactHistory(BaseAction, frozen=True, tag="Compact"):
     oldest_revision: int
 
 
@@ -100,15 +100,15 @@ class Note(BaseAction, frozen=True):
 
 
 Action = (
-    Write
+    WriteKeys
     | Schedule
     | Unschedule
-    | EndTemporary
+    | FinishTemporary
     | FireTimers
     | SetSchema
     | SetAccount
     | SetKeyring
-    | Compact
+    | CompactHistory
     | ChangeMember
     | Note
 )

@@ -28,7 +28,7 @@ class Record(Struct, frozen=True, gc=False):
     author: str
 
 
-class Op(Struct, frozen=True, array_like=True, gc=False):
+class KeyOp(Struct, frozen=True, array_like=True, gc=False):
     """A put, or without a value a delete. With `secret` None the key stays as secret as it is."""
 
     key: str
@@ -50,7 +50,7 @@ class Signature(Struct, frozen=True, array_like=True, gc=False):
     comment: str = ""
 
 
-class Account(Struct, frozen=True):
+class AccountRecord(Struct, frozen=True):
     """A token or a user. `proof` is a hash of the token or password.
 
     `created` and `stamp` are the log indexes of its first and last change. Sessions carry `epoch`.
@@ -71,7 +71,7 @@ class Account(Struct, frozen=True):
 
 class Temporary(Struct, frozen=True):
     due_ms: int
-    way_back: Op
+    way_back: KeyOp
     by: Signature
 
 
@@ -79,7 +79,7 @@ class Scheduled(Struct, frozen=True):
     """One that has failed stays, with its `failure`, until it is dismissed."""
 
     due_ms: int
-    op: Op
+    op: KeyOp
     ttl_ms: int | None
     if_revision: int | None
     by: Signature

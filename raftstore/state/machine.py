@@ -4,9 +4,10 @@ from msgspec.structs import replace
 
 from raftstore.model.errors import Conflict, NotFound, StoreError
 from raftstore.raft.log import Entry
-from raftstore.state import commands, writes
+from raftstore.state import commands
+from raftstore.state import keys as writes
 from raftstore.state.commands import Command, Stale, decode_command
-from raftstore.state.documents import SEALED, Op, Receipt, Scheduled, Signature
+from raftstore.state.documents import SEALED, KeyOp, Receipt, Scheduled, Signature
 from raftstore.state.state import State
 
 RECEIPT_MS = 600_000
@@ -14,7 +15,7 @@ RECEIPT_MS = 600_000
 CROWDED_RECEIPTS = 100_000
 CROWDED_RECEIPT_MS = 60_000
 
-VALUE_ACTIONS = (commands.Write, commands.Schedule)
+VALUE_ACTIONS = (commands.WriteKeys, commands.Schedule)
 # A revision, or for a scheduled change its id.
 Outcome = int | StoreError | Stale
 
@@ -82,8 +83,8 @@ def is_stale(state: State, command: Command) -> bool:
     return False
 
 
-def ops_of(action: commands.Write | commands.Schedule) -> list[Op]:
-    return action.ops if isinstance(action, commands.Write) else [action.op]
+def ops_of(action: commands.WriteKeys | commands.Schedule) -> list[KeyOp]:
+    return action.ops if isinstance(action, commands.WriteKeys) else [action.op]
 
 
 def no_such_scheduled(name: str) -> NotFound:
@@ -97,7 +98,7 @@ def no_such_schema(prefix: str) -> NotFound:
 def _perform(state: State, index: int, command: Command) -> int:
     summary, by = state.summary, command.by
     match action := command.action:
-        case commands.Write():
+        case commands.WriteKeys():
             return writes.apply_write(state, action, by)
         case commands.Schedule(op, _, due_ms, ttl_ms, if_revision):
             # Whatever the key is by then, a value that was written as a secret stays one.
@@ -111,7 +112,7 @@ def _perform(state: State, index: int, command: Command) -> int:
                 raise no_such_scheduled(name)
             state.set(state.scheduled, name, None)
             _audit(state, by, "schedule.cancel", change.op.key, f"id {name}")
-        case commands.EndTemporary():
+        case commands.FinishTemporary():
             writes.end_temporary(state, action, by)
             _audit(state, by, "temporary.keep" if action.keep else "temporary.end", action.key)
         case commands.FireTimers():
@@ -127,7 +128,7 @@ def _perform(state: State, index: int, command: Command) -> int:
                 raise Conflict("The cluster secret was rotated meanwhile.", revision=summary.revision)
             summary.keyring = keyring
             _audit(state, by, "secret.rotate", "cluster")
-        case commands.Compact(oldest_revision):
+        case commands.CompactHistory(oldest_revision):
             summary.oldest_revision = max(summary.oldest_revision, min(oldest_revision, summary.revision))
             summary.floor_revision = max(summary.floor_revision, summary.oldest_revision - 1)
             state.keys.forget_deletions(summary.floor_revision)

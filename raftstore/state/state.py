@@ -15,7 +15,7 @@ from sortedcontainers import SortedList
 from raftstore.state.documents import (
     FOREVER,
     PLACE_BITS,
-    Account,
+    AccountRecord,
     Delta,
     Receipt,
     Record,
@@ -40,7 +40,7 @@ class State:
     def __init__(self, summary: Summary) -> None:
         self.summary = summary
         self.keys = Keyspace()
-        self.accounts = Table("account", Account)
+        self.accounts = Table("account", AccountRecord)
         self.schemas = Table("schema", bytes)
         self.temporaries = Table("temporary", Temporary)
         self.scheduled = Table("scheduled", Scheduled)
@@ -122,7 +122,7 @@ class State:
         self._document_digest += sign * crc32(body, crc32(name.encode()))
         if isinstance(document, Temporary) or (isinstance(document, Scheduled) and not document.failure):
             (self.timers.add if sign > 0 else self.timers.remove)((document.due_ms, table.kind, name))
-        elif isinstance(document, Account) and name.startswith("token:"):
+        elif isinstance(document, AccountRecord) and name.startswith("token:"):
             if sign > 0:
                 self.token_names[document.proof] = name
             else:

@@ -2,7 +2,7 @@
 
 from raftstore.model.errors import Conflict, NotFound, OutcomeUnknown
 from raftstore.state import commands
-from raftstore.state.documents import SEALED, Op
+from raftstore.state.documents import SEALED, KeyOp
 from tests.simulation.linearizability import Call
 from tests.simulation.machine import EPOCH_MS
 
@@ -45,7 +45,7 @@ class Clients:
 
         def plan(state):
             stamp = state.summary.schemas_stamp
-            return commands.Write([Op(key, call.value)], stamp, checks, must_exist=kind == "delete")
+            return commands.WriteKeys([KeyOp(key, call.value)], stamp, checks, must_exist=kind == "delete")
 
         def done(answer):
             if isinstance(answer, int | Conflict | NotFound):
@@ -92,10 +92,10 @@ class Clients:
 
         def put(state, key=key):
             is_sealed = state.is_secret(key) if secret is None else secret
-            return Op(key, SEALED + value if is_sealed else value, secret)
+            return KeyOp(key, SEALED + value if is_sealed else value, secret)
 
         def write(state, ops, **options):
-            return commands.Write(ops, state.summary.schemas_stamp, **options)
+            return commands.WriteKeys(ops, state.summary.schemas_stamp, **options)
 
         plans = [
             lambda state: write(state, [put(state)]),
@@ -109,8 +109,8 @@ class Clients:
             lambda state: commands.Schedule(put(state), state.summary.schemas_stamp, due_ms),
             lambda state: commands.Schedule(put(state), state.summary.schemas_stamp, due_ms, ttl_ms),
             lambda state: commands.Unschedule(min(state.scheduled, default="0")),
-            lambda state: commands.EndTemporary(key, keep=secret is False),
-            lambda state: commands.Compact(state.summary.revision),
+            lambda state: commands.FinishTemporary(key, keep=secret is False),
+            lambda state: commands.CompactHistory(state.summary.revision),
             lambda state: commands.SetSchema(
                 "app", b"{}", state.summary.revision, state.summary.schedule_stamp
             ),

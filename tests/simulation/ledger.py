@@ -80,7 +80,7 @@ class Ledger:
             check(kept == row or (kept and kept[0] > rows[-1][0]), f"a rescue keeps the change to {key}")
 
     def _check_secrecy(self, action):
-        if isinstance(action, commands.Write | commands.Schedule):
+        if isinstance(action, commands.WriteKeys | commands.Schedule):
             for op in machine.ops_of(action):
                 is_leaked = op.is_plain and self.state.is_secret(op.key)
                 check(not is_leaked, "no plain value enters the log for a secret key")
@@ -91,7 +91,7 @@ class Ledger:
             self.world.reach(f"member: {action.verb}")
         elif isinstance(action, commands.FireTimers) and has_changed:
             self.world.reach("timer fired")
-        elif isinstance(action, commands.Compact):
+        elif isinstance(action, commands.CompactHistory):
             self.world.reach("compaction")
         if command.receipt_key in self._effective_keys:
             self.world.reach("repeat of an applied write")

@@ -7,7 +7,7 @@ from raftstore.node.driver.host import Tuning
 from raftstore.raft.messages import Append, AskReadIndex, ReadIndex
 from raftstore.state import commands
 from raftstore.state.commands import Stale
-from raftstore.state.documents import SEALED, Op
+from raftstore.state.documents import SEALED, KeyOp
 from tests.simulation import trials
 from tests.simulation.cluster import Cluster
 from tests.simulation.machine import EPOCH_MS
@@ -60,7 +60,7 @@ class Story:
 
 
 def put(key, value, secret=None, **options):
-    return commands.Write([Op(key, value, secret)], 0, **options)
+    return commands.WriteKeys([KeyOp(key, value, secret)], 0, **options)
 
 
 @pytest.mark.parametrize("trial", trials.TRIALS)
@@ -213,18 +213,19 @@ def test_a_deadline_outlasts_an_election_and_only_the_new_leader_fires_it():
 
 @pytest.mark.parametrize("cause", ["a write", "a scheduled change", "a way back", "an early end"])
 def test_a_plain_value_is_kept_out_of_the_log_behind_what_makes_its_key_secret(cause):
-    story, sealed = Story(), Op("a", SEALED + b"1", True)
+    story, sealed = Story(), KeyOp("a", SEALED + b"1", True)
     log = story.leader.process.raft.log
     if cause == "a scheduled change":
         story.ask(commands.Schedule(sealed, 0, EPOCH_MS + int(story.world.now_ms) + 100))
     elif cause != "a write":
-        story.ask(commands.Write([sealed], 0))
+        story.ask(commands.WriteKeys([sealed], 0))
         story.ask(put("a", b"2", False, ttl_ms=100 if cause == "a way back" else 9000))
     story.stall_all_disks(300)
     last = log.last
-    if action := {"a write": commands.Write([sealed], 0), "an early end": commands.EndTemporary("a")}.get(
-        cause
-    ):
+    if action := {
+        "a write": commands.WriteKeys([sealed], 0),
+        "an early end": commands.FinishTemporary("a"),
+    }.get(cause):
         story.send(action)
     story.until(lambda: log.last > last)
 

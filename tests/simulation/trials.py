@@ -3,8 +3,8 @@
 from copy import deepcopy
 
 from raftstore.raft.messages import Append
-from raftstore.state.commands import ChangeMember, Write
-from raftstore.state.documents import Op, Record
+from raftstore.state.commands import ChangeMember, WriteKeys
+from raftstore.state.documents import KeyOp, Record
 from tests.simulation.world import check
 
 # Leaves room for the longest freeze or stall, and for the operator's open changes.
@@ -13,7 +13,7 @@ ELECT_MS = 4000
 
 
 def _probe(state):
-    return Write([Op("probe", b"1")], state.summary.schemas_stamp)
+    return WriteKeys([KeyOp("probe", b"1")], state.summary.schemas_stamp)
 
 
 def commit(cluster, among=None):

@@ -3,8 +3,8 @@
 from raftstore.raft.log import Entry, Position
 from raftstore.raft.membership import Membership
 from raftstore.state import machine
-from raftstore.state.commands import OPERATOR, Command, Write, encode_command
-from raftstore.state.documents import Keyring, Op, Summary
+from raftstore.state.commands import OPERATOR, Command, WriteKeys, encode_command
+from raftstore.state.documents import KeyOp, Keyring, Summary
 from raftstore.state.state import State
 
 
@@ -20,7 +20,7 @@ class Applying:
         return machine.apply(self.state, summary.position.index, entry)
 
     def put(self, key, value, secret=None, **options):
-        return self.do(Write([Op(key, value, secret)], self.state.summary.schemas_stamp, **options))
+        return self.do(WriteKeys([KeyOp(key, value, secret)], self.state.summary.schemas_stamp, **options))
 
     @property
     def values(self):

@@ -4,8 +4,8 @@ from raftstore.model.errors import Conflict, TooLarge
 from raftstore.model.limits import MAX_KEYS_PER_REVISION
 from raftstore.model.rights import Rights
 from raftstore.state import commands
-from raftstore.state.commands import FireTimers, Stale, Write
-from raftstore.state.documents import SEALED, Account, Op, Signature
+from raftstore.state.commands import FireTimers, Stale, WriteKeys
+from raftstore.state.documents import SEALED, AccountRecord, KeyOp, Signature
 from raftstore.state.machine import RECEIPT_MS
 from tests.state.applying import Applying
 
@@ -21,7 +21,7 @@ def fire_at(log, time_ms):
 
 
 def new_token(log):
-    log.do(commands.SetAccount("token:ci", Account("proof", Rights(write=("a",))), 0, "create"))
+    log.do(commands.SetAccount("token:ci", AccountRecord("proof", Rights(write=("a",))), 0, "create"))
     return Signature("token:ci", log.state.accounts["token:ci"].stamp)
 
 
@@ -41,7 +41,7 @@ def test_a_timer_that_was_cancelled_or_put_off_does_not_fire(log):
     log.put("plain", b"2")
     log.put("longer", b"1", ttl_ms=100)
     log.put("longer", b"2", ttl_ms=900)
-    log.do(commands.Unschedule(str(log.do(commands.Schedule(Op("never", b"1"), 0, 1100)))))
+    log.do(commands.Unschedule(str(log.do(commands.Schedule(KeyOp("never", b"1"), 0, 1100)))))
     fire_at(log, 1500)
 
     assert log.values == {"plain": b"2", "longer": b"2"}
@@ -57,9 +57,9 @@ def test_time_does_not_go_back_with_a_new_leaders_clock(log):
 
 def test_a_revoked_token_neither_writes_nor_has_its_scheduled_change_applied(log):
     by = new_token(log)
-    scheduled = log.do(commands.Schedule(Op("a", b"1"), 0, 1100), by)
+    scheduled = log.do(commands.Schedule(KeyOp("a", b"1"), 0, 1100), by)
     log.do(commands.SetAccount("token:ci", None, by.stamp, "revoke"))
-    assert isinstance(log.do(Write([Op("a", b"2")], 0), by), Stale)
+    assert isinstance(log.do(WriteKeys([KeyOp("a", b"2")], 0), by), Stale)
 
     fire_at(log, 1100)
     assert log.values == {}
@@ -67,7 +67,7 @@ def test_a_revoked_token_neither_writes_nor_has_its_scheduled_change_applied(log
 
 
 def test_a_repeat_gets_the_first_outcome_until_its_receipt_expires(log):
-    write = Write([Op("a", b"1")], 0)
+    write = WriteKeys([KeyOp("a", b"1")], 0)
     assert [log.do(write, receipt=(b"key", b"request")) for _ in range(2)] == [1, 1]
     assert isinstance(log.do(write, receipt=(b"key", b"another request")), Conflict)
 
@@ -80,7 +80,7 @@ def test_of_a_write_and_a_schema_that_race_only_the_first_wins(log):
     assert isinstance(log.do(commands.SetSchema("a", b"{}", revision=0)), Stale)
 
     log.do(commands.SetSchema("a", b"{}", revision=1))
-    assert isinstance(log.do(Write([Op("a/b", b"2")], schemas_stamp=0)), Stale)
+    assert isinstance(log.do(WriteKeys([KeyOp("a/b", b"2")], schemas_stamp=0)), Stale)
 
 
 def test_a_plain_value_for_a_key_that_has_become_secret_is_stale(log):
@@ -90,7 +90,7 @@ def test_a_plain_value_for_a_key_that_has_become_secret_is_stale(log):
 
 
 def test_an_entry_that_cannot_be_carried_out_is_an_outcome_and_changes_nothing(log):
-    log.do(Write([Op(f"a/{number}", b"1") for number in range(MAX_KEYS_PER_REVISION)], 0))
+    log.do(WriteKeys([KeyOp(f"a/{number}", b"1") for number in range(MAX_KEYS_PER_REVISION)], 0))
     digest = log.state.digest
 
     assert isinstance(log.put("b", b"1", clear=("a",)), TooLarge)

@@ -9,7 +9,7 @@ from raftstore.model.errors import Compacted, Conflict, NotFound, StoreError
 from raftstore.model.rights import Rights
 from raftstore.state import commands
 from raftstore.state.commands import Stale
-from raftstore.state.documents import SEALED, Account, Op
+from raftstore.state.documents import SEALED, AccountRecord, KeyOp
 from raftstore.state.state import Table
 from raftstore.storage.checkpoint import SqliteCheckpoint
 from tests.state.applying import Applying
@@ -74,9 +74,9 @@ def some_write(random, state, secrets=(None,)):
     for key in random.sample(KEYS, random.choice([1, 1, 3])):
         secret, value = random.choice(secrets), b"%d" % random.randrange(1000)
         value = SEALED + value if (state.is_secret(key) if secret is None else secret) else value
-        ops.append(Op(key, value, secret) if random.random() < 0.7 else Op(key, None))
+        ops.append(KeyOp(key, value, secret) if random.random() < 0.7 else KeyOp(key, None))
     checked = random.choice(KEYS)
-    return commands.Write(
+    return commands.WriteKeys(
         ops,
         state.summary.schemas_stamp,
         maybe((checked, random.choice([state.keys.revision_of(checked), recent()]))),
@@ -90,17 +90,17 @@ def some_write(random, state, secrets=(None,)):
 def some_action(random, state, time_ms):
     summary, write = state.summary, some_write(random, state, [None, None, True, False])
     token = state.accounts.get("token:t")
-    account = random.choice([None, Account(str(random.random()), Rights(write=("a",)))])
+    account = random.choice([None, AccountRecord(str(random.random()), Rights(write=("a",)))])
     others = [
         commands.Schedule(
             write.ops[0], write.schemas_stamp, time_ms + 30, write.ttl_ms, random.choice([None, 0])
         ),
         commands.Unschedule(min(state.scheduled, default="0")),
-        commands.EndTemporary(random.choice(KEYS), keep=random.random() < 0.5),
+        commands.FinishTemporary(random.choice(KEYS), keep=random.random() < 0.5),
         commands.FireTimers(),
         commands.SetSchema("a", random.choice([None, b"{}"]), summary.revision, summary.schedule_stamp),
         commands.SetAccount("token:t", account, token.stamp if token else 0, "change"),
-        commands.Compact(summary.revision - random.randrange(5)),
+        commands.CompactHistory(summary.revision - random.randrange(5)),
     ]
     return write if random.random() < 0.5 else random.choice(others)
 
@@ -134,7 +134,7 @@ def test_writes_timers_and_compaction_agree_with_a_plain_model(seed):
             real.do(commands.FireTimers())
             model.fire(real.time_ms)
         else:
-            real.do(commands.Compact(oldest := model.revision - random.randrange(5)))
+            real.do(commands.CompactHistory(oldest := model.revision - random.randrange(5)))
             model.floor = max(model.floor, oldest - 1)
         assert {key: (it.value, it.revision) for key, it in real.state.keys.records.items()} == model.keys
         assert real.state.summary.revision == model.revision

@@ -10,8 +10,8 @@ from raftstore.model.backups import with_digest
 from raftstore.raft.log import Entry, Position
 from raftstore.raft.membership import Membership
 from raftstore.state import machine
-from raftstore.state.commands import OPERATOR, Command, Compact, Write, encode_command
-from raftstore.state.documents import Keyring, Op, Summary
+from raftstore.state.commands import OPERATOR, Command, CompactHistory, WriteKeys, encode_command
+from raftstore.state.documents import KeyOp, Keyring, Summary
 from raftstore.state.state import State
 from raftstore.storage.backup import read_backup
 from raftstore.storage.checkpoint import ROWS_PER_SWEEP, SqliteCheckpoint, copy_database
@@ -30,7 +30,7 @@ class Replica:
         machine.apply(self.state, position.index, Entry(1, encode_command(Command(action, OPERATOR)), 0, 1))
 
     def write(self, **values):
-        self.apply(Write([Op(key, value) for key, value in values.items()], 0))
+        self.apply(WriteKeys([KeyOp(key, value) for key, value in values.items()], 0))
 
     def save(self):
         self.checkpoint.save(*self.state.take_delta())
@@ -83,7 +83,7 @@ def test_a_file_that_is_no_database_is_damage(tmp_path):
 def test_a_sweep_in_several_steps_keeps_each_present_value_and_the_later_history(replica):
     for number in range(ROWS_PER_SWEEP + 10):
         replica.write(changed=b"%d" % number)
-    replica.apply(Compact(replica.state.summary.revision))
+    replica.apply(CompactHistory(replica.state.summary.revision))
     replica.save()
 
     assert replica.checkpoint.sweep()
@@ -98,7 +98,7 @@ def test_a_compacted_value_is_in_no_file(replica):
     for value in (b"once in the clear", b"2", b"3"):
         replica.write(changed=value, neighbour=b"1")
         replica.save()
-    replica.apply(Compact(replica.state.summary.revision))
+    replica.apply(CompactHistory(replica.state.summary.revision))
     replica.save()
 
     def is_on_disk():
@@ -113,7 +113,7 @@ def test_a_step_of_the_sweep_frees_a_bounded_size(replica, monkeypatch):
     monkeypatch.setattr("raftstore.storage.checkpoint.BYTES_PER_SWEEP", 25_000)
     for _ in range(10):
         replica.write(large=b"1" * 10_000)
-    replica.apply(Compact(replica.state.summary.revision))
+    replica.apply(CompactHistory(replica.state.summary.revision))
     replica.save()
 
     left, has_more = [], True

@@ -14,9 +14,9 @@ from raftstore.raft.log import Entry
 from raftstore.raft.membership import NodeId
 from raftstore.state import commands
 from raftstore.state.commands import CLUSTER, Command, Stale, decode_command, encode_command
+from raftstore.state.keys import sealed_by_timers
 from raftstore.state.machine import VALUE_ACTIONS, is_stale, ops_of
 from raftstore.state.state import State
-from raftstore.state.writes import sealed_by_timers
 
 
 class Intake:
@@ -120,7 +120,7 @@ class Intake:
                 if op.secret or ((is_temporary or op.secret is False) and self._may_be_secret(state, op.key)):
                     self._sealing.add(op.key)
                     self._sealing_index = index
-        elif isinstance(action, commands.EndTemporary) and self._may_be_secret(state, action.key):
+        elif isinstance(action, commands.FinishTemporary) and self._may_be_secret(state, action.key):
             self._sealing.add(action.key)
             self._sealing_index = index
         elif isinstance(action, commands.SetSchema):

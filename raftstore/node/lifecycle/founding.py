@@ -17,7 +17,7 @@ from raftstore.node.peers.operator import ask_node
 from raftstore.node.vault import ClusterSecret
 from raftstore.raft.membership import Member, Membership
 from raftstore.state import commands
-from raftstore.state.documents import Account, Summary
+from raftstore.state.documents import AccountRecord, Summary
 from raftstore.state.state import State
 from raftstore.storage import database
 from raftstore.storage.backup import read_backup
@@ -34,7 +34,7 @@ def member_of(identity: NodeIdentity, *, voter: bool = False) -> Member:
 
 
 def init(
-    homes: dict[Path, NodeIdentity], secret: ClusterSecret, label: str, accounts: dict[str, Account]
+    homes: dict[Path, NodeIdentity], secret: ClusterSecret, label: str, accounts: dict[str, AccountRecord]
 ) -> Summary:
     """A new cluster whose voters are these nodes. Each starts from the same checkpoint."""
     state = State(Summary("", label, Membership(), secret.wrap(1)))

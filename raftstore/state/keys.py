@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from raftstore.model.errors import Compacted, Conflict, NotFound, StoreError, TooLarge
 from raftstore.model.keys import spans
 from raftstore.model.limits import MAX_KEYS_PER_REVISION
-from raftstore.state.commands import EndTemporary, Stale, Write
+from raftstore.state.commands import FinishTemporary, Stale, WriteKeys
 from raftstore.state.documents import (
     FOREVER,
     PLACE_BITS,
-    Op,
+    KeyOp,
     Record,
     Scheduled,
     Signature,
@@ -26,7 +26,7 @@ MAX_TIMERS_PER_ENTRY = 1000
 ROW_OVERHEAD_BYTES = 300
 
 
-def apply_write(state: State, write: Write, by: Signature) -> int:
+def apply_write(state: State, write: WriteKeys, by: Signature) -> int:
     for key, revision in write.key_checks:
         check_key_revision(state, key, revision)
     for prefix, revision in write.prefix_checks:
@@ -36,7 +36,7 @@ def apply_write(state: State, write: Write, by: Signature) -> int:
     ops = write.ops
     if write.clear:
         cleared = islice(state.keys.within(spans(write.clear)), MAX_KEYS_PER_REVISION + 1)
-        ops = list(({key: Op(key, None) for key in cleared} | {op.key: op for op in ops}).values())
+        ops = list(({key: KeyOp(key, None) for key in cleared} | {op.key: op for op in ops}).values())
     ops = [op for op in ops if op.value is not None or op.key in state.keys.records]
     if len(ops) > MAX_KEYS_PER_REVISION:
         raise too_many_keys()
@@ -86,7 +86,7 @@ def check_unchanged(state: State, prefix: str, after: int) -> None:
     check_continuous(state.summary, after)
 
 
-def commit(state: State, ops: list[Op], by: Signature, ttl_ms: int | None = None) -> int:
+def commit(state: State, ops: list[KeyOp], by: Signature, ttl_ms: int | None = None) -> int:
     """Makes the operations one revision, if there are any. Returns the revision that the state is then at."""
     summary, delta = state.summary, state.delta
     if not ops:
@@ -112,7 +112,7 @@ def commit(state: State, ops: list[Op], by: Signature, ttl_ms: int | None = None
     return revision
 
 
-def end_temporary(state: State, end: EndTemporary, by: Signature) -> int:
+def end_temporary(state: State, end: FinishTemporary, by: Signature) -> int:
     if (temporary := state.temporaries.get(end.key)) is None:
         raise NotFound(f"The key {end.key!r} has no temporary change.")
     check_key_revision(state, end.key, end.if_revision)
@@ -164,8 +164,8 @@ def _check_still_allowed(state: State, change: Scheduled) -> None:
         raise StoreError(f"{author} no longer has the right to make this change to {op.key!r}.")
 
 
-def _way_back(state: State, key: str) -> Op:
+def _way_back(state: State, key: str) -> KeyOp:
     """What the key held before its first temporary change."""
     earlier, record = state.temporaries.get(key), state.keys.records.get(key)
-    way_back = earlier.way_back if earlier else Op(key, record.value if record else None)
+    way_back = earlier.way_back if earlier else KeyOp(key, record.value if record else None)
     return replace(way_back, secret=True) if state.is_secret(key) else way_back
