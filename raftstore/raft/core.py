@@ -1,11 +1,12 @@
 """One Raft node: terms, elections, and the follower's part of replication."""
 
+from collections.abc import Collection
 from random import Random
 from typing import NamedTuple
 
 from raftstore.raft.invariants import require
 from raftstore.raft.leader import Handover, Leader
-from raftstore.raft.log import Batch, Entry, Log, Position
+from raftstore.raft.log import Batch, Entry, Log, Position, Tear
 from raftstore.raft.membership import Membership, NodeId
 from raftstore.raft.messages import (
     Append,
@@ -21,6 +22,7 @@ from raftstore.raft.messages import (
     Vote,
 )
 from raftstore.raft.roles import Candidate, Follower, LeaderLateness, PreCandidate, Timing
+from raftstore.raft.votes import Tally
 
 
 class LogRolledBack(Exception):
@@ -48,9 +50,12 @@ class Raft:
         term: int = 0,
         vote: NodeId | None = None,
         commit_index: int = 0,
-        was_torn: bool = False,
+        tear: Tear | None = None,
     ) -> None:
-        self.me, self.log, self.timing, self._random, self._was_torn = me, log, timing, random, was_torn
+        self.me, self.log, self.timing, self._random, self._tear = me, log, timing, random, tear
+        # The term in which this node may have acknowledged entries that it still lacks, or 0: see votes.py.
+        self.torn_term = tear.term if tear and log.last.term <= tear.term else 0
+        self._led_through: Position | None = None
         self.term, self.vote, self.commit_index = term, vote, commit_index
         self.role: Follower | PreCandidate | Candidate | Leader = Follower()
         self.now_ms = 0.0
@@ -123,9 +128,9 @@ class Raft:
             case AskVote(), _:
                 self._on_ask_vote(sender, message)
             case PreVote(granted=True), PreCandidate() if message.term == self.term + 1:
-                self._count_vote(sender)
+                self._count_vote(sender, message.torn_term)
             case Vote(granted=True), Candidate():
-                self._count_vote(sender)
+                self._count_vote(sender, message.torn_term)
             case TakeOver(), Follower() if self._can_stand():
                 self._stand(f"{self._name(sender)} handed over", handed_over=True)
 
@@ -155,11 +160,17 @@ class Raft:
             return False
         return self.commit_index >= max(self.role.first_index, self.log.members_index)
 
-    def propose_members(self, entry: Entry) -> None:
-        voters = set((entry.members or Membership()).voters)
+    def propose_members(self, entry: Entry, removed: Collection[NodeId] = ()) -> None:
+        """`removed` names the former members, as far as the checkpoint knows them."""
+        old, new = self.log.members, entry.members or Membership()
+        voters = set(new.voters)
         require(self.can_change_members(), "a membership change waits for the one before")
-        require(len(voters ^ set(self.log.members.voters)) <= 1, "old and new majorities overlap")
+        require(len(voters ^ set(old.voters)) <= 1, "old and new majorities overlap")
         require(self.me in voters, "a leader hands over before it is removed")
+        # A learner's vote rests on these two: see `is_up_to_date`.
+        require(all(id_ in voters or not new.get(id_) for id_ in old.voters), "a voter is never demoted")
+        former = self.log.known_ids.union(removed)
+        require(all(old.get(id_) or not new.get(id_) for id_ in former), "an id is never used again")
         self.propose([entry])
         if isinstance(self.role, Leader):
             self.role.track_members(self.now_ms)
@@ -200,12 +211,14 @@ class Raft:
             )
         self._saved, self._saved_ms, self._writing_since_ms = batch, self.now_ms, None
         self.log.mark_durable(batch.last)
+        if batch.last.term > self.torn_term:  # that term's leader held all that was committed before
+            self.torn_term = 0
         if isinstance(self.role, Leader):
             self._advance_commit(self.role.committable_index())
         elif isinstance(self.role, Follower) and batch.entries:
             self._acknowledge(self.role)
         elif isinstance(self.role, Candidate) and not self._is_unsaved(self.term, self.vote):
-            self._count_vote(self.me)
+            self._count_vote(self.me, self.torn_term)
 
     # What comes out
 
@@ -245,8 +258,13 @@ class Raft:
     def is_up_to_date(self, candidate: Position) -> bool:
         """The election restriction (§5.4.1): a later term wins, then a longer log.
 
-        A learner never stands, so its newer log could block every election. It waives the restriction,
-        which is safe: see "A learner's vote" in docs/guarantees.md.
+        A learner never stands, so its newer log could block every election. It waives the restriction.
+        That is safe because a node is a learner once, before it first votes: `propose_members` allows
+        neither a demotion nor an id's return. So if an entry committed with its help while its own log still
+        calls it a learner, that leader had appended its promotion after the entry, and had first committed
+        an entry of its term without it. The other voters protect that one, so every later winner holds it.
+        A winner asks the learner only if its log promotes it, by that same promotion or a later leader's,
+        and either follows the entry.
         """
         own = self.log.members.get(self.me)
         return candidate >= self.log.last or (own is not None and not own.voter)
@@ -274,7 +292,7 @@ class Raft:
 
     def _on_ask_pre_vote(self, sender: NodeId, ask: AskPreVote) -> None:
         granted = ask.term > self.term and self.is_up_to_date(ask.last) and not self._has_live_leader()
-        self._send(sender, PreVote(ask.term if granted else self.term, granted))
+        self._send(sender, PreVote(ask.term if granted else self.term, granted, self.torn_term))
         if granted and (ask.last > self.log.last or sender < self.me):
             # Of two that stand together one gives way, or they would split the vote.
             if isinstance(self.role, PreCandidate):
@@ -290,7 +308,7 @@ class Raft:
             if isinstance(self.role, PreCandidate):
                 self.role = Follower()
             self._reset_election_timer()
-        self._send(sender, Vote(self.term, granted))
+        self._send(sender, Vote(self.term, granted, self.torn_term))
 
     def _can_stand(self) -> bool:
         is_ready = (
@@ -299,14 +317,14 @@ class Raft:
         return is_ready and self.me in self.log.members.voters
 
     def _ask_pre_votes(self) -> None:
-        self.role = PreCandidate(set())
+        self.role = PreCandidate(self._new_tally())
         self._ask_voters(AskPreVote(self.term + 1, self.log.last))
-        self._count_vote(self.me)
+        self._count_vote(self.me, self.torn_term)
 
     def _stand(self, reason: str, *, handed_over: bool = False) -> None:
         """The node's own vote counts once it is durable."""
         self.term, self.vote, self._hurry_tries = self.term + 1, self.me, 0
-        self.role = Candidate(set(), reason)
+        self.role = Candidate(self._new_tally(), reason)
         self._note(reason)
         self._ask_voters(AskVote(self.term, self.log.last, handed_over))
 
@@ -316,11 +334,16 @@ class Raft:
             if voter != self.me:
                 self._send(voter, ask)
 
-    def _count_vote(self, voter: NodeId) -> None:
+    def _new_tally(self) -> Tally:
+        """A log that ends in some term holds what was committed before it. Its leader's holds the rest."""
+        last = self.log.last
+        return Tally(last.term if last == self._led_through else max(last.term - 1, 0))
+
+    def _count_vote(self, voter: NodeId, torn_term: int) -> None:
         if not isinstance(role := self.role, PreCandidate | Candidate):
             return
-        role.votes.add(voter)
-        if not self.log.members.is_quorum(role.votes):
+        role.votes.add(voter, torn_term)
+        if not role.votes.wins(self.log.members):
             return
         if isinstance(role, PreCandidate):
             self._stand("the link to the leader closed" if self._hurry_tries else "no leader was heard")
@@ -345,6 +368,7 @@ class Raft:
         if term > self.term:
             self.term, self.vote = term, None
         if isinstance(previous, Leader):
+            self._led_through = self.log.last
             self._reset_election_timer()
             self._note(f"stepped down because {reason}")
 
@@ -378,19 +402,28 @@ class Raft:
             previous, entries = log.base, entries[log.base.index - previous.index :]
         # Within a term a log never shrinks below what it has acknowledged, however late this message is.
         has_shrunk = append.acknowledged > log.last.index
-        if has_shrunk and not self._was_torn:
+        if has_shrunk and not (self._tear and self._tear.explains(self.term, append.acknowledged)):
             raise LogRolledBack(
                 f"its log ends at {log.last.index}, but it acknowledged {append.acknowledged}"
             )
         if not log.holds(previous):  # the consistency check (§5.3)
             hint = log.position(max(log.last_possible_match(previous), log.base.index))
-            self._send(sender, Rejected(self.term, previous.index, hint, append.round, has_shrunk))
+            # The lost batch may have overwritten entries, so a torn log need not be a shorter one.
+            is_torn = has_shrunk or self.torn_term == self.term
+            self._send(sender, Rejected(self.term, previous.index, hint, append.round, is_torn))
             return
         self._merge(previous.index, entries)
         follower.verified_index = max(follower.verified_index, previous.index + len(entries))
         self._advance_commit(min(append.commit_index, follower.verified_index))
+        if self.torn_term == self.term and self._is_repaired(follower, append):
+            self.torn_term = 0
         if append.round:
             self._acknowledge(follower, append.round)
+
+    def _is_repaired(self, follower: Follower, append: Append) -> bool:
+        """The disk holds whatever this leader has committed with this node's help, or still may."""
+        durable_index = min(follower.verified_index, self.log.durable_index)
+        return durable_index >= max(append.commit_index, append.acknowledged)
 
     def _merge(self, after: int, entries: list[Entry]) -> None:
         """Only a conflict cuts the log: a late or repeated append must not (§5.3)."""

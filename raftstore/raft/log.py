@@ -47,6 +47,17 @@ class Batch(Struct, frozen=True, array_like=True):
         return Position(self.entries[-1].term, self.after.index + len(self.entries))
 
 
+class Tear(Struct, frozen=True):
+    """Recovery has cut a torn batch, which was written in `term` and cannot have reached past `max_index`."""
+
+    term: int
+    max_index: int
+
+    def explains(self, term: int, acknowledged_index: int) -> bool:
+        """Whether that batch alone accounts for an acknowledgement that the log falls short of."""
+        return term == self.term and acknowledged_index <= self.max_index
+
+
 class Log:
     """The entries that follow `base`. Those up to `base` live on in a checkpoint."""
 
@@ -68,6 +79,11 @@ class Log:
     @property
     def members_index(self) -> int:
         return self._memberships[-1][0]
+
+    @property
+    def known_ids(self) -> set[NodeId]:
+        """Everyone who has been a member since this log was read or reset."""
+        return {member.id for _, members in self._memberships for member in members.members}
 
     def position(self, index: int) -> Position:
         if index == self.last.index:

@@ -15,10 +15,11 @@ class AskPreVote(Envelope, frozen=True):
     last: Position
 
 
-class PreVote(Envelope, frozen=True):
+class PreVote(Envelope, frozen=True, omit_defaults=True):
     """A grant repeats the term that was asked about."""
 
     granted: bool
+    torn_term: int = 0
 
 
 class AskVote(Envelope, frozen=True):
@@ -26,8 +27,11 @@ class AskVote(Envelope, frozen=True):
     handed_over: bool = False
 
 
-class Vote(Envelope, frozen=True):
+class Vote(Envelope, frozen=True, omit_defaults=True):
+    """The voter may have lost entries that it acknowledged in `torn_term`. Release 0.1.0 skips that field."""
+
     granted: bool
+    torn_term: int = 0
 
 
 class Append(Envelope, frozen=True):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from raftstore.raft.membership import NodeId
+from raftstore.raft.votes import Tally
 
 LATENESS_FACTOR = 4
 
@@ -50,10 +51,10 @@ class Follower:
 
 @dataclass(slots=True)
 class PreCandidate:
-    votes: set[NodeId]
+    votes: Tally
 
 
 @dataclass(slots=True)
 class Candidate:
-    votes: set[NodeId]
+    votes: Tally
     reason: str

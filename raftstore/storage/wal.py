@@ -6,6 +6,9 @@ A segment is a header and then frames:
     frame    salt (8), length (4), CRC-32 of salt, length and payload (4), payload (a msgpack `Batch`)
 
 The salt is random, so recovery can search for frames without taking a stored value for one.
+
+A batch that changes the term or the vote is followed by an empty one, so a torn tail never takes either with
+it. The file `torn` says that a tail was cut, until a leader has repaired the log.
 """
 
 import re
@@ -16,13 +19,16 @@ from zlib import crc32
 
 import msgspec
 
-from raftstore.raft.log import Batch, Log, Position
+from raftstore.raft.log import Batch, Log, Position, Tear
 from raftstore.raft.membership import Membership, NodeId
 from raftstore.storage.errors import Damage, check_version
 from raftstore.storage.folder import FileFolder, write_whole
 
 VERSION = 1
 SEGMENT_BYTES = 8 << 20
+TEAR_FILE = "torn"
+# No entry that holds a command is smaller on disk.
+_MIN_ENTRY_BYTES = 32
 _MAGIC = b"raftwal\n"
 _HEADER = struct.Struct(">8sI8s")
 _FRAME = struct.Struct(">8sI")
@@ -43,16 +49,26 @@ class Segment:
     def name(self) -> str:
         return f"{self.number:010}.wal"
 
+    def add(self, batch: Batch) -> bytes:
+        """Counts the batch in, and returns its frame."""
+        payload = _encode(batch)
+        head = _FRAME.pack(self.salt, len(payload))
+        frame = head + _CRC.pack(crc32(payload, crc32(head))) + payload
+        self.size_bytes += len(frame)
+        self.highest_index = max(self.highest_index, batch.last.index)
+        return frame
+
 
 @dataclass(slots=True)
 class Recovered:
-    """`torn` says what was cut, if anything."""
+    """`torn` says what was cut just now, if anything. `tear` also covers earlier starts."""
 
     log: Log
     term: int = 0
     vote: NodeId | None = None
     commit_index: int = 0
     torn: str = ""
+    tear: Tear | None = None
 
 
 class Wal:
@@ -61,6 +77,7 @@ class Wal:
     ) -> None:
         self._folder, self._random_bytes, self._segment_bytes = folder, random_bytes, segment_bytes
         self._segments: list[Segment] = []
+        self._ballot: tuple[int, NodeId | None] = (0, None)
 
     def create(self) -> None:
         self._start_segment(1)
@@ -70,7 +87,7 @@ class Wal:
         numbers = [int(name[:-4]) for name in self._folder.names() if re.fullmatch(r"\d{10}\.wal", name)]
         if not numbers or numbers != list(range(numbers[0], numbers[-1] + 1)):
             raise Damage(f"WAL segments are missing from {self._folder.describe('')}")
-        found = Recovered(Log(checkpoint, members))
+        found = Recovered(Log(checkpoint, members), tear=self._read_tear())
         for number in numbers:
             for batch in self._read_segment(number, found, is_last=number == numbers[-1]):
                 if found.log.holds(batch.after):
@@ -81,10 +98,16 @@ class Wal:
                 found.term, found.vote, found.commit_index = batch.term, batch.vote, batch.commit_index
         if found.log.base.index > checkpoint.index:
             raise Damage(f"The WAL in {self._folder.describe('')} starts after the end of the checkpoint")
+        if found.torn:  # before the cut, which leaves no other trace
+            write_whole(self._folder, TEAR_FILE, msgspec.json.encode(found.tear))
         # What was read may be in the page cache alone. An fsync would not do: after one has failed, the
         # kernel takes the pages for written. The copy also leaves out a torn tail.
         last = self._segments[-1]
-        write_whole(self._folder, last.name, self._folder.read(last.name)[: last.size_bytes])
+        kept = self._folder.read(last.name)[: last.size_bytes]
+        if found.term:  # the crash may have come between a vote and the batch that follows it
+            kept += last.add(Batch(found.term, found.vote, found.commit_index, found.log.last, []))
+        write_whole(self._folder, last.name, kept)
+        self._ballot = (found.term, found.vote)
         found.log.written_index = found.log.durable_index = found.log.last.index
         return found
 
@@ -97,22 +120,37 @@ class Wal:
         segment = self._segments[-1]
         if segment.size_bytes >= self._segment_bytes:
             segment = self._start_segment(segment.number + 1)
-        payload = _encode(batch)
-        head = _FRAME.pack(segment.salt, len(payload))
-        frame = head + _CRC.pack(crc32(payload, crc32(head))) + payload
-        self._folder.append(segment.name, frame)
-        self._folder.sync(segment.name)
-        is_first, segment.size_bytes = segment.size_bytes == HEADER_BYTES, segment.size_bytes + len(frame)
-        segment.highest_index = max(segment.highest_index, batch.last.index)
+        is_first = segment.size_bytes == HEADER_BYTES
+        self._append(segment, batch)
+        if (batch.term, batch.vote) != self._ballot:
+            self._ballot = (batch.term, batch.vote)
+            self._append(segment, Batch(batch.term, batch.vote, batch.commit_index, batch.last, []))
         if is_first:  # damage to the only batch would pass for a torn tail, and take term and vote with it
             return
         while self._segments[0] is not segment and self._segments[0].highest_index <= trim_through:
             self._folder.remove(self._segments.pop(0).name)
             self._folder.sync_names()  # one by one, so that a power loss leaves no gap
 
+    def forget_tear(self) -> None:
+        """If a power loss brings the file back, the node is only found to be repaired once more."""
+        if TEAR_FILE in self._folder.names():
+            self._folder.remove(TEAR_FILE)
+
     @property
     def size_bytes(self) -> int:
         return sum(segment.size_bytes for segment in self._segments[:])
+
+    def _append(self, segment: Segment, batch: Batch) -> None:
+        self._folder.append(segment.name, segment.add(batch))
+        self._folder.sync(segment.name)
+
+    def _read_tear(self) -> Tear | None:
+        if TEAR_FILE not in self._folder.names():
+            return None
+        try:
+            return msgspec.json.decode(self._folder.read(TEAR_FILE), type=Tear)
+        except msgspec.DecodeError as error:
+            raise Damage(f"{self._folder.describe(TEAR_FILE)} cannot be read: {error}") from error
 
     def _start_segment(self, number: int) -> Segment:
         segment = Segment(number, self._random_bytes(8))
@@ -140,6 +178,15 @@ class Wal:
             if not is_last or _has_frame_after(data, end, segment.salt):
                 raise Damage(f"{path} is damaged at offset {end}")
             found.torn = f"Cut a torn tail of {len(data) - end} bytes from {path} at offset {end}"
+            max_index = found.log.last.index + _torn_bytes(data, end, segment.salt) // _MIN_ENTRY_BYTES
+            found.tear = Tear(found.term, max(max_index, found.tear.max_index if found.tear else 0))
+
+
+def _torn_bytes(data: bytes, offset: int, salt: bytes) -> int:
+    """How large the torn frame was: what is left of it, or more if its head says so."""
+    left = len(data) - offset
+    has_head = left >= _FRAME.size and data.startswith(salt, offset)
+    return max(left, _FRAME.unpack_from(data, offset)[1]) if has_head else left
 
 
 def _payload_at(data: bytes, offset: int, salt: bytes) -> memoryview | None:

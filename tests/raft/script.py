@@ -15,12 +15,12 @@ def membership(voters, learners=""):
     return Membership(tuple(Member(name, name, name in voters) for name in voters + learners))
 
 
-def core(name, members, terms=(), term=None, vote=None):
+def core(name, members, terms=(), term=None, vote=None, tear=None):
     """A node as it starts, whose log has one entry of each of `terms`."""
     log = Log(Position(0, 0), members)
     log.append([Entry(each) for each in terms])
     log.written_index = log.durable_index = log.last.index
-    return Raft(name, log, TIMING, Random(name), term=term or log.last.term, vote=vote)
+    return Raft(name, log, TIMING, Random(name), term=term or log.last.term, vote=vote, tear=tear)
 
 
 def terms(raft):

@@ -121,3 +121,24 @@ def test_the_core_takes_no_change_that_drops_the_leader_or_adds_two_voters(voter
 
     with pytest.raises(BrokenInvariant, match=rule):
         change(a, voters)
+
+
+def test_the_core_demotes_no_voter():
+    """b holds the only other copy of the entry, and as a learner would vote for c without comparing logs."""
+    script, a, _, _ = led()
+    script.split("ab")
+    script.propose(a)
+
+    with pytest.raises(BrokenInvariant, match="never demoted"):
+        change(a, "ac", "b")
+
+
+def test_the_core_takes_no_id_back_that_its_log_or_the_checkpoint_has_seen_removed():
+    script, a, _, _ = led()
+    change(a, "ac")
+    script.settle()
+
+    with pytest.raises(BrokenInvariant, match="never used again"):
+        change(a, "ac", "b")
+    with pytest.raises(BrokenInvariant, match="never used again"):
+        a.propose_members(Entry(a.term, members=membership("ac", "z")), removed=["z"])

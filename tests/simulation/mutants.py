@@ -11,6 +11,7 @@ from functools import partial
 from types import CodeType
 from typing import Any, NamedTuple
 
+from raftstore.node.driver import members
 from raftstore.node.driver.drift import DriftCheck
 from raftstore.node.driver.driver import Driver
 from raftstore.node.driver.intake import Intake
@@ -21,8 +22,9 @@ from raftstore.node.driver.snapshots import SnapshotReceiver
 from raftstore.node.lifecycle.origin import Origin
 from raftstore.raft.core import Raft
 from raftstore.raft.leader import Leader
-from raftstore.raft.log import Log
+from raftstore.raft.log import Log, Tear
 from raftstore.raft.membership import Membership
+from raftstore.raft.votes import Tally
 from raftstore.state import machine
 from raftstore.storage import folder
 from raftstore.storage.wal import Wal
@@ -66,7 +68,9 @@ MUTANTS = {
     ),
     "a learner's newer log blocks an election": Mutant(Raft.is_up_to_date, "not own.voter", "False"),
     "a candidate waits for every vote": Mutant(
-        Raft._count_vote, "self.log.members.is_quorum(role.votes)", "role.votes >= {*self.log.members.voters}"
+        Raft._count_vote,
+        "role.votes.wins(self.log.members)",
+        "role.votes.voters >= {*self.log.members.voters}",
     ),
     "there is no pre-vote": Mutant(Raft.tick, "self._ask_pre_votes()", "self._stand('')"),
     "a node with a live leader helps to depose it": Mutant(
@@ -118,7 +122,7 @@ MUTANTS = {
     "a read takes the reply to an earlier one": Mutant(Reads.confirm, "read_id == self._id", "True"),
     "a read does not wait for its index": Mutant(Reads.serve, "read.min_index > applied or ", ""),
     # Disk
-    "the WAL is not synced": Mutant(Wal.write, "self._folder.sync(segment.name)", "pass"),
+    "the WAL is not synced": Mutant(Wal._append, "self._folder.sync(segment.name)", "pass"),
     "a new segment's name is not synced": Mutant(folder.write_whole, "folder.sync_names()", "pass"),
     "recovery trusts the page cache": Mutant(
         Wal.recover,
@@ -143,7 +147,15 @@ MUTANTS = {
         SnapshotReceiver.on_chunk, " or crc32(chunk.data) != chunk.checksum", ""
     ),
     "a leader with a stalled disk stays": Mutant(Raft._check_leadership, "self._is_disk_stalled()", "False"),
-    "a rolled-back node carries on": Mutant(Raft._on_append, "has_shrunk and not self._was_torn", "False"),
+    "a rolled-back node carries on": Mutant(Raft._on_append, "if has_shrunk and not", "if False and not"),
+    "a torn tail excuses any rollback": Mutant(Tear.explains, "acknowledged_index <= self.max_index", "True"),
+    "a torn node's vote counts in full": Mutant(Tally.wins, " + self.needs_one_more", ""),
+    "torn nodes wait for more votes than there are": Mutant(Tally.wins, "len(members.voters))", "99)"),
+    "a second start forgets the torn tail": Mutant(Wal.recover, "tear=self._read_tear()", "tear=None"),
+    "a repaired node stays in doubt": Mutant(Raft._is_repaired, "return durable", "return False and durable"),
+    "a torn tail takes the vote with it": Mutant(
+        Wal.write, "(batch.term, batch.vote) != self._ballot", "False"
+    ),
     # Rescue
     "a recovery drops what it does not know to be committed": Mutant(
         Origin.recover,
@@ -153,6 +165,7 @@ MUTANTS = {
     "a rescued cluster uses revisions again": Mutant(Origin._succeed, " + REVISION_JUMP", ""),
     # Membership, time and secrets
     "a membership change outlives its entry": Mutant(Log.cut_after, " if change[0] <= index", ""),
+    "a move demotes a voter": Mutant(members.changed, "present, url=", "present, voter=False, url="),
     "a promotion does not wait for the change before": Mutant(
         Intake.do_chores, "self._can_change_members(state)", "raft.can_change_members()"
     ),

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from raftstore.state.commands import ChangeMember
 from raftstore.state.documents import Summary
+from raftstore.storage.wal import TEAR_FILE
 
 
 class Operator:
@@ -29,6 +30,15 @@ class Operator:
         elif task == "replace" and len(members.voters) >= 3:
             self.cluster.machines[member.id].retire("its directory was wiped")
             self.replace(member)
+
+    def give_up_on_lost_copies(self):
+        """A node with a torn tail can make an election wait for a wiped one. The runbook's way out."""
+        cluster = self.cluster
+        if any(cluster.machines[voter].retired for voter in cluster.members.voters):
+            for machine in cluster.running:
+                if machine.process.raft.torn_term:
+                    machine.crash(loses_power=False, down_ms=1)
+                    machine.folder.remove(TEAR_FILE)
 
     def replace(self, member):
         self.world.reach("node replaced", member.id)

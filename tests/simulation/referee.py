@@ -48,7 +48,7 @@ class Referee:
         if not machine.is_tampered:
             check(raft.term >= seen.spoken_term, f"{machine} remembers the term that it spoke in")
             check(seen.votes.get(raft.term, raft.vote) == raft.vote, f"{machine} remembers its vote")
-        if raft._was_torn:
+        if raft.torn_term:
             self.world.reach("torn tail", machine)
         self._add_written(machine, log.base.index, log.between(log.base.index, log.last.index))
         seen.last, seen.commit_index, seen.state, seen.leading = log.base, 0, None, None

@@ -99,6 +99,7 @@ def _run(world, is_rescued):
         operator.join()
     world.run_for(world.random.choice([1500, 3000, 5000]))
     faults.end()
+    operator.give_up_on_lost_copies()
     trials.commit(cluster)
     clients.are_stopping = True
     trials.settle(cluster, operator)

@@ -88,7 +88,10 @@ def the_leaders_disk_stalls(cluster, operator, leader, follower, others):
 
 def a_directory_is_rolled_back(cluster, operator, leader, follower, others):
     backup = deepcopy((follower.folder, follower.checkpoint))
-    _acknowledge_a_write(cluster, leader, follower)
+    if cluster.world.chance(0.5):  # it was copied in the middle of a write
+        _last_segment(backup[0]).cached += bytes(40)
+    for _ in range(3):
+        _acknowledge_a_write(cluster, leader, follower)
     follower.crash(loses_power=False, down_ms=1)
     (follower.folder, follower.checkpoint), follower.is_tampered = backup, True
     _retire_and_replace(cluster, operator, follower)
@@ -102,9 +105,42 @@ def a_node_drifts(cluster, operator, leader, follower, others):
 
 def an_acknowledged_tail_is_damaged(cluster, operator, leader, follower, others):
     _acknowledge_a_write(cluster, leader, follower)
-    follower.crash(loses_power=False, down_ms=1)
-    name = max(name for name in follower.folder.names() if name.endswith(".wal"))
-    follower.folder.files[name].cached = follower.folder.read(name)[:-1]
+    _damage_last_batch(follower)
+    settle(cluster, operator)
+
+
+def a_tail_is_damaged_and_the_other_copies_are_away(cluster, operator, leader, follower, others):
+    world, count = cluster.world, cluster.members.quorum - 2
+    away, behind = [leader, *others[:count]], others[count:]
+    cluster.network.separate(behind, [follower, *away])
+    _acknowledge_a_write(cluster, leader, follower, among=[leader])
+    for machine in away:
+        machine.crash(loses_power=True, down_ms=1500)
+    _damage_last_batch(follower)
+    if world.chance(0.5):  # the second start finds nothing to cut
+        world.run_for(5)
+        follower.crash(loses_power=True, down_ms=1)
+    cluster.network.calm()
+    world.run_for(1500)
+    settle(cluster, operator)
+
+
+def a_repaired_node_elects_a_leader(cluster, operator, leader, follower, others):
+    an_acknowledged_tail_is_damaged(cluster, operator, leader, follower, others)
+    cluster.world.run_for(200)
+    for machine in [leader, *others[: len(others) + 1 - cluster.members.quorum]]:
+        machine.crash(loses_power=True, down_ms=ELECT_MS + 100)
+    commit(cluster)
+
+
+def a_vote_is_damaged(cluster, operator, leader, follower, others):
+    def damage(machine, moment):
+        if moment == "voted":
+            cluster.referee.on_moment = lambda machine, moment: None
+            cluster.world.after(0, _damage_last_batch, machine)
+
+    cluster.referee.on_moment = damage
+    leader.crash(loses_power=False)
     settle(cluster, operator)
 
 
@@ -161,8 +197,18 @@ def a_promotion_is_cut_off_and_the_next_leader_is_lost(cluster, operator, leader
     settle(cluster, operator)
 
 
-def _acknowledge_a_write(cluster, leader, follower):
-    commit(cluster)
+def _last_segment(folder):
+    return folder.files[max(name for name in folder.names() if name.endswith(".wal"))]
+
+
+def _damage_last_batch(machine):
+    machine.crash(loses_power=False, down_ms=1)
+    segment = _last_segment(machine.folder)
+    segment.cached = segment.cached[:-1]
+
+
+def _acknowledge_a_write(cluster, leader, follower, among=None):
+    commit(cluster, among)
     progress, index = leader.process.raft.role.progress[follower.id], cluster.ledger.index
     cluster.world.run_until(lambda: progress.match_index >= index, ELECT_MS, "a follower acknowledges")
 
@@ -181,6 +227,9 @@ TRIALS = [
     a_directory_is_rolled_back,
     a_node_drifts,
     an_acknowledged_tail_is_damaged,
+    a_tail_is_damaged_and_the_other_copies_are_away,
+    a_repaired_node_elects_a_leader,
+    a_vote_is_damaged,
     an_entry_is_overwritten_during_its_fsync,
     a_long_outdated_log_returns_for_an_election,
     a_learner_catches_up_before_a_change_is_applied,

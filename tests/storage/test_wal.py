@@ -1,12 +1,14 @@
 """Recovery of the write-ahead log, after every cut and every flipped byte of logs drawn from seeds."""
 
 import errno
+import re
+from itertools import pairwise
 from random import Random
 from zlib import crc32
 
 import pytest
 
-from raftstore.raft.log import Batch, Entry, Position
+from raftstore.raft.log import Batch, Entry, Position, Tear
 from raftstore.raft.membership import Membership
 from raftstore.storage.errors import Damage, StorageError
 from raftstore.storage.folder import DiskFolder
@@ -39,6 +41,11 @@ def holding(files):
     folder = SimulatedFolder(Random(0))
     folder.files = {name: File(bytes(data)) for name, data in files.items()}
     return folder
+
+
+def frame_starts(data, offset=HEADER_BYTES):
+    salt = data[HEADER_BYTES : HEADER_BYTES + 8]
+    return [found.start() for found in re.compile(re.escape(salt)).finditer(data, offset)]
 
 
 def story(seed):
@@ -74,8 +81,9 @@ def test_a_log_on_a_real_disk_reads_back_after_each_batch(seed, tmp_path):
 def test_any_cut_leaves_the_whole_batches_before_it_and_a_log_that_goes_on(seed, filling):
     (batches, states), (folder, wal), ends = story(seed), created(), []
     for batch in batches:
+        start = wal.size_bytes
         wal.write(batch)
-        ends.append(wal.size_bytes)
+        ends.append(frame_starts(folder.read(FIRST), start)[1])  # each has a new term, so two frames
     data = folder.read(FIRST)
     for size in range(HEADER_BYTES, len(data)):
         left = data[:size] + filling
@@ -98,7 +106,8 @@ def test_any_flipped_byte_before_the_last_batch_is_refused_by_file_and_offset(se
         sizes = {name: len(folder.read(name)) for name in folder.names()}
         wal.write(batch)
         name = folder.names()[-1]
-        frames.append((name, sizes.get(name, HEADER_BYTES), len(folder.read(name))))
+        starts = frame_starts(folder.read(name), sizes.get(name, HEADER_BYTES))
+        frames += [(name, *span) for span in pairwise([*starts, len(folder.read(name))])]
     files = {name: folder.read(name) for name in folder.names()}
     for name, start, end in frames[:-1] + [(name, 0, HEADER_BYTES) for name in files]:
         for offset in range(start, end):
@@ -130,9 +139,35 @@ def test_a_value_that_looks_like_a_batch_does_not_turn_a_torn_tail_into_damage()
     other, wal = created()
     wal.write(batch_at(1))
     folder, wal = created()
-    wal.write(batch_at(1, other.read(FIRST)))
+    wal.write(batch_at(1))
+    wal.write(batch_at(2, other.read(FIRST)))
 
-    assert recovered(holding({FIRST: folder.read(FIRST)[:-1]})) == (0, None, [])
+    assert recovered(holding({FIRST: folder.read(FIRST)[:-1]})) == (1, "a", [Entry(1, b"x")])
+
+
+def test_damage_to_the_last_frame_takes_no_vote_with_it():
+    folder, wal = created()
+    wal.write(Batch(3, "b", 0, START, []))
+    for _ in range(3):  # nor after a start that has cut one
+        folder = holding({FIRST: folder.read(FIRST)[:-1]})
+        assert recovered(folder) == (3, "b", [])
+
+
+@pytest.mark.parametrize("kept_bytes", [12, 100, -1])
+def test_a_torn_tail_is_remembered_with_how_far_it_could_reach_until_it_is_repaired(kept_bytes):
+    folder, wal = created()
+    wal.write(batch_at(1))
+    start = wal.size_bytes
+    wal.write(Batch(1, "a", 0, Position(1, 1), [Entry(1, bytes(25))] * 6))
+    data = folder.read(FIRST)
+    folder = holding({FIRST: data[:start] + data[start:][:kept_bytes]})
+
+    assert opened(folder).recover(START, Membership()).tear == Tear(1, 7)
+    folder.lose_power()
+    wal = opened(folder)
+    assert wal.recover(START, Membership()).tear == Tear(1, 7)
+    wal.forget_tear()
+    assert opened(folder).recover(START, Membership()).tear is None
 
 
 def test_a_batch_read_back_after_a_failed_fsync_is_made_durable():

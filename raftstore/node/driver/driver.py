@@ -51,9 +51,12 @@ class Driver:
             term=found.term,
             vote=found.vote,
             commit_index=found.commit_index,
-            was_torn=bool(found.torn),
+            tear=found.tear,
         )
         self.raft.restore(summary.position, summary.members)
+        self._has_tear_file = found.tear is not None
+        if self.raft.torn_term:
+            logger.warning("Until a leader has repaired this node's log, an election needs one more vote")
 
         self.has_watchers = False
         self.inbox: list[tuple[NodeId, DriverMessage]] = []
@@ -154,6 +157,9 @@ class Driver:
                 self._wal.write, batch, min(self.raft.log.base.index, self.saver.saved.position.index)
             )
             self._host.run("wal", job, partial(self._on_persisted, batch, self._now_ms))
+        if self._has_tear_file and not self.raft.torn_term:
+            self._has_tear_file = False
+            self._host.run("wal", self._wal.forget_tear, lambda _: None)
 
     def _on_persisted(self, batch: Batch, started_ms: float, _: None) -> None:
         self.raft.persisted(batch)

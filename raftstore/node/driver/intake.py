@@ -141,7 +141,8 @@ class Intake:
         if changed.get(raft.me) is None:
             raft.hand_over()  # the next leader makes the removal
             raise Stale
-        raft.propose_members(Entry(entry.term, entry.data, entry.proposal, entry.time_ms, changed))
+        entry = Entry(entry.term, entry.data, entry.proposal, entry.time_ms, changed)
+        raft.propose_members(entry, state.summary.removed)
 
     def _can_change_members(self, state: State) -> bool:
         """The change before must be applied too, since the state says who has been removed."""
