@@ -56,8 +56,8 @@ def environment(**variables):
     } | variables
 
 
-def command_line(*args):
-    return [sys.executable, str(ROOT / "manage.py"), *map(str, args)]
+def command_line(*args, checkout=ROOT):
+    return [sys.executable, str(checkout / "manage.py"), *map(str, args)]
 
 
 def manage(*args, env=None, check=True, **options):
@@ -125,6 +125,7 @@ class Node:
         self.listen, self.peer = f"127.0.0.1:{free_port()}", f"127.0.0.1:{free_port()}"
         self.url = f"http://{self.listen}"
         self.process = None
+        self.checkout = ROOT  # of the release that it runs
         self.http = httpx.Client(
             base_url=f"{self.url}/api/v1/", auth=self._authorize, timeout=15, trust_env=False
         )
@@ -157,9 +158,10 @@ class Node:
         if self.cluster.has_faults:
             self.inject()
             env = faults.environment(file=self.data_dir.with_suffix(".faults")) | (env or {})
+        options = ("--data-dir", self.data_dir, *self.cluster.serve_options, *args)
         with self.log_path.open("a") as log:
             self.process = subprocess.Popen(
-                command_line("raft_serve", "--data-dir", self.data_dir, *self.cluster.serve_options, *args),
+                command_line("raft_serve", *options, checkout=self.checkout),
                 env=environment(**self.cluster.serve_env | (env or {})),
                 stdout=log,
                 stderr=log,

@@ -1,0 +1,40 @@
+"""Takes 0.1.0 from git, and runs programs on it in place of this checkout."""
+
+import subprocess
+import sys
+import tomllib
+from importlib.metadata import distributions
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from tests.cluster.harness import ROOT, environment
+
+COMMIT = "41e260c"
+
+
+def _run(*command, **options):
+    done = subprocess.run([*map(str, command)], capture_output=True, timeout=300, **options)
+    assert done.returncode == 0, (done.stdout + done.stderr).decode()
+    return done.stdout
+
+
+class Release:
+    def __init__(self, path):
+        """Unpacks it there. It borrows this environment's packages, and gets any that are no longer used."""
+        self.path = Path(path)
+        _run("tar", "-x", "-C", path, input=_run("git", "archive", COMMIT, cwd=ROOT))
+        needs = tomllib.loads((self.path / "pyproject.toml").read_text())["project"]["dependencies"]
+        present = {canonicalize_name(each.name) for each in distributions()}
+        if missing := [need for need in needs if canonicalize_name(Requirement(need).name) not in present]:
+            pins = self.path / "requirements.txt"
+            _run(sys.executable, "-m", "pip", "install", "--target", path, "--constraint", pins, *missing)
+
+    def python(self, *args, stdin=b"", **variables):
+        """What the program prints. It finds 0.1.0 when it imports `raftstore`."""
+        env = environment(PYTHONPATH=str(self.path), **variables)
+        return _run(sys.executable, *args, input=stdin, cwd=self.path, env=env)
+
+    def manage(self, *args, **variables):
+        return self.python("manage.py", *args, **variables)
