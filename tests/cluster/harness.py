@@ -60,9 +60,9 @@ def command_line(*args, checkout=ROOT):
     return [sys.executable, str(checkout / "manage.py"), *map(str, args)]
 
 
-def manage(*args, env=None, check=True, **options):
+def manage(*args, env=None, check=True, checkout=ROOT, **options):
     done = subprocess.run(
-        command_line(*args),
+        command_line(*args, checkout=checkout),
         env=environment(**env or {}),
         capture_output=True,
         text=True,

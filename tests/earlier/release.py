@@ -31,10 +31,18 @@ class Release:
             pins = self.path / "requirements.txt"
             _run(sys.executable, "-m", "pip", "install", "--target", path, "--constraint", pins, *missing)
 
-    def python(self, *args, stdin=b"", **variables):
-        """What the program prints. It finds 0.1.0 when it imports `raftstore`."""
-        env = environment(PYTHONPATH=str(self.path), **variables)
-        return _run(sys.executable, *args, input=stdin, cwd=self.path, env=env)
+    def python(self, *args, **variables):
+        """What the program prints."""
+        return _run(sys.executable, *args, **self._surroundings(variables))
+
+    def start(self, program, *, output, **variables):
+        """As a context manager, the process has its input closed at the end, and is waited for."""
+        streams = {"stdin": subprocess.PIPE, "stdout": output, "stderr": output}
+        return subprocess.Popen([sys.executable, program], **streams, **self._surroundings(variables))
 
     def manage(self, *args, **variables):
         return self.python("manage.py", *args, **variables)
+
+    def _surroundings(self, variables):
+        """In which a program finds 0.1.0 when it imports `raftstore`."""
+        return {"cwd": self.path, "env": environment(PYTHONPATH=str(self.path), **variables)}

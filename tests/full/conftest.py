@@ -1,0 +1,9 @@
+import pytest
+
+from tests.earlier.release import Release
+
+
+@pytest.fixture(scope="session")
+def earlier(tmp_path_factory):
+    """Release 0.1.0."""
+    return Release(tmp_path_factory.mktemp("earlier"))
