@@ -5,3 +5,6 @@ class ClusterAdminConfig(AppConfig):
     name = "cluster_admin"
     verbose_name = "Configuration store"
     default_auto_field = "django.db.models.BigAutoField"
+
+    def ready(self) -> None:
+        from cluster_admin import checks  # noqa: F401

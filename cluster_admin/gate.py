@@ -1,19 +1,19 @@
 """How the pages reach the cluster for the person who is logged in, and how they do in a host project."""
 
+import logging
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
-from django.conf import settings
-from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest
 
+from cluster_admin.group_limits import absent_groups, group_limits
 from raftstore.client import Client
 from raftstore.config.connection import ClusterAddress, find_cluster
 from raftstore.config.options import option
 from raftstore.model.errors import Invalid, StoreError, Unavailable
-from raftstore.model.keys import check_prefix, outermost
+from raftstore.model.keys import outermost
 from raftstore.model.requests import WhoAmI
 from raftstore.model.rights import Acting, Rights
 from raftstore.model.store import Store
@@ -22,6 +22,9 @@ from raftstore.model.store import Store
 FIND_TIMEOUT_S = 3
 WORK_TIMEOUT_S = 6
 PROBE_TIMEOUT_S = 0.4
+NO_ACCESS = "Until that is corrected, groups without a valid entry give no access to the configuration store."
+
+log = logging.getLogger("raftstore.admin")
 
 
 class ClusterAccess(NamedTuple):
@@ -87,8 +90,8 @@ def _client(address: ClusterAddress, timeout_s: float) -> Client:
 
 
 def _rights_of(user: Any) -> Rights:
-    limits = _group_limits()
-    is_limited = limits and not user.is_superuser and user.groups.filter(name__in=limits).exists()
+    limits, unlisted = ({}, [""]) if user.is_superuser else _group_limits()
+    is_limited = not unlisted or (limits and user.groups.filter(name__in=limits).exists())
 
     def scope(codename: str) -> tuple[str, ...]:
         if not user.has_perm(f"cluster_admin.{codename}"):
@@ -100,7 +103,7 @@ def _rights_of(user: Any) -> Rights:
         groups = user.groups.filter(
             permissions__content_type__app_label="cluster_admin", permissions__codename=codename
         )
-        return tuple(outermost(prefix for group in groups for prefix in limits.get(group.name, [""])))
+        return tuple(outermost(prefix for group in groups for prefix in limits.get(group.name, unlisted)))
 
     keys = Rights(scope("view_key"), scope("change_key"))
     # The cluster knows these two rights only as a whole, so a grant for some of the keys cannot give them.
@@ -109,10 +112,16 @@ def _rights_of(user: Any) -> Rights:
     return Rights(keys.read, keys.write, secrets=secrets, admin=scope("change_cluster") == ("",))
 
 
-def _group_limits() -> dict[str, list[str]]:
-    limits = getattr(settings, "RAFTSTORE_GROUP_PREFIXES", {})
-    if not isinstance(limits, dict) or any(isinstance(prefixes, str) for prefixes in limits.values()):
-        raise ImproperlyConfigured(
-            'RAFTSTORE_GROUP_PREFIXES maps groups to lists of prefixes, like {"Shop team": ["shop"]}.'
-        )
-    return {group: [check_prefix(prefix) for prefix in prefixes] for group, prefixes in limits.items()}
+def _group_limits() -> tuple[dict[str, list[str]], list[str]]:
+    """The prefixes of each listed group, and those of any other group.
+
+    A mistake must not lift a limit, and any group could be the one that a wrong name was meant for.
+    """
+    try:
+        if (limits := group_limits()) and (absent := absent_groups(limits)):
+            log.error("RAFTSTORE_GROUP_PREFIXES names %r, which is not a group. %s", absent[0], NO_ACCESS)
+            return limits, []
+    except Invalid as error:
+        log.error("%s %s", error.detail, NO_ACCESS)
+        return {}, []
+    return limits, [""]

@@ -3,6 +3,7 @@
 A read goes from `declarations` to `memory`. `mirror` starts the `follower`, which keeps that memory current.
 """
 
+from raftstore.config import checks  # noqa: F401
 from raftstore.config.declarations import Config, Setting
 from raftstore.config.fields import ConfigError
 from raftstore.config.flags import Flag, flag_required

@@ -30,6 +30,10 @@ class OverrideFile:
         self._poll()
         threading.Thread(target=self._run, name="raftstore-override-file", daemon=True).start()
 
+    def check(self) -> None:
+        """Raises `OSError` or `StoreError` if the file is there but cannot be used."""
+        self._parse(self._read())
+
     def apply(self) -> list[Field]:
         """Puts the last good file into effect for every field, also those declared since it was read."""
         with memory.lock:

@@ -1,12 +1,13 @@
 """Runs `host_project` in a process of its own."""
 
+import json
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import httpx
 
-from tests.admin.host_project import PASSWORD
+from tests.admin.host_project import LIMITS, PASSWORD
 from tests.admin.visitor import Visitor
 from tests.cluster.harness import ROOT, environment, free_port, wait_until
 
@@ -35,6 +36,18 @@ class Host:
                 return httpx.get(f"{self.url}/control", params=options, trust_env=False, verify=False).json()
 
         return wait_until(ask, "the host project", 120)["modules"]
+
+    @contextmanager
+    def limited_to(self, limits):
+        """Replaces RAFTSTORE_GROUP_PREFIXES for a while. Gives the ids that the system checks report."""
+
+        def send(given):
+            return httpx.get(f"{self.url}/limits", params={"to": json.dumps(given)}, trust_env=False).json()
+
+        try:
+            yield send(limits)["reported"]
+        finally:
+            send(LIMITS)
 
     def visitor(self, name):
         visitor = Visitor(self.url)

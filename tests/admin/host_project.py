@@ -1,11 +1,13 @@
 """Someone's own Django project, with `cluster_admin` installed. Run it with a port and a folder."""
 
+import json
 import os
 import sys
 from pathlib import Path
 
 import django
 from django.conf import settings
+from django.core.checks import run_checks
 from django.core.management import call_command
 from django.http import JsonResponse
 from django.urls import path
@@ -18,6 +20,7 @@ GROUPS = {
     "shopkeepers": ["change_key", "reveal_key", "change_cluster"],
     "outsiders": ["view_group"],
 }
+LIMITS = {"shopkeepers": ["shop"]}
 urlpatterns = []
 
 
@@ -52,7 +55,7 @@ def configure(folder):
         STATIC_URL="/static/",
         TIME_ZONE="Asia/Tokyo",
         USE_THOUSAND_SEPARATOR=True,
-        RAFTSTORE_GROUP_PREFIXES={"shopkeepers": ["shop"]},
+        RAFTSTORE_GROUP_PREFIXES=LIMITS,
     )
     django.setup()
 
@@ -75,11 +78,16 @@ def control(request):
     return JsonResponse({"modules": list(sys.modules)})
 
 
+def limit(request):
+    settings.RAFTSTORE_GROUP_PREFIXES = json.loads(request.GET["to"])
+    return JsonResponse({"reported": [message.id for message in run_checks(tags=["raftstore"])]})
+
+
 def main(port, folder):
     configure(Path(folder))
     from django.contrib import admin
 
-    urlpatterns.extend([path("admin/", admin.site.urls), path("control", control)])
+    urlpatterns.extend([path("admin/", admin.site.urls), path("control", control), path("limits", limit)])
     call_command("migrate", verbosity=0)
     make_people()
     call_command("check", fail_level="DEBUG")

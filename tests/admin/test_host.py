@@ -67,6 +67,18 @@ def test_a_group_is_limited_to_its_prefixes(host, store, prefix):
     assert "Saved" in review.press("Save")
 
 
+@pytest.mark.parametrize(
+    ("limits", "check_id"), [({"shopkeeper": ["shop"]}, "W101"), ({"shopkeepers": ["/shop"]}, "E101")]
+)
+def test_a_mistake_in_the_limits_is_reported_and_lifts_none(host, limits, check_id):
+    shopkeeper, root = host.visitor("shopkeepers"), host.visitor("root")
+
+    with host.limited_to(limits) as reported:
+        assert reported == [f"raftstore.{check_id}"]
+        assert (shopkeeper.open("../").status, shopkeeper.open("key/").status) == (200, 403)
+        assert root.open("key/").status == 200
+
+
 def test_without_an_admin_token_the_pages_are_read_only(host, store, token, prefix):
     root = host.visitor("root")
     review = root.open("key/change/", key=prefix).press("Review", k0_value="v")

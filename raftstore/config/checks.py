@@ -1,0 +1,177 @@
+"""Django's system checks for the options that every application has. None of them contacts the cluster."""
+
+import os
+import ssl
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from difflib import get_close_matches
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from django.conf import settings
+from django.core.checks import CheckMessage, Error, Warning, register
+
+from raftstore.config import options
+from raftstore.config.connection import split_urls
+from raftstore.config.memory import memory
+from raftstore.config.override_file import OverrideFile
+from raftstore.model.errors import Invalid, StoreError
+from raftstore.model.keys import check_prefix
+from raftstore.model.names import check_name
+
+TAG = "raftstore"
+TOKENS = "RAFTSTORE_TOKEN", "RAFTSTORE_ADMIN_TOKEN"
+PATHS = "RAFTSTORE_CA_FILE", "RAFTSTORE_CACHE_DIR", "RAFTSTORE_OVERRIDE_FILE"
+SWITCHES = "RAFTSTORE_OFFLINE", "RAFTSTORE_DEFAULTS"
+NAMES: dict[str, Callable[[str], str]] = {
+    "RAFTSTORE_LABEL": check_name,
+    "RAFTSTORE_CONSTANCE_PREFIX": check_prefix,
+}
+KNOWN = {
+    *("RAFTSTORE_URL", "RAFTSTORE_GROUP_PREFIXES", *TOKENS, *PATHS, *SWITCHES, *NAMES),
+    *(f"{name}_FILE" for name in TOKENS),
+}
+# A node's, which an application's host may have as well.
+NODE_VARIABLES = {f"RAFTSTORE_{name}{end}" for name in ("SECRET", "INIT_TOKEN") for end in ("", "_FILE")}
+
+
+@register(TAG)
+def check_options(**_: Any) -> list[CheckMessage]:
+    if "raftstore.project" in settings.INSTALLED_APPS:  # a node, whose commands check their own options
+        return []
+    if errors := [*_malformed(), *_bad_tokens()]:
+        return [*errors, *_unknown_names()]
+    found = [*_unknown_names(), *_conflicting_declarations()]
+    return found if options.is_offline() else [*found, *_missing(), *_unusable_files()]
+
+
+@register(TAG, deploy=True)
+def check_deployment(**_: Any) -> list[CheckMessage]:
+    found: list[CheckMessage] = []
+    with suppress(Invalid):  # which `check_options` reports
+        if options.switch("RAFTSTORE_OFFLINE"):
+            text = "RAFTSTORE_OFFLINE is true, so every setting has its default."
+            found.append(Warning(text, "Set it only for tests and local work.", id="raftstore.W008"))
+        for url in map(urlsplit, split_urls(options.named_urls())):
+            if url.scheme == "http" and url.hostname not in ("localhost", "127.0.0.1", "::1"):
+                text = f"The token and the settings travel unencrypted to {url.netloc}."
+                found.append(Warning(text, "Use https, unless the network is private.", id="raftstore.W009"))
+    return found
+
+
+def _malformed() -> Iterator[CheckMessage]:
+    try:
+        split_urls(options.named_urls())
+    except Invalid as error:
+        hint = "List the nodes, as in https://n1:8001,https://n2:8001,https://n3:8001."
+        yield Error(f"RAFTSTORE_URL cannot be used. {error.detail}", hint, id="raftstore.E001")
+    for name in SWITCHES:
+        try:
+            options.switch(name)
+        except Invalid as error:
+            yield Error(error.detail, "1, yes and on also mean true.", id="raftstore.E003")
+    for name in PATHS:
+        if not isinstance(options.option(name) or "", str | os.PathLike):
+            yield Error(f"{name} is not a path.", "Give a string or a Path.", id="raftstore.E004")
+    for name, check in NAMES.items():
+        try:
+            if not isinstance(given := options.option(name) or "", str):
+                raise Invalid("It is not a string.")
+            if given:
+                check(given)
+        except StoreError as error:
+            hint = "Correct it, or leave it unset."
+            yield Error(f"{name} cannot be used. {error.detail}", hint, id="raftstore.E005")
+
+
+def _bad_tokens() -> Iterator[CheckMessage]:
+    for name in TOKENS:
+        try:
+            token = options.secret(name).strip()
+            if not (token.isascii() and token.isprintable()):
+                raise Invalid(f"{name} holds characters that no token has.")
+        except Invalid as error:
+            hint = f"Put the token that raft_token create printed in {name}, or a file's path in {name}_FILE."
+            yield Error(error.detail, hint, id="raftstore.E002")
+
+
+def _unknown_names() -> Iterator[CheckMessage]:
+    """Other programs put RAFTSTORE_ variables in the environment, so there only a near miss counts."""
+    in_settings = {name for name in dir(settings) if name.startswith("RAFTSTORE_") and options.setting(name)}
+    in_environment = {name for name in os.environ if name.startswith("RAFTSTORE_")} - NODE_VARIABLES
+    for name in sorted((in_settings | in_environment) - KNOWN):
+        near = get_close_matches(name.removeprefix("RAFTSTORE_"), [n.split("_", 1)[1] for n in KNOWN], 1, 0.8)
+        if near or name in in_settings:
+            hint = f"Did you mean RAFTSTORE_{near[0]}?" if near else "Remove it, or correct its name."
+            yield Warning(f"{name} is not an option, and has no effect.", hint, id="raftstore.W001")
+    if os.environ.get(name := "RAFTSTORE_GROUP_PREFIXES"):
+        text = f"{name} is in the environment, where it has no effect."
+        yield Warning(text, "Put it in Django's settings.", id="raftstore.W001")
+
+
+def _conflicting_declarations() -> Iterator[CheckMessage]:
+    # Views import most declarations. Django's own check reports a URLconf that cannot be imported.
+    with suppress(Exception):
+        import_module(settings.ROOT_URLCONF)
+    for key, fields in memory.by_key.items():
+        if any(field.kind != fields[0].kind for field in fields):
+            owners = " and ".join(field.owner.__name__ for field in fields)
+            text = f"{owners} declare {key!r} with different types."
+            yield Warning(text, "Make them agree, or rename one.", id="raftstore.W007")
+
+
+def _missing() -> Iterator[CheckMessage]:
+    """Only warnings, since a step such as `migrate` may well run without the cluster's options."""
+    if not options.named_urls():
+        if memory.fields and not options.defaults_apply():
+            hint = "Set RAFTSTORE_URL. To run on the defaults, set RAFTSTORE_OFFLINE or DEBUG."
+            yield Warning("No cluster is named, so reading a setting will fail.", hint, id="raftstore.W002")
+        return
+    if not options.secret("RAFTSTORE_TOKEN") and (memory.fields or not options.secret(TOKENS[1])):
+        hint = "Make one with raft_token create, and put it in RAFTSTORE_TOKEN."
+        yield Warning("RAFTSTORE_URL is set, but RAFTSTORE_TOKEN is not.", hint, id="raftstore.W003")
+    if not options.setting("RAFTSTORE_URL", "unset"):
+        text = "RAFTSTORE_URL is empty in the settings, but the environment names a cluster, and wins."
+        hint = "To keep away from the cluster, set RAFTSTORE_OFFLINE = True. Otherwise remove the setting."
+        yield Warning(text, hint, id="raftstore.W004")
+
+
+def _unusable_files() -> Iterator[CheckMessage]:
+    if ca_file := options.option("RAFTSTORE_CA_FILE"):
+        try:
+            ssl.create_default_context(cafile=ca_file)
+        except OSError as error:
+            text = f"RAFTSTORE_CA_FILE cannot be used: {error.strerror}."
+            yield Warning(text, "Name a PEM file with the CA's certificate.", id="raftstore.W005")
+    if directory := options.option("RAFTSTORE_CACHE_DIR"):
+        path = Path(directory).absolute()
+        nearest = next(filter(os.path.exists, (path, *path.parents)), path)
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+            text = f"RAFTSTORE_CACHE_DIR cannot be written: {nearest} is not a writable directory."
+            yield Warning(text, "Without a cache, a start needs the cluster.", id="raftstore.W006")
+    if override := options.option("RAFTSTORE_OVERRIDE_FILE"):
+        try:
+            OverrideFile(Path(override)).check()
+        except (OSError, StoreError) as error:
+            text = f"The override file {override} is broken. {error}"
+            yield Warning(text, "Correct it, or remove it to end the override.", id="raftstore.W010")
+
+
+def _join_running_checks() -> None:
+    """Without `cluster_admin`, the check of the URLconf may be what first imports this package.
+
+    Django has made its list of checks by then, and `manage.py check` would pass without running ours.
+    """
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code.co_qualname == "CheckRegistry.run_checks" and not frame.f_locals.get("tags"):
+            running = frame.f_locals.get("checks", [])
+            running.append(check_options)
+            if frame.f_locals.get("include_deployment_checks"):
+                running.append(check_deployment)
+
+
+_join_running_checks()

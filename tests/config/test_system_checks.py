@@ -1,0 +1,93 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from django import conf
+from django.core.checks import run_checks
+
+from raftstore.config import Config
+from tests.cluster.harness import ROOT, environment
+
+GOOD = {"URL": "https://n1:8001,http://127.0.0.1:8002", "TOKEN": "token", "OFFLINE": False}
+
+
+@pytest.fixture
+def check(settings, shop):
+    """The messages for a project with these options, besides good ones."""
+    settings.INSTALLED_APPS = [app for app in settings.INSTALLED_APPS if app != "raftstore.project"]
+    for name in [name for name in dir(conf.settings) if name.startswith("RAFTSTORE_")]:
+        setattr(settings, name, None)
+
+    def check(**options):
+        for name, value in (GOOD | options).items():
+            setattr(settings, f"RAFTSTORE_{name}", value)
+        return run_checks(tags=["raftstore"], include_deployment_checks=True)
+
+    return check
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"URL": "n1:8001"}, "E001"),
+        ({"URL": 8001}, "E001"),
+        ({"URL": ["https://n1", None]}, "E001"),
+        ({"TOKEN": ("token",)}, "E002"),
+        ({"TOKEN": "two\nlines"}, "E002"),
+        ({"ADMIN_TOKEN_FILE": "absent"}, "E002"),
+        ({"DEFAULTS": "ture"}, "E003"),
+        ({"OFFLINE": "ture"}, "E003"),
+        ({"CACHE_DIR": True}, "E004"),
+        ({"CONSTANCE_PREFIX": "/constance"}, "E005"),
+        ({"LABEL": ["production"]}, "E005"),
+        ({"GROUP_PREFIXES": {"Shop team": ["/shop"]}}, "E101"),
+        ({"GROUP_PREFIXES": {"Shop team": "shop"}}, "E101"),
+        ({"GROUP_PREFIXES": ["shop"]}, "E101"),
+        ({"NODES": 3}, "W001"),
+        ({"URL": None}, "W002"),
+        ({"TOKEN": ""}, "W003"),
+        ({"CA_FILE": "file"}, "W005"),
+        ({"CACHE_DIR": Path("file/cache")}, "W006"),
+        ({"OFFLINE": True}, "W008"),
+        ({"URL": "http://n1:8001"}, "W009"),
+        ({"OVERRIDE_FILE": "file"}, "W010"),
+    ],
+)
+def test_each_mistake_has_a_number_and_a_hint(check, options, expected, monkeypatch):
+    monkeypatch.delenv("RAFTSTORE_CACHE_DIR")
+    Path("file").write_text("{")
+
+    messages = check(**options)
+
+    assert [(found.id, bool(found.hint)) for found in messages] == [(f"raftstore.{expected}", True)]
+
+
+def test_in_the_environment_only_a_near_miss_is_reported(check, monkeypatch):
+    for name in ("PORT", "SERVICE_HOST", "SECRET", "INIT_TOKEN", "DATA_DIR"):
+        monkeypatch.setenv(f"RAFTSTORE_{name}", "1")
+    assert check(OVERRIDE_FILE="absent.json") == []
+
+    monkeypatch.setenv("RAFTSTORE_URLS", "1")
+
+    assert [message.hint for message in check()] == ["Did you mean RAFTSTORE_URL?"]
+
+
+def test_one_key_with_two_types_is_reported(check, prefix):
+    class Other(Config, prefix=prefix):
+        a: str = ""
+
+    assert [message.id for message in check()] == ["raftstore.W007"]
+
+
+def test_the_checks_run_in_a_project_whose_urls_are_the_first_to_import_the_package():
+    Path("alone.py").write_text("ROOT_URLCONF = 'urls'\nRAFTSTORE_URL = ''\nRAFTSTORE_TOKEN = 'token'\n")
+    Path("urls.py").write_text("import raftstore.config\nurlpatterns = []\n")
+    env = environment(PYTHONPATH=os.pathsep.join([".", str(ROOT)]), RAFTSTORE_URL="https://n1")
+
+    done = subprocess.run(
+        [sys.executable, "-m", "django", "check", "--settings=alone"], env=env, capture_output=True, text=True
+    )
+
+    assert done.stderr.count("raftstore.W004") == 1, done.stderr
