@@ -79,7 +79,7 @@ def test_the_shop_follows_the_cluster(server, env, store):
 
         page = wait_until(lambda: "&lt;Sale&gt;" in (text := get("/").text) and text)
         assert (page.count("<li>"), "/checkout" in page) == (5, True)
-        assert get("/checkout").text == "Shipping is 4.90 EUR.\n"
+        assert "Shipping</th><td>4.90 EUR" in get("/checkout").text
         assert get("/health").json()["revision"] == revision
 
 
