@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from bench.scale import side_by_side
 from bench.systems import Ours, running
 from bench.table import elapsed_ms, median_ms, number
-from raftstore.client.nodes import _encode as encode_request
+from raftstore.client.messages import encode_request
 from raftstore.model import requests
 from raftstore.model.values import encode_value
 from tests.cluster.harness import environment

@@ -1,7 +1,12 @@
-"""The `Store` over HTTP. Imports only `model`."""
+"""The `Store` over HTTP. Imports only `model`.
 
-from raftstore.client.client import Client
-from raftstore.client.watching import Watch
+The policy does no I/O: `nodes` decides where a request goes and for how long, `clusters` which cluster is
+meant, `messages` what a reply means, and `watching` how a watch resumes. It reaches the world through the
+`Network` of `network`. `client` drives it over blocking sockets, and `async_client` on asyncio.
+"""
+
+from raftstore.client.async_client import AsyncClient, AsyncWatch
+from raftstore.client.client import Client, Watch
 from raftstore.model.errors import (
     Compacted,
     Conflict,
@@ -16,9 +21,12 @@ from raftstore.model.errors import (
     TooLarge,
     Unauthenticated,
     Unavailable,
+    WrongCluster,
 )
 
 __all__ = [
+    "AsyncClient",
+    "AsyncWatch",
     "Client",
     "Compacted",
     "Conflict",
@@ -34,4 +42,5 @@ __all__ = [
     "Unauthenticated",
     "Unavailable",
     "Watch",
+    "WrongCluster",
 ]

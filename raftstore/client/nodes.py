@@ -1,22 +1,19 @@
 """Sends a request to one node after another, until one answers or the time is up."""
 
 import itertools
-import os
 import random
-import ssl
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
-from typing import Any, cast
-from urllib.parse import quote, urlencode
+from collections.abc import Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from math import inf
+from typing import Any, NamedTuple
 
-import httpx
-import msgspec
-
+from raftstore.client import clusters, messages
+from raftstore.client.clusters import ListedCluster, Wanted
+from raftstore.client.network import HttpCall, HttpResponse, Network
 from raftstore.model import errors, requests
-from raftstore.model.keys import check_key, check_prefix
-from raftstore.model.limits import KIB, MAX_BODY_BYTES
-from raftstore.model.names import check_name
+from raftstore.model.errors import StoreError
+from raftstore.model.limits import KIB
 
 CONNECT_TIMEOUT_S = 1
 # A frozen node is left after the first. A running one answers within the second.
@@ -25,205 +22,230 @@ ATTEMPT_S = 5.5
 SMALL_BODY_BYTES = 64 * KIB
 SHORTEST_ATTEMPT_S = 1
 REPLY_MARGIN_S = 0.7
+# Once most nodes have named one cluster, how long the others have to name its successor.
+STRAGGLERS_S = 0.5
+# How long new watches keep away from a node that has failed.
+SHUN_S = 30
 # These take as long as they take, or cannot be repeated.
-_PATIENCE_S: dict[type, float] = {
+_FIXED_WAITS_S: dict[type, float] = {
     requests.Compact: 3600,
     requests.Backup: 3600,
     requests.CreateToken: ATTEMPT_S,
     requests.RotateSecret: ATTEMPT_S,
     requests.TransferLeadership: ATTEMPT_S,
 }
-# A node gives these to a repeat only if it has no earlier attempt on record.
-_SETTLING = (errors.Conflict, errors.NotFound, errors.SchemaViolation, errors.Compacted)
-_NOT_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
-_PATH_CHECKS = {"key": check_key, "prefix": check_prefix, "name": check_name, "id": check_name}
+_WHICH_CLUSTER = requests.WhoAmI(consistency="local")
 # Not the shared generator, which the application may have seeded.
-_jitter = random.SystemRandom().uniform
+chance = random.SystemRandom()
 
 
-class _Bounded(httpx.SyncByteStream):
-    """httpx limits each pause in a reply, but not their sum."""
+class Answer(NamedTuple):
+    """A node's good reply. That of a stream is still open, and `content` is empty."""
 
-    def __init__(self, stream: httpx.SyncByteStream, deadline: float) -> None:
-        self._stream, self._deadline = stream, deadline
+    url: str
+    response: HttpResponse
+    content: bytes
 
-    def __iter__(self) -> Iterator[bytes]:
-        for number, chunk in enumerate(self._stream):
-            if number and time.monotonic() > self._deadline:
-                raise httpx.ReadTimeout("the reply came too slowly")
-            yield chunk
 
-    def close(self) -> None:
-        self._stream.close()
+@dataclass
+class _Errand:
+    """One request, through all its attempts."""
+
+    request: requests.Request[Any]
+    headers: Mapping[str, str]
+    timeout_s: float
+    deadline: float
+    stream_s: float | None = None
+    causes: dict[str, StoreError] = field(default_factory=dict)
+    is_unknown: bool = False
+
+    def __post_init__(self) -> None:
+        self.target, self.body = messages.encode_request(self.request)
+
+    def wait_s(self, left_s: float, has_others: bool) -> float:
+        """However short the timeout, one frozen node leaves time for the next."""
+        if has_others and len(self.body) <= SMALL_BODY_BYTES:
+            wait_s = min(left_s / 2, FIRST_ATTEMPT_S)
+        else:
+            wait_s = min(left_s, ATTEMPT_S)
+        return _FIXED_WAITS_S.get(type(self.request), self.stream_s or wait_s)
+
+    def last_start(self, is_first_round: bool) -> float:
+        """An attempt without the time to finish would only make the outcome unknown."""
+        return self.deadline - min(SHORTEST_ATTEMPT_S, self.timeout_s / (5 if is_first_round else 2))
 
 
 class Nodes:
-    def __init__(self, urls: str | Sequence[str], token: str, ca_file: str | None) -> None:
-        given = urls.split(",") if isinstance(urls, str) else urls
-        self.urls = list(dict.fromkeys(_check_url(url.strip()) for url in given if url.strip()))
-        if not self.urls:
-            raise errors.Invalid("Give the URL of at least one node.")
-        token = token.strip()
-        if not (token and token.isascii() and token.isprintable()):
-            raise errors.Invalid("The token is empty, or holds characters that no token has.")
-        self.url = self.urls[0]
-        self._token, self._ca_file = token, ca_file
-        self._pool: tuple[int, httpx.Client] | None = None
+    """Threads share one without a lock: a race between them costs an attempt at worst."""
 
-    def close(self) -> None:
-        if self._pool and self._pool[0] == os.getpid():
-            self._pool[1].close()
-        self._pool = None
+    def __init__(self, network: Network, urls: Sequence[str], wanted: Wanted) -> None:
+        self.network, self.urls, self._wanted = network, urls, wanted
+        self._last_url = urls[0]
+        self._failed_at: dict[str, float] = {}
+        # The cluster in use, and why the nodes of other clusters are left out.
+        self._cluster_id = ""
+        self._strangers: dict[str, StoreError] = {}
+        self._is_chosen = len(urls) == 1 and not any(wanted)
 
     def move_on(self, failed_url: str) -> None:
-        self.url = self.urls[(self.urls.index(failed_url) + 1) % len(self.urls)]
+        self._failed_at[failed_url] = self.network.now()
 
-    def send(
+    async def send(
         self,
         request: requests.Request[Any],
-        headers: dict[str, str],
+        headers: Mapping[str, str],
         timeout_s: float,
         *,
         stream_s: float | None = None,
-    ) -> tuple[str, httpx.Response]:
-        """A node's URL and its good reply. With `stream_s` the body is unread, and may pause so long."""
-        target, body = _encode(request)
-        deadline, is_write = time.monotonic() + timeout_s, isinstance(request, requests.Write)
-        # An attempt without the time to finish would only make the outcome unknown.
-        last_start = deadline - min(SHORTEST_ATTEMPT_S, timeout_s / 2)
-        causes: dict[str, errors.StoreError] = {}
-        is_unknown = False
-        for attempt in itertools.count(1):
-            url, left_s = self.url, max(deadline - time.monotonic(), 0.05)
-            is_hasty = attempt < len(self.urls) and len(body) <= SMALL_BODY_BYTES
-            wait_s = min(left_s, FIRST_ATTEMPT_S if is_hasty else ATTEMPT_S)
-            wait_s = _PATIENCE_S.get(type(request), stream_s or wait_s)
-            timeout = httpx.Timeout(wait_s, connect=min(CONNECT_TIMEOUT_S, left_s))
-            # Asked to answer sooner than we give up, a node can say that a write was not applied.
-            asked = {requests.TIMEOUT_HEADER: str(int(1000 * max(wait_s - REPLY_MARGIN_S, wait_s / 2)))}
-            prepared = self._http.build_request(
-                request.route.method, url + target, content=body, headers=headers | asked, timeout=timeout
-            )
-            outcome = self._attempt(prepared, None if stream_s else time.monotonic() + max(wait_s, left_s))
-            if isinstance(outcome, httpx.Response):
-                return url, outcome
-            if not isinstance(outcome, errors.Unavailable | errors.OutcomeUnknown | errors.Overloaded):
-                raise _final(request, outcome, is_unknown)
-            is_unknown |= is_write and isinstance(outcome, errors.OutcomeUnknown)
-            causes[url] = outcome
-            self.move_on(url)
-            if attempt % len(self.urls) == 0:
-                if all(cause.facts.get("is_untrusted") for cause in causes.values()):
-                    break
-                pause_s = min(0.005 * 2 ** min(attempt // len(self.urls), 10), 0.5) * _jitter(0.5, 1)
-                time.sleep(max(min(pause_s, last_start - time.monotonic()), 0))
-            if time.monotonic() >= last_start:
+    ) -> Answer:
+        """With `stream_s` the body is left unread, and may pause for so long."""
+        now = self.network.now
+        errand = _Errand(request, headers, timeout_s, now() + timeout_s, stream_s)
+        for number in itertools.count(1):
+            try:
+                if (self._is_chosen or await self._choose(errand)) and (
+                    answer := await self._go_round(errand, number == 1)
+                ):
+                    return answer
+            except StoreError as error:
+                raise messages.final_error(request, error, errand.is_unknown) from None
+            if len(errand.causes) == len(self.urls) and messages.is_hopeless(errand.causes.values()):
                 break
-        raise _gave_up(causes, is_unknown)
+            pause_s = min(0.005 * 2 ** min(number, 10), 0.5) * chance.uniform(0.5, 1)
+            await self.network.sleep(max(min(pause_s, errand.last_start(False) - now()), 0))
+            if now() >= errand.last_start(False):
+                break
+        raise messages.final_error(request, messages.after_failures(errand.causes), errand.is_unknown)
 
-    def _attempt(self, prepared: httpx.Request, deadline: float | None) -> httpx.Response | errors.StoreError:
-        """Without a deadline, a good reply's body is left unread."""
+    async def survey(self, timeout_s: float) -> dict[str, ListedCluster | StoreError]:
+        """Asks all nodes at once which cluster they belong to."""
+        network = self.network
+        until = network.now() + timeout_s
+        errand = _Errand(_WHICH_CLUSTER, {}, timeout_s, until)
+        jobs = {url: network.start(self._ask_cluster(url, errand)) for url in self.urls}
+        silence, started = messages.NotSent("It does not answer."), network.now()
         try:
-            response = self._http.send(prepared, stream=True)
-            if deadline is not None:
-                response.stream = _Bounded(cast(httpx.SyncByteStream, response.stream), deadline)
-            if deadline is not None or not response.is_success:
-                with closing(response):
-                    response.read()
-        except httpx.RequestError as failure:
-            cause = str(failure) or type(failure).__name__
-            if "CERTIFICATE_VERIFY_FAILED" in cause:
-                hint = "For a private CA, name its file in RAFTSTORE_CA_FILE."
-                return errors.Unavailable(f"{cause}. {hint}", is_untrusted=True)
-            return (errors.Unavailable if isinstance(failure, _NOT_SENT) else errors.OutcomeUnknown)(cause)
-        return response if response.is_success else _problem(response)
+            while True:
+                waiting = [job for job in jobs.values() if not job.done()]
+                answers = {url: silence if job in waiting else job.result() for url, job in jobs.items()}
+                if named := clusters.group(answers):
+                    # The request itself needs the other half of the time.
+                    until = min(until, started + min(timeout_s / 2, FIRST_ATTEMPT_S))
+                    if 2 * len(named[0].urls) > len(self.urls):
+                        until = min(until, network.now() + min(timeout_s / 4, STRAGGLERS_S))
+                elif 2 * sum(isinstance(one, messages.REFUSALS) for one in answers.values()) > len(self.urls):
+                    until = min(until, started + FIRST_ATTEMPT_S)
+                if not waiting or network.now() >= until:
+                    return answers
+                await network.wait(waiting, until - network.now())
+        finally:
+            for job in jobs.values():
+                job.cancel()
 
-    @property
-    def _http(self) -> httpx.Client:
-        """A forked process must not share its parent's connections."""
-        if (pool := self._pool) is None or pool[0] != os.getpid():
-            headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
-            limits = httpx.Limits(max_connections=None, max_keepalive_connections=64)
-            pool = self._pool = (
-                os.getpid(),
-                httpx.Client(headers=headers, verify=self._tls(), limits=limits, trust_env=False),
+    async def _ask_cluster(self, url: str, errand: _Errand) -> ListedCluster | StoreError:
+        try:
+            answer = await self._attempt(url, errand, errand.timeout_s, "")
+            return messages.decode_reply(url, answer.content, ListedCluster)
+        except StoreError as error:
+            return error
+
+    async def _choose(self, errand: _Errand) -> bool:
+        """Settles on a cluster, or else notes in the errand why it cannot yet."""
+        answers = await self.survey(min(max(errand.deadline - self.network.now(), 0.05), ATTEMPT_S))
+        for url, answer in answers.items():
+            if isinstance(answer, ListedCluster):
+                answers[url] = self._wanted.objection(answer) or answer
+        failures = {url: answer for url, answer in answers.items() if isinstance(answer, StoreError)}
+        if not (named := clusters.group(answers)):
+            if not any(isinstance(one, messages.PASSING + messages.REFUSALS) for one in failures.values()):
+                raise failures[self.urls[0]]
+            errand.causes |= failures
+            return False
+        chosen = clusters.choose(named, len(self.urls), self._cluster_id)
+        if isinstance(chosen, StoreError):
+            errand.causes |= dict.fromkeys(self.urls, chosen) | failures
+            return False
+        if errand.is_unknown and self._cluster_id not in ("", chosen.cluster_id):
+            raise errors.Unavailable(f"The nodes now belong to {chosen}, which cannot tell.")
+        for url in failures:
+            self.move_on(url)
+        others: dict[str, StoreError] = {
+            url: errors.Unavailable(f"It belongs to {other}, and not to {chosen}.")
+            for other in named
+            if other.cluster_id not in ("", chosen.cluster_id)
+            for url in other.urls
+        }
+        others |= {
+            url: errors.Unavailable(failure.detail)
+            for url, failure in failures.items()
+            if isinstance(failure, errors.WrongCluster)
+        }
+        self._cluster_id, self._strangers, self._is_chosen = chosen.cluster_id, others, True
+        return True
+
+    async def _go_round(self, errand: _Errand, is_first_round: bool) -> Answer | None:
+        """Tries each node once. An answer that no other node would change is raised."""
+        now, cluster_id, strangers = self.network.now, self._cluster_id, self._strangers
+        urls = [url for url in self._in_order(errand.request) if url not in strangers]
+        errand.causes |= strangers
+        for url in urls:
+            has_others = is_first_round and url != urls[-1]
+            wait_s = errand.wait_s(max(errand.deadline - now(), 0.05), has_others)
+            try:
+                answer = await self._attempt(url, errand, wait_s, cluster_id)
+            except errors.WrongCluster as error:
+                errand.causes[url], self._is_chosen = errors.Unavailable(error.detail), False
+                self.move_on(url)
+                return None
+            except (*messages.PASSING, errors.Unauthenticated) as error:
+                is_write = isinstance(errand.request, requests.Write)
+                errand.is_unknown |= is_write and isinstance(error, errors.OutcomeUnknown)
+                errand.causes[url] = error
+                self.move_on(url)
+            else:
+                self._last_url = url
+                self._failed_at.pop(url, None)
+                return answer
+            if now() >= errand.last_start(is_first_round):
+                break
+        if strangers and not messages.is_hopeless(
+            [errand.causes[url] for url in urls if url in errand.causes]
+        ):
+            self._is_chosen = False  # they may have joined the cluster since, or replaced it
+        return None
+
+    def _in_order(self, request: requests.Request[Any]) -> list[str]:
+        """Calls stay with the node that last answered, and watches spread out. Failed nodes come last."""
+        failed_at, urls = self._failed_at, self.urls
+        if isinstance(request, requests.Watch):
+            forgiven = self.network.now() - SHUN_S
+            return sorted(
+                chance.sample(urls, len(urls)), key=lambda url: max(failed_at.get(url, -inf), forgiven)
             )
-        return pool[1]
+        return sorted(urls, key=lambda url: (failed_at.get(url, -inf), url != self._last_url))
 
-    def _tls(self) -> ssl.SSLContext:
-        if not any(url.lower().startswith("https:") for url in self.urls):
-            return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading the system's CAs would cost 20 ms
-        try:
-            return ssl.create_default_context(cafile=self._ca_file)
-        except OSError as error:
-            raise errors.Invalid(f"The CA file {self._ca_file} cannot be used: {error}.") from None
-
-
-def _check_url(url: str) -> str:
-    try:
-        parsed = httpx.URL(url)
-    except httpx.InvalidURL:
-        parsed = httpx.URL()
-    if parsed.scheme not in ("http", "https") or not parsed.host or parsed.userinfo or parsed.query:
-        raise errors.Invalid(
-            f"{url.rpartition('@')[2]!r} is not a node's URL. Write it like http://127.0.0.1:8001."
+    async def _attempt(self, url: str, errand: _Errand, wait_s: float, cluster_id: str) -> Answer:
+        now = self.network.now
+        left_s = max(errand.deadline - now(), 0.05)
+        # Asked to answer sooner than we give up, a node can say that a write was not applied.
+        answer_ms = int(1000 * max(wait_s - REPLY_MARGIN_S, wait_s / 2))
+        headers = {**errand.headers, requests.TIMEOUT_HEADER: str(answer_ms)}
+        if cluster_id:
+            headers[requests.CLUSTER_HEADER] = cluster_id
+        connect_s, read_by = min(CONNECT_TIMEOUT_S, wait_s, left_s), now() + max(wait_s, left_s)
+        call = HttpCall(
+            errand.request.route.method, url + errand.target, headers, errand.body, connect_s, wait_s
         )
-    return url.rstrip("/")
-
-
-def _encode(request: requests.Request[Any]) -> tuple[str, bytes]:
-    """The path with its query, and the body."""
-    route = request.route
-    path = requests.API_ROOT + route.stem
-    try:
-        fields = msgspec.to_builtins(request, builtin_types=(msgspec.Raw,))
-        if route.parameter:
-            # Checked here too, since httpx would turn the path `a/../b` into that of another key.
-            path += quote(_PATH_CHECKS[route.parameter](fields.pop(route.parameter, "")))
-        if not route.has_body:
-            given = {
-                name: str(value).lower() if isinstance(value, bool) else value
-                for name, value in fields.items()
-            }
-            return path + "?" * bool(given) + urlencode(given, doseq=True), b""
-        body = msgspec.json.encode(fields)
-    except UnicodeError:
-        raise errors.Invalid("The request holds text that is not valid Unicode.") from None
-    if len(body) > MAX_BODY_BYTES:
-        raise errors.TooLarge(f"The request is {len(body):,} bytes; the limit is {MAX_BODY_BYTES:,} (8 MiB).")
-    return path, body
-
-
-def _problem(response: httpx.Response) -> errors.StoreError:
-    if response.headers.get("Content-Type") == "application/problem+json":
-        with suppress(ValueError, KeyError):
-            return errors.StoreError.from_problem(msgspec.json.decode(response.content, type=dict[str, Any]))
-    # A proxy that failed may well have passed the request on.
-    kind = errors.OutcomeUnknown if response.is_server_error else errors.StoreError
-    return kind(f"{response.url.netloc.decode()} answered HTTP {response.status_code}, unlike a node.")
-
-
-def _final(request: requests.Request[Any], error: errors.StoreError, is_unknown: bool) -> errors.StoreError:
-    """What to raise for an answer that no repeat would change."""
-    if is_unknown and isinstance(request, requests.CreateToken):
-        return errors.OutcomeUnknown(
-            f"The token {request.name!r} may have been made, but the reply was lost. Revoke it and try again."
-        )
-    has_failed_midway = isinstance(error, errors.Internal) and isinstance(request, requests.Write)
-    if has_failed_midway or (is_unknown and not isinstance(error, _SETTLING)):
-        return _unknown(error.detail)
-    return error
-
-
-def _unknown(cause: str) -> errors.OutcomeUnknown:
-    return errors.OutcomeUnknown(
-        f"The write may or may not have been applied; read the key to find out. {cause}"
-    )
-
-
-def _gave_up(causes: dict[str, errors.StoreError], is_unknown: bool) -> errors.StoreError:
-    tried = "; ".join(f"{url}: {cause.detail.removesuffix('.')}" for url, cause in causes.items())
-    if is_unknown:
-        return _unknown(f"{tried}.")
-    is_busy = any(isinstance(cause, errors.Overloaded) for cause in causes.values())
-    return (errors.Overloaded if is_busy else errors.Unavailable)(f"No node served the request. {tried}.")
+        response = await self.network.send(call)
+        is_good = 200 <= response.status < 300
+        if is_good and errand.stream_s:
+            return Answer(url, response, b"")
+        parts: list[bytes] = []
+        async with aclosing(response):
+            while part := await response.read():
+                if parts and now() > read_by:
+                    raise messages.NoReply("The reply came too slowly.")
+                parts.append(part)
+        if not is_good:
+            raise messages.decode_problem(url, response.status, response.headers, b"".join(parts))
+        return Answer(url, response, b"".join(parts))

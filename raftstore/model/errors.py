@@ -68,6 +68,12 @@ class TooLarge(StoreError):
     status, code = 413, "too_large"
 
 
+class WrongCluster(StoreError):
+    """Not applied: the node belongs to another cluster than the one that was asked for."""
+
+    status, code = 421, "wrong_cluster"
+
+
 class SchemaViolation(StoreError):
     """Its facts are `key`, `place` (a JSON pointer) and `rule` (a JSON Schema keyword).
 

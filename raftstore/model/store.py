@@ -1,14 +1,18 @@
-"""The `Store`: what scripts, commands and admin pages speak to, be it the local node or one over HTTP."""
+"""The `Store`: what scripts, commands and admin pages speak to, be it the local node or one over HTTP.
+
+A new method goes into `StoreMethods`, once. `Store` and `AsyncStore` both get it from there.
+"""
 
 import builtins
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, cast
 
 from msgspec.structs import replace
 
 from raftstore.model import replies, requests
+from raftstore.model.calling import Awaiting, Blocking, listing, method
 from raftstore.model.errors import Invalid
 from raftstore.model.limits import MAX_PAGE_ITEMS
 from raftstore.model.replies import Accepted, HistoryItem, Item, Page, Written
@@ -16,33 +20,21 @@ from raftstore.model.requests import Check, Consistency, Delete, Paged, Put, R, 
 from raftstore.model.status import ClusterStatus
 from raftstore.model.values import encode_value
 
+Items = Iterator[R] | AsyncIterator[R]
 
-class Store(ABC):
-    """`call` takes any request of `raftstore.model.requests`. The other methods spell the common ones."""
+
+class StoreMethods(ABC):
+    """The common requests, spelled as methods."""
 
     @abstractmethod
-    def call(self, request: Request[R], *, idempotency_key: str | None = None) -> R:
-        """The reply, or a `StoreError`."""
+    async def _call(self, request: Request[R], *, idempotency_key: str | None = None) -> R: ...
 
-    def pages(self, request: Paged[R]) -> Iterator[R]:
-        """Every page. Those of a list of keys or of a difference show one moment."""
-        while True:
-            page: Any = self.call(request)
-            yield page
-            if page.next is None:
-                return
-            request = replace(request, after=page.next)
-            if isinstance(request, requests.ListKeys) and not request.search:
-                request.revision = page.revision
-            elif isinstance(request, requests.Diff):
-                request.to_revision = page.revision
-
-    def each(self, request: Paged[Any]) -> Iterator[Any]:
+    @abstractmethod
+    def each(self, request: Paged[Any]) -> Items[Any]:
         """The items of every page, fetched as they are needed."""
-        for page in self.pages(request):
-            yield from page.items
 
-    def get(
+    @method
+    async def get(
         self,
         key: str,
         *,
@@ -50,18 +42,25 @@ class Store(ABC):
         consistency: Consistency = "linearizable",
         min_revision: int = 0,
     ) -> Item:
-        return self.call(requests.GetKey(key, revision, consistency=consistency, min_revision=min_revision))
+        return await self._call(
+            requests.GetKey(key, revision, consistency=consistency, min_revision=min_revision)
+        )
 
-    def list(
+    @method
+    async def list(
         self, prefix: str = "", *, revision: int | None = None, consistency: Consistency = "linearizable"
     ) -> Page:
         """Every key under the prefix, as one page."""
-        first, *rest = self.pages(
-            requests.ListKeys(prefix, revision, consistency=consistency, limit=MAX_PAGE_ITEMS)
-        )
-        return Page(first.revision, [item for page in (first, *rest) for item in page.items], None)
+        request = requests.ListKeys(prefix, revision, consistency=consistency, limit=MAX_PAGE_ITEMS)
+        page = first = await self._call(request)
+        items = [*first.items]
+        while page.next is not None:
+            page = await self._call(_page_after(request, page))
+            items += page.items
+        return Page(first.revision, items, None)
 
-    def put(
+    @method
+    async def put(
         self,
         key: str,
         value: Any,
@@ -73,28 +72,46 @@ class Store(ABC):
         idempotency_key: str | None = None,
     ) -> Written:
         request = requests.PutKey(encode_value(value), key, if_revision, secret, ttl, comment=comment)
-        return cast(Written, self.call(request, idempotency_key=idempotency_key))
+        return cast(Written, await self._call(request, idempotency_key=idempotency_key))
 
-    def schedule(self, key: str, value: Any, apply_at: datetime, **options: Any) -> Accepted:
-        """Like `put`, but later. `options` are `comment`, `if_revision`, `secret` and `ttl`."""
-        return cast(
-            Accepted, self.call(requests.PutKey(encode_value(value), key, apply_at=apply_at, **options))
+    @method
+    async def schedule(
+        self,
+        key: str,
+        value: Any,
+        apply_at: datetime,
+        *,
+        comment: str = "",
+        if_revision: int | None = None,
+        secret: bool | None = None,
+        ttl: float | None = None,
+        idempotency_key: str | None = None,
+    ) -> Accepted:
+        """Like `put`, but later."""
+        request = requests.PutKey(
+            encode_value(value), key, if_revision, secret, ttl, apply_at, comment=comment
         )
+        return cast(Accepted, await self._call(request, idempotency_key=idempotency_key))
 
-    def scheduled(self, prefix: str = "") -> Iterator[replies.ScheduledItem]:
+    @listing
+    def scheduled(self, prefix: str = "") -> Items[replies.ScheduledItem]:
         return self.each(requests.ListScheduled(prefix))
 
-    def cancel_scheduled(self, id: int, *, comment: str = "") -> None:
-        self.call(requests.CancelScheduled(str(id), comment=comment))
+    @method
+    async def cancel_scheduled(self, id: int, *, comment: str = "") -> None:
+        await self._call(requests.CancelScheduled(str(id), comment=comment))
 
-    def temporary(self, prefix: str = "") -> Iterator[replies.TemporaryItem]:
+    @listing
+    def temporary(self, prefix: str = "") -> Items[replies.TemporaryItem]:
         return self.each(requests.ListTemporary(prefix))
 
-    def end_temporary(self, key: str, *, keep: bool = False, comment: str = "") -> int:
+    @method
+    async def end_temporary(self, key: str, *, keep: bool = False, comment: str = "") -> int:
         """Takes a temporary change back now or, with `keep`, makes it permanent."""
-        return self.call(requests.EndTemporary(key, keep, comment=comment)).revision
+        return (await self._call(requests.EndTemporary(key, keep, comment=comment))).revision
 
-    def delete(
+    @method
+    async def delete(
         self,
         key: str,
         *,
@@ -103,9 +120,10 @@ class Store(ABC):
         idempotency_key: str | None = None,
     ) -> int:
         request = requests.DeleteKey(key, if_revision, comment=comment)
-        return self.call(request, idempotency_key=idempotency_key).revision
+        return (await self._call(request, idempotency_key=idempotency_key)).revision
 
-    def txn(
+    @method
+    async def txn(
         self,
         put: Mapping[str, Any] | None = None,
         delete: Sequence[str] = (),
@@ -130,61 +148,131 @@ class Store(ABC):
         ops += [Put(key, encode_value(value), key in secret or None) for key, value in put.items()]
         checks = [Check(key=key, revision=revision) for key, revision in (if_revisions or {}).items()]
         checks += [Check(prefix=prefix, revision=after) for prefix, after in (if_unchanged or {}).items()]
-        return self.call(requests.Txn(ops, checks, comment=comment), idempotency_key=idempotency_key).revision
+        return (
+            await self._call(requests.Txn(ops, checks, comment=comment), idempotency_key=idempotency_key)
+        ).revision
 
+    @listing
     def history(
         self,
+        /,
         key: str | None = None,
         *,
         since: int | datetime | str | None = None,
         until: int | datetime | str | None = None,
         **filters: Any,
-    ) -> Iterator[HistoryItem]:
+    ) -> Items[HistoryItem]:
         """Newest first. `since` and `until` are revisions or times; `filters` are `prefix` and `author`."""
         first, last = (None if bound is None else str(bound) for bound in (since, until))
         return self.each(requests.History(key, since=first, until=last, **filters))
 
+    @listing
     def diff(
         self, from_revision: int, to_revision: int | None = None, *, prefix: str = ""
-    ) -> Iterator[replies.Difference]:
+    ) -> Items[replies.Difference]:
         return self.each(requests.Diff(from_revision, to_revision, prefix))
 
-    def audit(self) -> Iterator[replies.AuditItem]:
+    @listing
+    def audit(self) -> Items[replies.AuditItem]:
         return self.each(requests.Audit())
 
-    def compact(self, before: int | datetime, *, comment: str = "") -> int:
+    @method
+    async def compact(self, before: int | datetime, *, comment: str = "") -> int:
         """Drops the history before a revision or a time. Returns the oldest revision kept."""
-        return self.call(requests.Compact(str(before), comment=comment)).revision
+        return (await self._call(requests.Compact(str(before), comment=comment))).revision
 
-    def undo(self, revision: int, *, comment: str = "") -> int:
-        return self.call(requests.Revert(revision, comment=comment)).revision
+    @method
+    async def undo(self, revision: int, *, comment: str = "") -> int:
+        return (await self._call(requests.Revert(revision, comment=comment))).revision
 
-    def revert(self, prefix: str, to_revision: int, *, comment: str = "") -> int:
-        return self.call(requests.Revert(prefix=prefix, to_revision=to_revision, comment=comment)).revision
+    @method
+    async def revert(self, prefix: str, to_revision: int, *, comment: str = "") -> int:
+        return (
+            await self._call(requests.Revert(prefix=prefix, to_revision=to_revision, comment=comment))
+        ).revision
 
-    def set_schema(self, prefix: str, schema: Any, *, comment: str = "") -> None:
-        self.call(requests.PutSchema(encode_value(schema), prefix, comment=comment))
+    @method
+    async def set_schema(self, prefix: str, schema: Any, *, comment: str = "") -> None:
+        await self._call(requests.PutSchema(encode_value(schema), prefix, comment=comment))
 
-    def get_schema(self, prefix: str) -> Any:
-        return self.call(requests.GetSchema(prefix)).schema
+    @method
+    async def get_schema(self, prefix: str) -> Any:
+        return (await self._call(requests.GetSchema(prefix))).schema
 
-    def delete_schema(self, prefix: str, *, comment: str = "") -> None:
-        self.call(requests.DeleteSchema(prefix, comment=comment))
+    @method
+    async def delete_schema(self, prefix: str, *, comment: str = "") -> None:
+        await self._call(requests.DeleteSchema(prefix, comment=comment))
 
-    def create_token(
-        self, name: str, *, read: Sequence[str] = (), write: Sequence[str] = (), **options: Any
+    @method
+    async def create_token(
+        self, /, name: str, *, read: Sequence[str] = (), write: Sequence[str] = (), **options: Any
     ) -> str:
         """The token, which is never shown again. `options` are `secrets`, `backup`, `admin`, `expires_at`."""
-        return self.call(requests.CreateToken(name, read=_names(read), write=_names(write), **options)).token
+        return (
+            await self._call(requests.CreateToken(name, read=_names(read), write=_names(write), **options))
+        ).token
 
-    def tokens(self) -> Sequence[replies.AccountInfo]:
-        return self.call(requests.ListTokens()).items
+    @method
+    async def tokens(self) -> Sequence[replies.AccountInfo]:
+        return (await self._call(requests.ListTokens())).items
 
-    def revoke_token(self, name: str, *, comment: str = "") -> None:
-        self.call(requests.RevokeToken(name, comment=comment))
+    @method
+    async def revoke_token(self, name: str, *, comment: str = "") -> None:
+        await self._call(requests.RevokeToken(name, comment=comment))
 
-    def cluster(self) -> ClusterStatus:
-        return self.call(requests.GetCluster())
+    @method
+    async def cluster(self) -> ClusterStatus:
+        return await self._call(requests.GetCluster())
+
+
+class Store(StoreMethods, Blocking):
+    @abstractmethod
+    def call(self, request: Request[R], *, idempotency_key: str | None = None) -> R:
+        """The reply to any request of `raftstore.model.requests`, or a `StoreError`."""
+
+    def pages(self, request: Paged[R]) -> Iterator[R]:
+        """Every page. Those of a list of keys or of a difference show one moment."""
+        page: Any = self.call(request)
+        yield page
+        while page.next is not None:
+            yield (page := self.call(_page_after(request, page)))
+
+    def each(self, request: Paged[Any]) -> Iterator[Any]:
+        for page in self.pages(request):
+            yield from page.items
+
+    async def _call(self, request: Request[R], *, idempotency_key: str | None = None) -> R:
+        return self.call(request, idempotency_key=idempotency_key)
+
+
+class AsyncStore(StoreMethods, Awaiting):
+    @abstractmethod
+    async def call(self, request: Request[R], *, idempotency_key: str | None = None) -> R:
+        """The reply to any request of `raftstore.model.requests`, or a `StoreError`."""
+
+    async def pages(self, request: Paged[R]) -> AsyncIterator[R]:
+        """Every page. Those of a list of keys or of a difference show one moment."""
+        page: Any = await self.call(request)
+        yield page
+        while page.next is not None:
+            yield (page := await self.call(_page_after(request, page)))
+
+    async def each(self, request: Paged[Any]) -> AsyncIterator[Any]:
+        async for page in self.pages(request):
+            for item in page.items:
+                yield item
+
+    async def _call(self, request: Request[R], *, idempotency_key: str | None = None) -> R:
+        return await self.call(request, idempotency_key=idempotency_key)
+
+
+def _page_after(request: Paged[R], page: Any) -> Paged[R]:
+    request = replace(request, after=page.next)
+    if isinstance(request, requests.ListKeys) and not request.search:
+        request.revision = page.revision
+    elif isinstance(request, requests.Diff):
+        request.to_revision = page.revision
+    return request
 
 
 def _names(given: Collection[str]) -> tuple[str, ...]:

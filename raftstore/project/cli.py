@@ -5,6 +5,8 @@ import sys
 
 from django.core.management import execute_from_command_line, load_command_class
 
+from raftstore import __version__
+
 OVERVIEW = {
     "Try it": {
         "raft_dev": "run a three-node cluster on this machine",
@@ -42,9 +44,7 @@ def main() -> None:
         case [] | ["help" | "--help" | "-h"]:
             print(_overview(program))
         case ["version" | "--version"]:
-            from importlib.metadata import version
-
-            print("raftstore", version("raftstore"))
+            print("raftstore", __version__)
         case [name, *rest] if name in CLIENT_COMMANDS and "check" not in rest:  # `check` imports applications
             load_command_class("cluster_admin", name).run_from_argv([program, *args])
         case _:

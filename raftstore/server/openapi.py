@@ -2,11 +2,11 @@
 
 import inspect
 from functools import cache
-from importlib.metadata import version
 from typing import Any
 
 import msgspec
 
+from raftstore import __version__
 from raftstore.model import replies, requests
 from raftstore.model.errors import ERRORS
 from raftstore.server.http import ENDPOINTS, PROBLEM, Endpoint
@@ -50,7 +50,7 @@ def describe_api() -> dict[str, Any]:
     }
     return {
         "openapi": "3.1.0",
-        "info": {"title": "raftstore", "version": version("raftstore")},
+        "info": {"title": "raftstore", "version": __version__},
         "security": [{"token": []}],
         "paths": paths,
         "components": {

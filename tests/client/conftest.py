@@ -1,11 +1,20 @@
 """Loopback servers that follow a script, for the failures that a real cluster will not show on demand."""
 
 import json
+import socket
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+
+from raftstore.client import Client
+from tests.client.script import NODE_OF_ONE
+from tests.client.shells import Loop
+
+
+class Server(ThreadingHTTPServer):
+    request_queue_size = 128
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -15,9 +24,12 @@ class Handler(BaseHTTPRequestHandler):
     def serve(self):
         self.rfile.read(int(self.headers.get("Content-Length", 0)))
         server = self.server
-        server.seen.append((self.path, self.headers, self.client_address))
         with suppress(OSError):
-            server.script[min(len(server.seen), len(server.script)) - 1](self)
+            if self.path.endswith("me?consistency=local"):
+                server.me(self)
+            else:
+                server.seen.append((self.path, self.headers, self.client_address))
+                server.script[min(len(server.seen), len(server.script)) - 1](self)
 
     do_GET = do_PUT = do_POST = do_DELETE = serve
 
@@ -35,12 +47,16 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def scripted():
-    """Makes a server that answers each request with the next step, and then goes on with the last."""
+    """Makes a server that answers each request with the next step, and then goes on with the last.
+
+    `me` is its answer to the question of which cluster it belongs to.
+    """
     servers = []
 
-    def start(*script, tls=None):
-        server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    def start(*script, tls=None, me=NODE_OF_ONE):
+        server = Server(("127.0.0.1", 0), Handler)
         server.script, server.seen, server.stopping = script, [], threading.Event()
+        server.me = me
         server.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True)
@@ -53,3 +69,31 @@ def scripted():
         server.stopping.set()
         server.shutdown()
         server.server_close()
+
+
+@pytest.fixture
+def dead_url():
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{bound.getsockname()[1]}"
+
+
+@pytest.fixture(params=["blocking", "async"])
+def connect(request):
+    """Makes a `Client` in one run of the test, and an `AsyncClient` in another."""
+    loop, made = Loop() if request.param == "async" else None, []
+
+    def make(urls, token="token", **options):
+        made.append((loop.client if loop else Client)(urls, token, **options))
+        return made[-1]
+
+    yield make
+    for client in made:
+        client.close()
+    if loop:
+        loop.stop()
+
+
+@pytest.fixture
+def store(connect, shared_cluster):
+    return connect([node.url for node in shared_cluster.nodes], shared_cluster.token)

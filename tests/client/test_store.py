@@ -1,4 +1,4 @@
-"""The client against a real cluster."""
+"""Both clients against a real cluster."""
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -40,7 +40,7 @@ def test_odd_keys_and_values_survive_every_way_in_and_out(store, prefix):
     assert next(store.history(prefix=prefix)).comment == "a&b=c #100%"
 
 
-def test_errors_are_typed_and_carry_their_facts(store, shared_cluster, prefix):
+def test_errors_are_typed_and_carry_their_facts(store, connect, prefix):
     revision = store.put(prefix, 1).revision
     store.set_schema(prefix, {"maximum": 5})
 
@@ -56,7 +56,7 @@ def test_errors_are_typed_and_carry_their_facts(store, shared_cluster, prefix):
         (Invalid, lambda: store.schedule(prefix, 1, datetime(2030, 1, 1))),
         (Invalid, lambda: store.call(requests.Watch())),
         (TooLarge, lambda: store.txn({f"{prefix}/{n}": "x" * 1_000_000 for n in range(9)})),
-        (Unauthenticated, lambda: shared_cluster.client("rst_guess").get(prefix)),
+        (Unauthenticated, lambda: connect(store.urls, "rst_guess").get(prefix)),
     ):
         with pytest.raises(kind):
             action()
@@ -129,10 +129,10 @@ def test_temporary_and_scheduled_changes_are_listed_and_ended(store, prefix):
     assert store.get(prefix).value == "before"
 
 
-def test_a_token_s_life(store, shared_cluster, prefix):
+def test_a_token_s_life(store, connect, prefix):
     store.put(prefix, "hush", secret=True)
     token = store.create_token(prefix, read=prefix)
-    reader = shared_cluster.client(token)
+    reader = connect(store.urls, token)
 
     assert [token.rights.read for token in store.tokens() if token.name == prefix] == [(prefix,)]
     assert token not in repr(reader)
@@ -154,3 +154,17 @@ def test_acting_again_cannot_widen(store, prefix):
     assert next(store.history(prefix)).on_behalf_of == "Ada"
     with pytest.raises(Forbidden):
         ada.acting(Acting("Bob")).put(f"{prefix}2", 1)
+
+
+def test_a_list_is_whole_however_many_pages_it_takes(store, prefix, monkeypatch):
+    monkeypatch.setattr("raftstore.model.store.MAX_PAGE_ITEMS", 2)
+    store.txn({f"{prefix}/{n}": n for n in range(5)})
+
+    assert [item.value for item in store.list(prefix).items] == [0, 1, 2, 3, 4]
+
+
+def test_a_backup_comes_with_its_size(store):
+    with store.backup() as (size_bytes, chunks):
+        content = b"".join(chunks)
+
+    assert len(content) == size_bytes and content.startswith(b"SQLite format 3")

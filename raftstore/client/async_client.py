@@ -1,0 +1,113 @@
+"""The client that is awaited."""
+
+import asyncio
+from collections.abc import AsyncIterator, Generator, Sequence
+from contextlib import aclosing, asynccontextmanager
+from typing import Any, Self
+
+from raftstore.client.awaiting import MAX_CALLS, AwaitingNetwork
+from raftstore.client.base import BaseClient
+from raftstore.client.watching import Subscription
+from raftstore.model.errors import Overloaded
+from raftstore.model.replies import Event
+from raftstore.model.requests import R, Request
+from raftstore.model.store import AsyncStore
+
+
+class AsyncWatch(Subscription):
+    """`Watch` for asyncio. It connects when it is entered with `async with`, awaited or first read.
+
+    A read that is cancelled, for instance by a timeout, loses no event and keeps the connection.
+    """
+
+    _reading: asyncio.Task[Event | None] | None = None
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self.__aenter__().__await__()
+
+    def __aiter__(self) -> AsyncIterator[Event]:
+        return self
+
+    async def __anext__(self) -> Event:
+        if self._is_closed:
+            raise StopAsyncIteration
+        await self._open()
+        reading = self._reading = self._reading or asyncio.create_task(self._next())
+        await asyncio.wait([reading])
+        self._reading = None
+        if reading.cancelled() or (event := reading.result()) is None:
+            raise StopAsyncIteration
+        return event
+
+    async def __aenter__(self) -> Self:
+        await self._open()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Also from another task, which ends the iteration at once."""
+        self._is_closed = True
+        if reading := self._reading:
+            reading.cancel()
+            await asyncio.gather(reading, return_exceptions=True)
+        await self._close()
+
+    aclose = close
+
+
+class AsyncClient(BaseClient[AwaitingNetwork], AsyncStore):
+    """`Client` for asyncio, with the same arguments and methods. Safe across tasks and event loops."""
+
+    _network_type = AwaitingNetwork
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._network.close()
+
+    aclose = close
+
+    async def call(self, request: Request[R], *, idempotency_key: str | None = None) -> R:
+        turns, deadline = self._network.share.turns, self._network.now() + self._timeout_s
+        try:
+            # A call that began with little time left would only make its outcome unknown.
+            async with asyncio.timeout(0.8 * self._timeout_s):
+                await turns.acquire()
+        except TimeoutError:
+            raise Overloaded(
+                f"The request was not sent: the client makes {MAX_CALLS} calls at a time, and earlier ones "
+                "used up the timeout."
+            ) from None
+        try:
+            return await self._send(request, idempotency_key, deadline - self._network.now())
+        finally:
+            turns.release()
+
+    def watch(
+        self,
+        prefix: str | Sequence[str] = "",
+        *,
+        after: int | None = None,
+        cluster_id: str | None = None,
+        progress: bool = False,
+    ) -> AsyncWatch:
+        """The revisions that touch any of the prefixes: those after `after`, or else from now."""
+        return self._subscribe(AsyncWatch, prefix, after, cluster_id, progress)
+
+    @asynccontextmanager
+    async def backup(self) -> AsyncIterator[tuple[int, AsyncIterator[bytes]]]:
+        """A backup's size and its bytes."""
+
+        async def parts() -> AsyncIterator[bytes]:
+            while part := await download.read():
+                yield part
+
+        download = await self._start_backup()
+        async with aclosing(download.response):
+            yield download.size_bytes, parts()

@@ -1,0 +1,120 @@
+"""What `Client` and `AsyncClient` share: their options, and each request's way to the nodes."""
+
+import os
+import secrets
+import socket
+from collections.abc import Callable, Sequence
+from copy import copy
+from typing import Generic, Self, TypeVar
+from urllib.parse import quote
+
+import msgspec
+
+from raftstore.client import clusters, messages
+from raftstore.client.clusters import ListedCluster, Wanted
+from raftstore.client.network import Network
+from raftstore.client.nodes import Answer, Nodes
+from raftstore.client.watching import Subscription
+from raftstore.model import requests
+from raftstore.model.calling import method
+from raftstore.model.errors import Invalid, OutcomeUnknown, StoreError, Unavailable
+from raftstore.model.requests import R, Request
+from raftstore.model.rights import EVERYTHING, Acting
+
+N = TypeVar("N", bound=Network)
+S = TypeVar("S", bound=Subscription)
+
+
+class BaseClient(Generic[N]):
+    _network_type: Callable[[Sequence[str], str, str | None], N]
+
+    def __init__(
+        self,
+        urls: str | Sequence[str],
+        token: str,
+        *,
+        timeout: float = 10,
+        ca_file: str | None = None,
+        label: str | None = None,
+        cluster_id: str | None = None,
+    ) -> None:
+        given = urls.split(",") if isinstance(urls, str) else urls
+        checked = list(dict.fromkeys(messages.check_url(url.strip()) for url in given if url.strip()))
+        if not checked:
+            raise Invalid("Give the URL of at least one node.")
+        token = token.strip()
+        if not (token and token.isascii() and token.isprintable()):
+            raise Invalid("The token is empty, or holds characters that no token has.")
+        label = os.environ.get("RAFTSTORE_LABEL", "") if label is None else label
+        self._network = self._network_type(checked, token, ca_file or os.environ.get("RAFTSTORE_CA_FILE"))
+        self._nodes = Nodes(self._network, checked, Wanted(label.strip(), cluster_id or ""))
+        self._timeout_s = timeout
+        self._headers: dict[str, str] = {}
+        self._limit = EVERYTHING
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({list(self.urls)})"
+
+    @property
+    def urls(self) -> Sequence[str]:
+        return self._nodes.urls
+
+    def acting(self, acting: Acting) -> Self:
+        """A client on the same connections, whose writes name a person, and that has at most their rights."""
+        client = copy(self)
+        client._limit = acting.rights if self._limit is EVERYTHING else acting.rights.within(self._limit)
+        header = msgspec.json.encode(Acting(acting.person, client._limit))
+        client._headers = {requests.ACTING_HEADER: quote(header)}
+        return client
+
+    @method
+    async def clusters(self) -> list[ListedCluster]:
+        """The clusters that the nodes name right now, the most named first. More than one is a mistake."""
+        return clusters.group(await self._nodes.survey(self._timeout_s))
+
+    async def _send(self, request: Request[R], idempotency_key: str | None, timeout_s: float) -> R:
+        if isinstance(request.reply_type, str):
+            raise Invalid("That reply is a stream. Use the client's `watch` or `backup`.")
+        headers = self._headers
+        if isinstance(request, requests.Write):
+            key = quote(idempotency_key) if idempotency_key else secrets.token_hex(16)
+            headers = headers | {"Idempotency-Key": key}
+        url, _, content = await self._nodes.send(request, headers, timeout_s)
+        reply: R = messages.decode_reply(url, content, request.reply_type)
+        return reply
+
+    def _subscribe(
+        self,
+        kind: type[S],
+        prefix: str | Sequence[str],
+        after: int | None,
+        cluster_id: str | None,
+        progress: bool,
+    ) -> S:
+        headers = self._headers | {requests.HOST_HEADER: quote(socket.gethostname())}
+        prefixes = [prefix] if isinstance(prefix, str) else prefix
+        return kind(self._nodes, headers, self._timeout_s, prefixes, after, cluster_id, progress)
+
+    async def _start_backup(self) -> "Download":
+        # A backup may be long in coming, so a frozen node would be waited for. This settles on a live one.
+        await self._nodes.send(requests.WhoAmI(), self._headers, self._timeout_s)
+        answer = await self._nodes.send(
+            requests.Backup(), self._headers, self._timeout_s, stream_s=self._timeout_s
+        )
+        if "content-length" not in answer.response.headers:
+            await answer.response.aclose()
+            raise StoreError(f"{answer.url} did not give the backup's size. Does a proxy change the reply?")
+        return Download(answer)
+
+
+class Download:
+    def __init__(self, answer: Answer) -> None:
+        self._url, self.response = answer.url, answer.response
+        self.size_bytes = int(self.response.headers["content-length"])
+
+    async def read(self) -> bytes:
+        try:
+            return await self.response.read()
+        except OutcomeUnknown as error:
+            cause = error.detail.removesuffix(".")
+            raise Unavailable(f"The backup from {self._url} broke off: {cause}. Try again.") from None

@@ -1,0 +1,65 @@
+"""Lets a method be written once, as a coroutine, and be called plainly or awaited.
+
+A blocking store waits inside its own I/O, so a coroutine that awaits only that store never suspends.
+`run_blocking` runs it to its end in one step, with no event loop.
+"""
+
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from functools import wraps
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, cast, overload
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Blocking:
+    """Marks a class on which a `method` returns its result."""
+
+
+class Awaiting:
+    """Marks a class on which a `method` is awaited."""
+
+
+def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+    try:
+        coroutine.send(None)
+    except StopIteration as end:
+        return cast(T, end.value)
+    coroutine.close()
+    raise RuntimeError(f"{coroutine!r} awaits something that needs an event loop.")
+
+
+class method(Generic[P, T]):
+    """Decorates a coroutine function."""
+
+    def __init__(self, function: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> None:
+        @wraps(function)
+        def blocking(store: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+            return run_blocking(function(store, *args, **kwargs))
+
+        self._blocking, self._awaiting = blocking, function
+
+    @overload
+    def __get__(self, store: Blocking, owner: type) -> Callable[P, T]: ...
+    @overload
+    def __get__(self, store: Awaiting, owner: type) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    @overload
+    def __get__(self, store: None, owner: type) -> Callable[..., Any]: ...
+    def __get__(self, store: object, owner: type) -> Any:
+        return (self._blocking if issubclass(owner, Blocking) else self._awaiting).__get__(store, owner)
+
+
+class listing(Generic[P, T]):
+    """Decorates a function that returns the store's own `each`, be that an iterator or an async one."""
+
+    def __init__(self, function: Callable[Concatenate[Any, P], Iterator[T] | AsyncIterator[T]]) -> None:
+        self._function = function
+
+    @overload
+    def __get__(self, store: Blocking, owner: type) -> Callable[P, Iterator[T]]: ...
+    @overload
+    def __get__(self, store: Awaiting, owner: type) -> Callable[P, AsyncIterator[T]]: ...
+    @overload
+    def __get__(self, store: None, owner: type) -> Callable[..., Any]: ...
+    def __get__(self, store: object, owner: type) -> Any:
+        return self._function.__get__(store, owner)
