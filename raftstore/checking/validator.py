@@ -6,6 +6,7 @@ import jsonschema_rs
 import msgspec
 
 from raftstore.checking import wording
+from raftstore.checking.keywords import KEYWORDS
 from raftstore.model.errors import Invalid, SchemaViolation
 from raftstore.model.limits import KIB
 from raftstore.model.values import exact_number
@@ -30,7 +31,11 @@ class Validator:
             raise Invalid("A schema is a JSON object, or true or false.")
         try:
             self._compiled = jsonschema_rs.validator_for(
-                self._schema, pattern_options=_PATTERN_OPTIONS, validate_formats=True, offline=True
+                self._schema,
+                pattern_options=_PATTERN_OPTIONS,
+                validate_formats=True,
+                offline=True,
+                keywords=KEYWORDS,
             )
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             reason = wording.shortened(str(getattr(error, "message", error)))

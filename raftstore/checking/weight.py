@@ -9,10 +9,13 @@ from math import inf, prod
 from typing import Any
 
 from raftstore.checking.references import resolve
+from raftstore.model import scalars
 
 MAX_WEIGHT = 1000
 # Fractions and very large integers are compared exactly.
 EXACT_NUMBER_WEIGHT = 20
+# Our own formats are checked in Python.
+OWN_FORMAT_WEIGHT = 30
 _ANNOTATIONS = {"title", "description", "default", "examples", "$comment", "$schema"}
 # After these keywords come names, which are not keywords.
 _NAMING = {"properties", "dependentSchemas", "dependencies", "$defs", "definitions"}
@@ -54,6 +57,8 @@ def _take(keyword: str, argument: Any, schema: Any, waiting: list[Any]) -> float
             return inf if target is None else 0
         case "pattern", str():
             return _pattern_weight(argument)
+        case scalars.FORMAT, _:
+            return OWN_FORMAT_WEIGHT
         case "multipleOf", _:
             waiting.append(argument)
             return EXACT_NUMBER_WEIGHT

@@ -2,14 +2,15 @@
 
 from dataclasses import KW_ONLY, dataclass
 from datetime import datetime
-from decimal import Decimal
-from functools import cache
+from functools import lru_cache
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import NODEFAULT, Meta, Struct
 
+from raftstore.config.conforming import Conformer
 from raftstore.config.frozen import CannotFreeze, freeze
+from raftstore.config.type_schemas import JsonSchema, type_schema
 from raftstore.model.errors import StoreError
 from raftstore.model.keys import check_key
 from raftstore.model.replies import Valued
@@ -30,6 +31,8 @@ class Version(Struct, frozen=True):
     raw: bytes = b""
     value: Any = UNSHARED
     error: str = ""
+    # The same JSON in the one spelling that the decoder takes.
+    conformed: bytes = b""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +59,7 @@ class Field:
         self.kind = kind
         try:
             check_key(self.key)
-            self._decode = _decoder(kind).decode
+            self.schema, self._conformer, self._decoder = _compile(kind, spec.min, spec.max)
             if spec.default is NODEFAULT:
                 self.default = Version(error=f"{self.key!r} is not set, and has no default. Set it.")
             else:
@@ -73,11 +76,10 @@ class Field:
 
     def parse(self, raw: bytes, *, is_secret: bool = False) -> Version:
         try:
-            value = self._decode(raw)
-            self._check_bounds(value)
-            return Version(raw, freeze(value))
+            conformed = self._conformer.conform_json(raw)
+            return Version(raw, freeze(self._decoder.decode(conformed)), conformed=conformed)
         except CannotFreeze:
-            return Version(raw)
+            return Version(raw, conformed=conformed)
         except Exception as error:  # a dataclass's __post_init__ may raise anything
             # A decoder's message can quote the value.
             reason = "" if is_secret or self.spec.secret else f": {str(error)[:300]!r}"
@@ -102,22 +104,12 @@ class Field:
     def unpack(self, version: Version) -> Any:
         if version.error:
             raise ConfigError(version.error)
-        return self._decode(version.raw) if version.value is UNSHARED else version.value
-
-    def _check_bounds(self, value: Any) -> None:
-        if isinstance(value, Decimal) and not value.is_finite():
-            raise ValueError("Expected a finite number")
-        if value is not None and self.spec.min is not None and value < self.spec.min:
-            raise ValueError(f"Expected at least {self.spec.min}")
-        if value is not None and self.spec.max is not None and value > self.spec.max:
-            raise ValueError(f"Expected at most {self.spec.max}")
+        return self._decoder.decode(version.conformed) if version.value is UNSHARED else version.value
 
 
-@cache
-def _decoder(kind: Any) -> "msgspec.json.Decoder[Any]":
-    # msgspec takes any class, and fails only on meeting a value of it. Making a schema fails at once.
-    try:
-        msgspec.json.schema(kind)
-    except TypeError:
-        raise TypeError(f"{kind} cannot be read from JSON.") from None
-    return msgspec.json.Decoder(kind)
+@lru_cache(maxsize=None, typed=True)
+def _compile(
+    kind: Any, minimum: Any, maximum: Any
+) -> tuple[JsonSchema, Conformer, msgspec.json.Decoder[Any]]:
+    schema = type_schema(kind, minimum, maximum)
+    return schema, Conformer(schema), msgspec.json.Decoder(kind)

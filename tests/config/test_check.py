@@ -73,8 +73,19 @@ def test_published_schemas_are_flat_and_carry_help_defaults_and_secrecy(check, s
     assert (flag["x-raftstore-flag"], flag["default"], flag["type"]) == (True, False, ["boolean", "object"])
     assert found == {
         "size": {"type": "integer", "minimum": 1, "maximum": 100, "description": "Per page", "default": 20},
-        "fee": {"type": "number", "minimum": 0, "default": 4.9},
-        "colour": {"type": "string", "enum": ["blue", "red"], "default": "red"},
+        "fee": {
+            "type": ["number", "string"],
+            "x-raftstore-format": "decimal",
+            "minimum": 0,
+            "x-raftstore-minimum": "0",
+            "default": "4.90",
+        },
+        "colour": {
+            "type": "string",
+            "enum": ["red", "blue"],
+            "x-raftstore-names": ["RED", "BLUE"],
+            "default": "red",
+        },
         "note": {"type": ["string", "null"], "default": None},
         "key": {"type": "string", "writeOnly": True},
     }

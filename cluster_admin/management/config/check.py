@@ -14,7 +14,8 @@ from raftstore.client import Client, StoreError
 from raftstore.config.discovery import declared_fields
 from raftstore.config.fields import Field
 from raftstore.config.loading import load, prefixes_to_follow
-from raftstore.config.schemas import DECLARED, JsonSchema, as_secret, rules_of, schema_of
+from raftstore.config.schemas import DECLARED, as_secret, rules_of, schema_of
+from raftstore.config.type_schemas import JsonSchema
 from raftstore.model import requests
 from raftstore.model.replies import PendingChange
 from raftstore.model.values import decode_value, encode_value
