@@ -13,6 +13,7 @@ from msgspec import Raw, UnsetType
 from raftstore.formats.matching import Matcher
 from raftstore.model.limits import KIB
 from raftstore.model.replies import Difference
+from raftstore.model.values import json_type
 
 Json = Raw | bytes
 # A larger value stays on one line: indenting can make it a hundred times larger still.
@@ -21,9 +22,14 @@ SHORT_CHARS = 80
 CONTEXT_LINES = 2
 CONTEXT_CHARS = 60
 _WORD = re.compile(r"\w+|\W")
-_TYPE_NAMES = dict(
-    zip(b'"tfn[{', ("text", "true or false", "true or false", "null", "a list", "an object"), strict=True)
-)
+TYPE_NAMES = {
+    "string": "text",
+    "number": "a number",
+    "boolean": "true or false",
+    "null": "null",
+    "array": "a list",
+    "object": "an object",
+}
 
 
 class Segment(NamedTuple):
@@ -87,7 +93,7 @@ def compare_change(change: Difference, *, backwards: bool = False, reveal: bool 
 
 def type_name(raw: Json) -> str:
     """A value's type, to stand in a sentence."""
-    return _TYPE_NAMES.get(memoryview(raw)[0], "a number")
+    return TYPE_NAMES[json_type(raw)]
 
 
 def indented(raw: Json) -> str:

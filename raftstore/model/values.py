@@ -2,10 +2,11 @@
 
 import json
 import math
+import re
 from collections import Counter
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 import msgspec
 from msgspec import Raw
@@ -13,6 +14,15 @@ from msgspec import Raw
 from raftstore.model.errors import Invalid, TooLarge
 from raftstore.model.limits import MAX_NESTING, MAX_NUMBER_DIGITS, MAX_VALUE_BYTES
 
+JsonType = Literal["string", "number", "boolean", "null", "array", "object"]
+_TYPES: dict[str, JsonType] = {
+    '"': "string",
+    "t": "boolean",
+    "f": "boolean",
+    "n": "null",
+    "[": "array",
+    "{": "object",
+}
 TOO_DEEP = f"The value is nested deeper than the limit of {MAX_NESTING} levels."
 
 
@@ -31,8 +41,13 @@ def check_value(text: bytes | Raw) -> bytes:
     except UnicodeError:
         raise Invalid("The value holds text that is not valid Unicode.") from None
     except msgspec.DecodeError as error:
-        raise Invalid(f"The value is not valid JSON: {error}.") from None
+        raise Invalid(f"The value is not valid JSON: {_explain(bytes(text), error)}.") from None
     return value
+
+
+def json_type(raw: bytes | Raw) -> JsonType:
+    """Of a value that has been checked."""
+    return _TYPES.get(chr(memoryview(raw)[0]), "number")
 
 
 def encode_value(value: Any) -> Raw:
@@ -55,6 +70,16 @@ def encode_value(value: Any) -> Raw:
 def decode_value(text: bytes | Raw) -> Any:
     """A value for Python. A number with more digits than a float holds becomes a `Decimal`."""
     return _decoder.decode(text)
+
+
+def _explain(text: bytes, error: msgspec.DecodeError) -> str:
+    """msgspec counts bytes, and a person counts lines."""
+    if not (found := re.fullmatch(r"JSON is malformed: (.*) \(byte (\d+)\)", str(error))):
+        return (
+            "it ends too early, as when a bracket or a quote is not closed" if text.strip() else "it is empty"
+        )
+    lines = text[: int(found[2])].decode(errors="replace").split("\n")
+    return f"{found[1]} at line {len(lines)}, column {len(lines[-1]) + 1}"
 
 
 def _plain(value: Any) -> dict[Any, Any] | str:

@@ -57,3 +57,16 @@ def test_mappings_tuples_and_kinds_of_text_are_json():
 def test_what_json_would_bend_is_refused(value):
     with pytest.raises(Invalid):
         encode_value(value)
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ('{\n "é": 1,\n "ü": oops}', "invalid character at line 3, column 7"),
+        ('{"a": [1', "it ends too early"),
+        (" ", "it is empty"),
+    ],
+)
+def test_bad_json_is_refused_with_its_line(text, reason):
+    with pytest.raises(Invalid, match=reason):
+        check_value(text.encode())
