@@ -17,6 +17,7 @@ INTERRUPTED, PIPE_CLOSED = 130, 141
 
 
 class RaftCommand(BaseCommand):
+    ways_out: dict[str, str] = {}
     requires_system_checks = []
     suppressed_base_arguments = {"--version", "--verbosity", "--settings", "--pythonpath", "--traceback"}
 
@@ -42,9 +43,14 @@ class RaftCommand(BaseCommand):
             os.dup2(os.open(os.devnull, os.O_WRONLY), self.stdout.fileno())
             raise SystemExit(PIPE_CLOSED) from None
         except (StoreError, OSError, sqlite3.Error) as error:
-            raise CommandError(printable(str(error)), returncode=self.exit_code(error)) from error
+            raise CommandError(printable(self.explained(error)), returncode=self.exit_code(error)) from error
         except KeyboardInterrupt:
             raise CommandError("Interrupted.", returncode=INTERRUPTED) from None
+
+    def explained(self, error: Exception) -> str:
+        """A refusal names no flag, since the admin shows it too. `ways_out` adds this command's."""
+        way_out = isinstance(error, StoreError) and self.ways_out.get(error.facts.get("option", ""))
+        return f"{error} {way_out}" if way_out else str(error)
 
     def exit_code(self, error: Exception) -> int:
         return 1

@@ -78,7 +78,7 @@ class Output:
 
     def painted(self, row: Row) -> str:
         return "".join(
-            Style.parse(style).render(text) if self._has_color and style else text
+            Style.parse(style).render(text) if self._has_color and style and text else text
             for text, style in map(_styled, row)
         )
 

@@ -82,7 +82,9 @@ class OverrideFile:
             raise Invalid("It is empty. Remove it to end the override.")
         from raftstore.formats import read_file  # only a host with such a file pays for the import
 
-        found = read_file(data, name=self.path.name, format="json", prefix="").values
+        found = read_file(
+            data, name=self.path.name, format="json", is_whole=memory.by_key.__contains__
+        ).values
         values = {key: bytes(raw) for key, raw in found.items()}
         for key, raw in values.items():
             for field in memory.by_key.get(key, ()):

@@ -1,7 +1,7 @@
 """Import and export, over any `Store`. Imports only `model`.
 
-`reading` turns a file into keys and values, `importing` compares them with a store and writes the difference,
-and `exporting` writes a store's keys as a file. `differences` and `times` hold the notation that the
+`reading` turns a file into keys and values, `fitting` adapts them to a store, and `importing` writes the
+difference. `exporting` writes a store's keys as a file. `differences` and `times` hold the notation that the
 commands and the admin share. The other modules each know one syntax.
 """
 

@@ -1,7 +1,7 @@
 """What `consul kv export` and `etcdctl get --write-out json` print."""
 
 from base64 import b64decode
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from raftstore.model.errors import Invalid
@@ -20,23 +20,33 @@ def source_of(tree: Any) -> str | None:
 def consul_entries(tree: Any) -> Iterator[tuple[str, str]]:
     if not isinstance(tree, list):
         raise Invalid("A Consul dump is a list of entries. Make one with: consul kv export")
-    for _, key, value in _pairs(tree):
-        if not key.endswith("/"):
-            yield key, _text(value, f"The value of {key!r}")
+    return _named((key, value) for _, key, value in _pairs(tree))
 
 
 def etcd_entries(tree: Any) -> Iterator[tuple[str, str]]:
     match tree:
         case {"more": True}:
-            raise Invalid("The dump holds only some of the keys. Make it again without --limit.")
+            raise Invalid("The dump holds only some of the keys. Make it again without etcdctl's --limit.")
         case {"kvs": list(entries)}:
-            for place, encoded, value in _pairs(entries):
-                key = _text(encoded, f"The key of entry {place}")
-                yield key.removeprefix("/"), _text(value, f"The value of {key!r}")
+            pairs = [
+                (_text(key, f"The key of entry {place}"), value) for place, key, value in _pairs(entries)
+            ]
         case {"header": _} if "kvs" not in tree:
-            pass  # etcd leaves out a list that is empty
+            pairs = []  # etcd leaves out a list that is empty
         case _:
             raise Invalid("An etcd dump has a list named kvs. Make one with: etcdctl get --prefix '' -w json")
+    if (pairs or tree.get("count")) and not any(value for _, value in pairs):
+        raise Invalid(
+            "The dump holds no values. Make it again without etcdctl's --keys-only or --count-only."
+        )
+    return _named(pairs)
+
+
+def _named(pairs: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:
+    """A key that ends in a slash marks a folder. If it has a value too, the folder's own key takes that."""
+    for key, value in pairs:
+        if value or not key.endswith("/"):
+            yield key.removeprefix("/").removesuffix("/"), _text(value, f"The value of {key!r}")
 
 
 def _pairs(entries: list[Any]) -> Iterator[tuple[int, str, str]]:
@@ -45,7 +55,7 @@ def _pairs(entries: list[Any]) -> Iterator[tuple[int, str, str]]:
         fields = {name.lower(): value for name, value in entry.items()} if isinstance(entry, dict) else {}
         key, value = fields.get("key"), fields.get("value")
         if not (isinstance(key, str) and isinstance(value, str | None)):
-            raise Invalid(f"FileEntry {place} needs a key and a value that are both text.")
+            raise Invalid(f"Entry {place} needs a key and a value that are both text.")
         yield place, key, value or ""
 
 

@@ -8,42 +8,61 @@ from dotenv.parser import parse_stream
 from raftstore.formats.refusals import named_twice, not_valid
 from raftstore.model.errors import Invalid
 
-_NAME = re.compile(r"[\w./-]+")
+# The comments in which an export keeps what a variable cannot say.
+KEY_COMMENT, SECRET_COMMENT = "# raftstore key: ", "# raftstore secret: "
+_SINGLE_QUOTED = re.compile(r"[^=]*=[^\S\n]*'((?:\\.|[^'\\])*)'", re.DOTALL)
 _BARE = re.compile(r"[\w./:@%+,-]*", re.ASCII)
-_NO_ESCAPE = re.compile("[\x00-\x06\x0e-\x1f\x7f-\x9f]")
-_NEEDS_ESCAPE = re.compile(r"['\a\b\v\f\r]|\\(?=\\|\Z)")
-_ESCAPES = str.maketrans(dict(zip('\\"\a\b\v\f\r', (rf"\{letter}" for letter in '\\"abvfr'), strict=True)))
-# People `source` these files, and between double quotes a shell runs what follows any of these.
-_RUNS_IN_A_SHELL = re.compile(r"`|\$[({\[]")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# Between single quotes, python-dotenv and a shell disagree on these.
+_NEEDS_DOUBLE_QUOTES = re.compile(r"'|\\(?=\\|\Z)")
+# Between double quotes a shell acts on these, and python-dotenv has no escape for them.
+_SHELL_ACTS = re.compile(r"`|\$[^\s\"'\\.,/]")
 
 
-def parse_env(text: str) -> dict[str, str]:
+def parse_env(text: str) -> tuple[dict[str, str], list[str]]:
+    """The values by name, and the names of the secrets that an export left out."""
     values: dict[str, str] = {}
+    keys, secrets = {}, []
     for name, value, (source, first_line), is_bad in parse_stream(io.StringIO(text)):
         # The library counts from the blank lines before an entry.
         line = first_line + source.count("\n", 0, len(source) - len(source.lstrip()))
         if is_bad or (name is not None and value is None):
-            raise not_valid(".env", "a line must be NAME=value, with its quotes closed", text, line)
-        if name in values:
+            cause = "a line must be NAME=value, with its quotes closed"
+            hint = " (a backslash keeps the quote after it from closing)" * bool(
+                re.search(r"\\['\"]", source)
+            )
+            raise not_valid(".env", cause + hint, text, line)
+        if name is None or value is None:
+            if (comment := source.strip()).startswith(KEY_COMMENT):
+                key = comment.removeprefix(KEY_COMMENT)
+                keys[env_name(key)] = key
+            elif comment.startswith(SECRET_COMMENT):
+                secrets.append(comment.removeprefix(SECRET_COMMENT))
+            continue
+        if (key := keys.get(name, name)) in values:
             raise named_twice(name, line)
-        if name is not None and value is not None:
-            values[name] = value
-    return values
+        # The library halves the backslashes between single quotes. A shell and Docker keep them.
+        quoted = "\\\\" in source and _SINGLE_QUOTED.match(source)
+        values[key] = quoted[1].replace("\\'", "'") if quoted else value
+    given = set(map(env_name, values))
+    return values, [name for name in secrets if env_name(name) not in given]
 
 
 def env_name(name: str) -> str:
-    if not _NAME.fullmatch(name):
-        raise Invalid("its name there needs one or more letters, digits, '_', '.', '-' or '/', and no other")
-    return name
+    """The name as a shell allows it: `db/host` is `db_host`."""
+    return re.sub(r"\W|\A(?=[0-9])", "_", name, flags=re.ASCII)
 
 
 def env_value(text: str) -> str:
+    """Spelt so that a shell, python-dotenv and an import all read the same."""
     if _BARE.fullmatch(text):
         return text
-    if _NO_ESCAPE.search(text):
+    if _CONTROL.search(text):
         raise Invalid("its value holds a control character")
-    if not _NEEDS_ESCAPE.search(text):
+    if "}" in text.partition("${")[2]:
+        raise Invalid("its value holds ${...}, which python-dotenv replaces even between quotes")
+    if not _NEEDS_DOUBLE_QUOTES.search(text):
         return f"'{text}'"
-    if _RUNS_IN_A_SHELL.search(text):
-        raise Invalid("its value needs double quotes, in which a shell would run part of it")
-    return f'"{text.translate(_ESCAPES)}"'
+    if _SHELL_ACTS.search(text):
+        raise Invalid("its value needs double quotes, in which a shell would run or replace part of it")
+    return '"{}"'.format(text.replace("\\", "\\\\").replace('"', '\\"'))

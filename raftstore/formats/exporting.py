@@ -5,13 +5,12 @@ from collections.abc import Iterator
 import msgspec
 from msgspec import Raw
 
-from raftstore.formats.env_text import env_name, env_value
 from raftstore.formats.json_text import parse_json, visible_json
 from raftstore.formats.reading import MASKED
-from raftstore.formats.schema_types import SchemaTypes, type_of
+from raftstore.formats.schema_types import type_of
 from raftstore.formats.yaml_writer import write_yaml
 from raftstore.model.errors import Forbidden, Invalid
-from raftstore.model.keys import check_prefix
+from raftstore.model.keys import check_prefix, is_tidy_key
 from raftstore.model.replies import Item
 from raftstore.model.store import Store
 from raftstore.model.values import decode_value, encode_value
@@ -27,7 +26,7 @@ def export(store: Store, prefix: str = "", format: str = "json", *, reveal: bool
     prefix = check_prefix(prefix)
     values = {item.key: _shown(item, reveal) for item in store.list(prefix).items}
     if format == "env":
-        return "".join(_env_lines(values, prefix, SchemaTypes(store, prefix)))
+        return "".join(_env_lines(values, prefix))
     text = msgspec.json.encode({"/" + _relative(key, prefix): value for key, value in values.items()})
     if format == "yaml":
         return write_yaml(parse_json(text.decode()))
@@ -46,19 +45,25 @@ def _relative(key: str, prefix: str) -> str:
     return key[len(prefix) + 1 :] if prefix else key
 
 
-def _env_lines(values: dict[str, Raw], prefix: str, schemas: SchemaTypes) -> Iterator[str]:
+def _env_lines(values: dict[str, Raw], prefix: str) -> Iterator[str]:
+    from raftstore.formats import env_text  # its library is loaded only for this format
+
+    keys: dict[str, str] = {}
     for key, value in values.items():
+        relative = _relative(key, prefix)
+        name = env_text.env_name(relative)
         try:
-            name = env_name(_relative(key, prefix))
-            # A program that loads the file must not take the mask for the password.
-            yield f"# {name} is secret\n" if value is _MASK else f"{name}={_env_text(key, value, schemas)}\n"
+            if not is_tidy_key(relative):
+                raise Invalid("its name there would be empty, or have a space at one end")
+            if keys.setdefault(name, key) != key:
+                raise Invalid(f"its name there, {name}, is also that of {keys[name]!r}")
+            if value is _MASK:  # a program that loads the file must not take the mask for the password
+                yield f"{env_text.SECRET_COMMENT}{relative}\n"
+                continue
+            text = env_text.env_value(
+                decode_value(value) if type_of(value) == "string" else visible_json(value)
+            )
         except Invalid as error:
             detail = f"A .env file cannot hold {key!r}: {error.detail}. Export it as JSON or YAML."
             raise Invalid(detail, key=key) from None
-
-
-def _env_text(key: str, value: Raw, schemas: SchemaTypes) -> str:
-    kind = type_of(value)
-    if kind in ("null", "array", "object") and "string" in schemas.of(key):
-        raise Invalid(f"its value is a JSON {kind}, which without a schema would come back as text")
-    return env_value(decode_value(value) if kind == "string" else visible_json(value))
+        yield f"{env_text.KEY_COMMENT}{relative}\n" * (name != relative) + f"{name}={text}\n"

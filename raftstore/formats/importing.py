@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from posixpath import commonpath
 
 import msgspec
-from msgspec import UNSET, Raw
+from msgspec import UNSET
 
+from raftstore.formats.fitting import fitted, scope_of
 from raftstore.formats.json_text import is_same
-from raftstore.formats.reading import Contents, read_file
+from raftstore.formats.reading import parse_file
 from raftstore.formats.refusals import naming_file
 from raftstore.formats.schema_types import SchemaTypes
 from raftstore.model.errors import Conflict, Invalid, StoreError, TooLarge
@@ -18,18 +18,18 @@ from raftstore.model.limits import KIB, MAX_BODY_BYTES, MAX_KEYS_PER_REVISION, M
 from raftstore.model.replies import Difference, Item
 from raftstore.model.requests import Check, Delete, ListSecrets, Put, Txn
 from raftstore.model.store import Store
-from raftstore.model.values import decode_value
 
 # Leaves room in a request for the comment and the check of a prefix.
 MAX_BATCH_BYTES = MAX_BODY_BYTES - 32 * KIB
-MAX_KEYS_NAMED = 5
+MAX_KEYS_NAMED = 20
 
 
 @dataclass(slots=True)
 class ImportPlan:
     """The difference between a file and the store at `revision`.
 
-    `masked` are the keys that the file holds only as a mask. The fields after it are for `apply_import`, and
+    `masked` are the keys that the file holds only as a mask, and `missing` those of them that the store
+    lacks. `notes` are sentences for the person who imports. The fields after them are for `apply_import`, and
     hold secrets in the clear.
     """
 
@@ -38,6 +38,8 @@ class ImportPlan:
     differences: list[Difference] = field(default_factory=list)
     unchanged: int = 0
     masked: list[str] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     ops: list[Put | Delete] = field(default_factory=list, repr=False)
     key_revisions: dict[str, int] = field(default_factory=dict, repr=False)
     pruned_prefix: str | None = None
@@ -54,31 +56,37 @@ def plan_import(
     force: bool = False,
     lowercase: bool = False,
     secret_globs: Sequence[str] = (),
+    profiles: Sequence[str] = (),
     revision: int | None = None,
 ) -> ImportPlan:
     """Writes nothing. With the `revision` of an earlier plan, it makes that plan again."""
     prefix = check_prefix(prefix)
-    contents = read_file(data, name=name, format=format, prefix=prefix, lowercase=lowercase)
     with naming_file(name):
+        parsed = parse_file(data, name, format, profiles)
         if prune and not prefix:
-            raise Invalid("--prune needs a --prefix, so that it cannot empty the whole store.")
-        if prune and not (contents.values or contents.masked):
-            raise Invalid(f"The file holds no keys, so --prune would delete all of {prefix!r}.")
-        marked = _matching(secret_globs, [*contents.values, *contents.masked], prefix)
-        scope = prefix if prune or not contents.values else commonpath(list(contents.values))
+            raise Invalid("Pruning needs a prefix, so that it cannot empty the whole store.", option="prefix")
+        if prune and not parsed.tree:
+            raise Invalid(f"The file holds no keys, so pruning would delete all of {prefix!r}.")
+        scope = prefix if prune else scope_of(parsed, prefix, lowercase)
         page, schemas = store.list(scope, revision=revision), SchemaTypes(store, scope)
         present = {item.key: item for item in page.items}
-        plan = ImportPlan(
-            name, page.revision, masked=contents.masked, pruned_prefix=prefix if prune else None
-        )
+        contents = fitted(parsed, prefix, lowercase, present, schemas)
+        marked = _matching(secret_globs, [*contents.values, *contents.masked], prefix)
+        plan = ImportPlan(name, page.revision, masked=contents.masked, notes=list(parsed.notes))
+        plan.pruned_prefix = prefix if prune else None
+        plan.missing = [key for key in contents.masked if key not in present]
+        if plan.missing:
+            plan.notes.append(
+                f"These secrets are masked in the file and missing from the store: {_named(plan.missing)}. "
+                "Set them separately."
+            )
         stale = present.keys() - contents.values.keys() - set(contents.masked) if prune else set()
         secrets = set(store.each(ListSecrets(scope, limit=MAX_PAGE_ITEMS)))
         for key in sorted(contents.values.keys() | stale):
             item = present.get(key)
             if key in contents.values:
-                value = _typed(contents, key, item, schemas)
                 is_kept_secret = key in secrets or schemas.is_secret(key)
-                _plan_put(plan, Put(key, value, key in marked or None), item, is_kept_secret)
+                _plan_put(plan, Put(key, contents.values[key], key in marked or None), item, is_kept_secret)
             elif item and not item.secret:
                 previous = UNSET if schemas.is_secret(key) else item.raw
                 plan.differences.append(
@@ -106,7 +114,8 @@ def apply_import(
             raise TooLarge(
                 f"The import changes {len(plan.ops):,} keys, and one revision holds at most "
                 f"{MAX_KEYS_PER_REVISION:,} keys and {MAX_BODY_BYTES // MIB} MiB. "
-                "Give --batches to spread it over several."
+                "Split the file, or import it in batches.",
+                option="batches",
             )
         for number, (ops, checks) in enumerate(parts):
             if plan.pruned_prefix is not None:
@@ -132,20 +141,11 @@ def _matching(globs: Sequence[str], keys: list[str], prefix: str) -> set[str]:
             or fnmatchcase(key.removeprefix(f"{prefix}/").lower(), pattern)
         }
         if not matches:
-            raise Invalid(f"--secret {glob!r} matches no key of the file. Correct it, or leave it out.")
+            raise Invalid(
+                f"The pattern for secrets {glob!r} matches no key of the file. Correct it, or leave it out."
+            )
         found |= matches
     return found
-
-
-def _typed(contents: Contents, key: str, item: Item | None, schemas: SchemaTypes) -> Raw:
-    value = contents.values[key]
-    if not contents.is_text:
-        return value
-    text = decode_value(value)
-    # A .env export writes the number 50 as PORT=50, and importing that must not turn it into text.
-    if item and item.raw and not text.startswith('"') and bytes(item.raw) == text.encode():
-        return item.raw
-    return schemas.convert(key, text)
 
 
 def _plan_put(plan: ImportPlan, put: Put, item: Item | None, is_kept_secret: bool) -> None:
@@ -165,11 +165,17 @@ def _plan_put(plan: ImportPlan, put: Put, item: Item | None, is_kept_secret: boo
 def _spare_temporary(store: Store, scope: str, changed: set[str]) -> None:
     # Not by the items' `expires_at`, which a page that is read from the history lacks.
     if keys := [item.key for item in store.temporary(scope) if item.key in changed]:
-        named = ", ".join(map(repr, keys[:MAX_KEYS_NAMED])) + " and more" * (len(keys) > MAX_KEYS_NAMED)
         raise Conflict(
-            f"The import would overwrite the temporary change of {named}. Wait for its end, or give --force.",
+            f"The import would overwrite the temporary change of {_named(keys)}. "
+            "Wait for its end, or choose to overwrite temporary changes.",
             key=keys[0],
+            option="force",
         )
+
+
+def _named(keys: list[str]) -> str:
+    more = len(keys) - MAX_KEYS_NAMED
+    return ", ".join(map(repr, keys[:MAX_KEYS_NAMED])) + f" and {more:,} more" * (more > 0)
 
 
 def _batches(plan: ImportPlan) -> Iterator[tuple[list[Put | Delete], list[Check]]]:

@@ -8,18 +8,26 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from raftstore.formats.refusals import named_twice, not_valid
+from raftstore.formats.refusals import named_twice, not_valid, too_deep
 
+_STRING = r""""(?:[^"\\\n]++|\\.)*+"?"""
+_COMMENT = re.compile(rf"{_STRING}|(?P<extra>//[^\n]*|/\*.*?\*/)|/\*.*", re.DOTALL)
+_LAST_COMMA = re.compile(rf"{_STRING}|(?P<extra>,)(?=\s*+[]}}])")
 _DECIMAL = re.compile(r"([-+]?)0*([0-9]*)(\.[0-9]*)?(.*)")
 # JSON allows these in a string as they are. A terminal acts on them, and YAML refuses or folds them.
 _INVISIBLE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff\ufffe\uffff]")
 
 
-def parse_json(text: str) -> Any:
+def parse_json(text: str, *, comments: bool = False) -> Any:
+    """With `comments`, it also allows those and a comma before a closing bracket, as editors' files have."""
     try:
         return _decoder.decode(text)
     except json.JSONDecodeError as error:
-        raise not_valid("JSON", _cause(error), text, error.lineno) from None
+        if not comments:
+            raise not_valid("JSON", _cause(error), text, error.lineno) from None
+    except RecursionError:
+        raise too_deep() from None
+    return parse_json(_LAST_COMMA.sub(_blanked, _COMMENT.sub(_blanked, text)))
 
 
 def visible_json(text: bytes | Raw) -> str:
@@ -38,12 +46,19 @@ def number(text: str) -> Raw:
     return Raw(sign.strip("+") + (whole or "0") + (".0" if fraction == "." else fraction) + exponent)
 
 
+def _blanked(found: re.Match[str]) -> str:
+    """Spaces keep the lines and columns of errors right."""
+    return re.sub("[^\n]", " ", found[0]) if found["extra"] else found[0]
+
+
 def _cause(error: json.JSONDecodeError) -> str:
     before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
     if not (before or rest):
         return "it is empty"
     if rest.startswith(("//", "/*", "#")):
-        return "it allows no comments"
+        return "this kind of comment is not allowed here, or is not closed"
+    if rest.startswith(("'", "“", "”")):
+        return f'text needs straight double quotes (") at column {error.colno}'
     if rest.lstrip(", \t\n").startswith(("]", "}")) and (before.endswith(",") or rest.startswith(",")):
         return "it allows no comma before a closing bracket"
     return f"{error.msg.removesuffix(' at').removesuffix(' starting')} at column {error.colno}"

@@ -1,30 +1,34 @@
 """The one place where a file becomes keys and values."""
 
 import io
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
 
 from msgspec import Raw
 
-from raftstore.formats import dumps, env_text
+from raftstore.formats import dumps
+from raftstore.formats.documents import Document, combine
 from raftstore.formats.json_text import parse_json
 from raftstore.formats.refusals import named_twice, naming_file, naming_key, too_deep
 from raftstore.formats.toml_reader import parse_toml
 from raftstore.model.errors import Invalid, TooLarge
-from raftstore.model.keys import check_key, check_prefix
+from raftstore.model.keys import check_key, check_prefix, is_tidy_key
 from raftstore.model.limits import MIB
 from raftstore.model.values import encode_value
 
-FORMATS = ("json", "yaml", "toml", "env", "consul", "etcd")
+FORMATS = ("json", "yaml", "toml", "env", "properties", "ini", "consul", "etcd")
 MAX_FILE_BYTES = 256 * MIB
 # What an export holds in place of a secret. An import never stores it.
 MASKED = "<raftstore: masked secret>"
-_ENDINGS = {".json": "json", ".yaml": "yaml", ".yml": "yaml", ".toml": "toml", ".env": "env"}
-
-# A name relative to the prefix, or None for the prefix itself, and its value.
-FileEntry = tuple[str | None, Any]
+_MASK = bytes(encode_value(MASKED))
+_TYPED_FORMATS = ("json", "yaml", "toml")
+_ENDINGS = {f".{format}": format for format in FORMATS[:6]} | {
+    ".jsonc": "json",
+    ".yml": "yaml",
+    ".cfg": "ini",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,21 +40,61 @@ class Contents:
     is_text: bool
 
 
+@dataclass(frozen=True, slots=True)
+class ParsedFile:
+    """A top-level name that starts with `/` is a whole key. `notes` say what was left out."""
+
+    format: str
+    tree: dict[str, Any]
+    notes: list[str] = field(default_factory=list)
+
+    def top_keys(self, prefix: str, lowercase: bool) -> list[str]:
+        """Every key of the file is at or under one of these."""
+        return [_key(prefix, name, lowercase) for name in self.tree]
+
+    def contents(self, prefix: str, lowercase: bool, is_whole: Callable[[str], bool]) -> Contents:
+        """A mapping is split into keys, unless `is_whole` says that its key takes it as one value."""
+
+        def split(key: str, value: Any) -> Iterator[tuple[str, Any]]:
+            is_folder = isinstance(value, dict) and value and not is_whole(key)
+            if is_folder and all(is_tidy_key(f"{key}/{name}") for name in value):
+                for name, inner in value.items():
+                    yield from split(f"{key}/{name.lower() if lowercase else name}", inner)
+            else:
+                yield key, value
+
+        found = _unique(
+            pair
+            for key, (name, value) in zip(self.top_keys(prefix, lowercase), self.tree.items(), strict=True)
+            for pair in ([(key, value)] if name.startswith("/") else split(key, value))
+        )
+        values = {key: _encode(key, value) for key, value in found.items() if value != MASKED}
+        return Contents(values, sorted(found.keys() - values.keys()), self.format not in _TYPED_FORMATS)
+
+
 def read_file(
-    data: bytes, *, name: str, format: str | None = None, prefix: str = "", lowercase: bool = False
+    data: bytes,
+    *,
+    name: str,
+    format: str | None = None,
+    prefix: str = "",
+    lowercase: bool = False,
+    profiles: Collection[str] = (),
+    is_whole: Callable[[str], bool] = lambda key: False,
 ) -> Contents:
     prefix = check_prefix(prefix)
     with naming_file(name):
-        chosen = format or format_of(name)
-        if chosen not in FORMATS:
-            cause = f"There is no format {format!r}." if format else "The name does not tell the format."
-            raise Invalid(f"{cause} Choose one with --format: {', '.join(FORMATS)}.")
-        try:
-            found = _by_key(_entries(_decode(data), chosen, is_chosen=bool(format)), prefix, lowercase)
-        except RecursionError:
-            raise too_deep() from None
-        values = {key: _encode(key, value) for key, value in found.items() if value != MASKED}
-        return Contents(values, sorted(found.keys() - values.keys()), chosen in ("env", "consul", "etcd"))
+        return parse_file(data, name, format, profiles).contents(prefix, lowercase, is_whole)
+
+
+def parse_file(data: bytes, name: str, format: str | None, profiles: Collection[str]) -> ParsedFile:
+    if (chosen := format or format_of(name)) not in FORMATS:
+        cause = f"There is no format {format!r}." if format else "The name does not tell the format."
+        raise Invalid(f"{cause} Choose one of {', '.join(FORMATS)}.", option="format")
+    try:
+        return ParsedFile(chosen, *combine(_documents(_decode(data), chosen, bool(format)), profiles))
+    except RecursionError:
+        raise too_deep() from None
 
 
 def format_of(name: str) -> str | None:
@@ -69,59 +113,67 @@ def _decode(data: bytes) -> str:
         raise Invalid("The file is not UTF-8. Save it as UTF-8.", line=line) from None
 
 
-def _entries(text: str, format: str, *, is_chosen: bool) -> Iterable[FileEntry]:
+def _documents(text: str, format: str, is_chosen: bool) -> list[Document]:
+    # Each library is loaded only for its own format, since every command would wait for them all.
     match format:
         case "json":
-            tree = parse_json(text)
+            tree = parse_json(text, comments=True)
             if not is_chosen and (source := dumps.source_of(tree)):
-                raise Invalid(f"This looks like a dump of {source}. Import it with --format {source}.")
-            return _top_level(tree)
+                detail = f"This looks like a dump of {source}. Choose the format {source} to import it."
+                raise Invalid(detail, option="format")
         case "yaml":
-            from raftstore.formats.yaml_reader import parse_yaml  # its library is slow to load
+            from raftstore.formats.yaml_reader import parse_yaml
 
-            return _top_level(parse_yaml(text))
+            return parse_yaml(text)
         case "toml":
-            return _top_level(parse_toml(text))
+            tree = parse_toml(text)
         case "env":
-            return env_text.parse_env(text).items()
+            from raftstore.formats.env_text import parse_env
+
+            values, secrets = parse_env(text)
+            tree = _whole((values | dict.fromkeys(secrets, MASKED)).items())
+        case "properties":
+            from raftstore.formats.properties_reader import parse_properties
+
+            return parse_properties(text)
+        case "ini":
+            from raftstore.formats.ini_reader import parse_ini
+
+            tree = _whole(parse_ini(text).items())
         case "consul":
-            return dumps.consul_entries(parse_json(text))
+            tree = _whole(dumps.consul_entries(parse_json(text)))
         case _:
-            return dumps.etcd_entries(parse_json(text))
+            tree = _whole(dumps.etcd_entries(parse_json(text)))
+    return [Document(1, tree)]
 
 
-def _top_level(tree: Any) -> Iterator[FileEntry]:
-    if not isinstance(tree, dict):
-        raise Invalid("The top level must be a mapping of names to values, not a list or a single value.")
-    for name, value in tree.items():
-        if name.startswith("/"):
-            yield name[1:] or None, value
-        else:
-            yield from _split(name, value)
+def _whole(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
+    return {f"/{name}": value for name, value in _unique(pairs).items()}
 
 
-def _split(name: str, value: Any) -> Iterator[FileEntry]:
-    if isinstance(value, dict) and value:
-        check_key(name)  # before an overlong name is repeated for each of its members
-        for member, inner in value.items():
-            yield from _split(f"{name}/{member}", inner)
-    else:
-        yield name, value
-
-
-def _by_key(entries: Iterable[FileEntry], prefix: str, lowercase: bool) -> dict[str, Any]:
+def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
-    start = prefix and f"{prefix}/"
-    for name, value in entries:
-        if name is None and not prefix:
-            raise Invalid("The name '/' stands for the prefix itself. Give one with --prefix.")
-        key = prefix if name is None else check_key(start + (name.lower() if lowercase else name))
-        if key in found:
-            raise named_twice(key)
-        found[key] = value
+    for name, value in pairs:
+        if name in found:
+            raise named_twice(name)
+        found[name] = value
     return found
+
+
+def _key(prefix: str, name: str, lowercase: bool) -> str:
+    if name == "/":
+        if not prefix:
+            raise Invalid(
+                "The name '/' stands for the prefix itself, so a prefix is needed.", option="prefix"
+            )
+        return prefix
+    name = name.removeprefix("/")
+    return check_key((prefix and f"{prefix}/") + (name.lower() if lowercase else name))
 
 
 def _encode(key: str, value: Any) -> Raw:
     with naming_key(key):
-        return encode_value(value)
+        raw = encode_value(value)
+        if isinstance(value, dict | list) and _MASK in bytes(raw):
+            raise Invalid("Part of the value is the mask of a secret. Put the real value in its place.")
+        return raw

@@ -1,4 +1,7 @@
-"""Why a file is refused, and where. No message quotes a value, since it may be a secret."""
+"""Why a file is refused, and where. No message quotes a value, since it may be a secret.
+
+Messages suit both the commands and the admin. The fact `option` names the option that is the way out, if any.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,7 +28,13 @@ def naming_key(key: str) -> Iterator[None]:
     try:
         yield
     except StoreError as error:
-        raise type(error)(f"For the key {key!r}: {error.detail}", key=key) from None
+        facts = error.facts | {"key": key}
+        where = f", at line {line} of its value" if (line := facts.pop("line", None)) else ""
+        raise type(error)(f"For the key {key!r}{where}: {error.detail}", **facts) from None
+
+
+def line_at(text: str, position: int) -> int:
+    return text.count("\n", 0, position) + 1
 
 
 def not_valid(syntax: str, cause: str, text: str, line: int) -> Invalid:

@@ -1,4 +1,4 @@
-"""Gives text the type that a key's schemas ask for. Checking the rest of a schema is the node's job."""
+"""Gives text the type of its key. Checking the rest of a schema is the node's job."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -10,15 +10,26 @@ from urllib.parse import unquote
 import msgspec
 from msgspec import Raw
 
+from raftstore.formats.json_text import parse_json
 from raftstore.formats.refusals import naming_key
+from raftstore.formats.times import iso_duration, parse_duration
 from raftstore.model.errors import Invalid
 from raftstore.model.keys import prefixes_of
 from raftstore.model.requests import ListSchemas
 from raftstore.model.store import Store
-from raftstore.model.values import check_value, encode_value
+from raftstore.model.values import check_value, decode_value, encode_value
 
 Types = frozenset[str]
-ANY: Types = frozenset(("string", "number", "boolean", "null", "array", "object"))
+_WORDS = {
+    "string": "a string",
+    "number": "a number",
+    "boolean": "true or false",
+    "array": 'a list in JSON, such as ["a", "b"]',
+    "object": 'an object in JSON, such as {"a": 1}',
+    "null": "null",
+}
+ANY: Types = frozenset(_WORDS)
+_FLAG: Types = frozenset(("boolean", "object"))
 _BY_FIRST_BYTE = dict(
     zip(b'"tfn[{', ("string", "boolean", "boolean", "null", "array", "object"), strict=True)
 )
@@ -31,30 +42,54 @@ class SchemaTypes:
     """What the schemas at, above and below a prefix say of its keys."""
 
     def __init__(self, store: Store, prefix: str) -> None:
-        schemas = {item.prefix: item.schema for item in store.call(ListSchemas(prefix)).items}
+        listed = store.call(ListSchemas(prefix)).items
+        schemas = {item.prefix: schema for item in listed if isinstance(schema := item.schema, dict)}
         self._types = {prefix: _allowed(schema, schema, {}) for prefix, schema in schemas.items()}
-        self._secret = {p for p, s in schemas.items() if isinstance(s, dict) and s.get("writeOnly") is True}
+        self._secret = {prefix for prefix, schema in schemas.items() if schema.get("writeOnly") is True}
+        self._durations = {prefix for prefix, schema in schemas.items() if _is_duration(schema)}
+        # The keys of the settings that applications have published.
+        self.declared = {prefix for prefix, schema in schemas.items() if schema.get("x-raftstore-declared")}
 
     def of(self, key: str) -> Types:
-        return ANY.intersection(
-            *(self._types[prefix] for prefix in prefixes_of(key) if prefix in self._types)
-        )
+        limits = (self._types[prefix] for prefix in prefixes_of(key) if prefix in self._types)
+        return ANY.intersection(*limits) if self._types else ANY
 
     def is_secret(self, key: str) -> bool:
-        return not self._secret.isdisjoint(prefixes_of(key))
+        return bool(self._secret) and not self._secret.isdisjoint(prefixes_of(key))
 
-    def convert(self, key: str, text: str) -> Raw:
-        """Text stays text wherever that is allowed."""
-        if "string" in (types := self.of(key)) or not types:
-            return encode_value(text)
+    def is_duration(self, key: str) -> bool:
+        return bool(self._durations) and not self._durations.isdisjoint(prefixes_of(key))
+
+    def convert(self, key: str, text: str, current: Raw | None, *, guess: bool = False) -> Raw:
+        """Text as a value for the key. It keeps the type of the `current` value, if the schema allows that.
+
+        Where nothing decides the type, text stays text. With `guess`, it is JSON if it parses as that.
+        """
+        allowed, kind = self.of(key), type_of(current) if current else "null"
         with naming_key(key):
-            value = parse_as(text, types)
-        if value is None:
-            wanted = " or ".join(sorted(types))
+            if self.is_duration(key) and not (text == "null" and "null" in allowed):
+                return _duration(text, current)
+            if allowed <= {"string"} or (kind == "string" and kind in allowed):
+                return encode_value(text)
+            if current and kind in allowed and (value := parse_as(text, frozenset([kind]))):
+                return value
+            if allowed == ANY and kind != "null":
+                # A flag that no application has published yet is a boolean or its rules.
+                if guess and kind in _FLAG and (value := _as_json(text, _FLAG)):
+                    return value
+                raise Invalid(f"Must be {_WORDS[kind]}, like the current value.", option="type")
+            try:
+                if (guess or "string" not in allowed) and (value := parse_as(text, allowed)):
+                    return value
+            except Invalid as error:  # such as a commit's hash that reads as a huge number
+                raise Invalid(error.detail, option="type") from None
+            if "string" in allowed:
+                return encode_value(text)
+            if text.lstrip().startswith(("[", "{")) and allowed & {"array", "object"}:
+                parse_json(text)  # says where it goes wrong
             raise Invalid(
-                f"The schema of {key!r} has the rule 'type': {wanted}. The text is not one.", key=key
+                f"Must be {' or '.join(words for name, words in _WORDS.items() if name in allowed)}."
             )
-        return value
 
 
 def type_of(value: Raw) -> str:
@@ -63,6 +98,11 @@ def type_of(value: Raw) -> str:
 
 def parse_as(text: str, types: Types) -> Raw | None:
     """The text as JSON of one of these types, if it is that. A boolean may be spelt as in .env files."""
+    word = _BOOLEANS.get(text.strip().lower()) if "boolean" in types and types != ANY else None
+    return _as_json(text, types) or (Raw(word) if word else None)
+
+
+def _as_json(text: str, types: Types) -> Raw | None:
     with suppress(msgspec.DecodeError, UnicodeError):
         try:
             value = msgspec.json.decode(text, type=Raw)
@@ -70,8 +110,22 @@ def parse_as(text: str, types: Types) -> Raw | None:
             value = Raw(text)  # refused below, with the limit
         if type_of(value := Raw(check_value(value))) in types:
             return value
-    word = _BOOLEANS.get(text.strip().lower())
-    return Raw(word) if word and "boolean" in types and types != ANY else None
+    return None
+
+
+def _is_duration(schema: dict[str, Any]) -> bool:
+    """Applications on 0.1.0 publish a duration as a pattern."""
+    is_named = "duration" in (schema.get("format"), schema.get("x-raftstore-format"))
+    return is_named or str(schema.get("pattern")).startswith("^-?P(")
+
+
+def _duration(text: str, current: Raw | None) -> Raw:
+    """Another spelling of the current duration is no change."""
+    duration = parse_duration(text)
+    with suppress(Invalid):
+        if current and type_of(current) == "string" and parse_duration(decode_value(current)) == duration:
+            return current
+    return encode_value(text if text.lstrip("-").startswith("P") else iso_duration(duration))
 
 
 def _allowed(schema: Any, root: Any, followed: dict[str, Types]) -> Types:

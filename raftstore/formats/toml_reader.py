@@ -7,7 +7,14 @@ from typing import Any
 from msgspec import Raw
 
 from raftstore.formats.json_text import number
-from raftstore.formats.refusals import MAX_FILE_NESTING, named_twice, not_valid, too_deep, too_many_digits
+from raftstore.formats.refusals import (
+    MAX_FILE_NESTING,
+    line_at,
+    named_twice,
+    not_valid,
+    too_deep,
+    too_many_digits,
+)
 from raftstore.model.errors import Invalid
 
 _PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
@@ -18,7 +25,7 @@ _TOO_MANY_DOTS = re.compile(rf"(?:^|[\[{{,])(?:{_PART}\.){{{MAX_FILE_NESTING}}}"
 
 def parse_toml(text: str) -> dict[str, Any]:
     if found := _TOO_MANY_DOTS.search(text):
-        raise too_deep(text.count("\n", 0, found.start()) + 1)
+        raise too_deep(line_at(text, found.start()))
     try:
         return tomllib.loads(text, parse_float=_float)
     except tomllib.TOMLDecodeError as error:

@@ -10,6 +10,8 @@ from raftstore.formats.json_text import visible_json
 
 # YAML looks no further than this for the colon after a name, unless a question mark comes first.
 MAX_IMPLICIT_NAME_CHARS = 1000
+# YAML 1.1 wants both a point and a sign with an exponent. A tag tells it as much, and keeps the digits.
+_TEXT_IN_YAML_1_1 = re.compile(r"-?[0-9]+(?:[eE][-+]?|\.[0-9]+[eE])[0-9]+")
 _PLAIN_NAME = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)$)[A-Za-z_/][\w./-]*", re.ASCII)
 
 
@@ -46,4 +48,5 @@ def _is_block(node: Any) -> bool:
 
 def _scalar(node: Any) -> str:
     """JSON's spelling of a scalar, `[]` or `{}` is also YAML's."""
-    return visible_json(msgspec.json.encode(node))
+    text = visible_json(msgspec.json.encode(node))
+    return f"!!float {text}" if _TEXT_IN_YAML_1_1.fullmatch(text) else text

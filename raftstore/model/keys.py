@@ -10,6 +10,7 @@ from raftstore.model.limits import MAX_KEY_BYTES
 Span = tuple[str, str]
 _PAST_EVERY_KEY = "\U0010ffff" * MAX_KEY_BYTES
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_EDGE_SPACE = re.compile(r"(?<![^/])[\s\u200b\ufeff]+|[\s\u200b\ufeff]+(?![^/])")
 _BAD_SEGMENTS = frozenset(("", ".", ".."))
 
 
@@ -20,6 +21,23 @@ def check_key(key: str) -> str:
         raise Invalid(f"The key {key!r} holds {found[0]!r}, a control character or invalid Unicode.")
     if not _BAD_SEGMENTS.isdisjoint(key.split("/")):
         raise Invalid(f"The key {key!r} has an empty, '.' or '..' segment. Write keys like shop/page_size.")
+    return key
+
+
+def is_tidy_key(key: str) -> bool:
+    """Whether it may be the name of a new key."""
+    try:
+        check_new_key(key)
+    except (Invalid, TooLarge):
+        return False
+    return True
+
+
+def check_new_key(key: str) -> str:
+    """A space at either end of a segment cannot be seen, so it would make a twin of another key."""
+    if _EDGE_SPACE.search(check_key(key)):
+        meant = "/".join(_EDGE_SPACE.sub("", segment) for segment in key.split("/"))
+        raise Invalid(f"The key {key!r} has a space at the start or end of a segment. Write it as {meant!r}.")
     return key
 
 

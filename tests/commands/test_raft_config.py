@@ -118,9 +118,11 @@ def test_a_schema_or_the_option_decides_the_type_first(config, refused):
     config("set @/count 1")
 
     assert config("set @/version 1.10 --json").json["type"] == "text"
-    assert "'type': number" in refused("set @/size many")
+    assert "Must be a number" in refused("set @/size many")
     assert "'maximum'" in refused("set @/size 101")
     assert "--type text" in refused("set @/count 1O")
+    assert "Must be a number, like the current value" in refused("set @/count true")
+    assert "at line 2 of its value" in refused("set @/count --type json", "[1,\n2 3]")
     assert "--type text" in refused("set @/commit 12e4567")
     assert "not valid JSON" in refused("set @/count many --type json")
     assert config("set @/count 2 --type text --json").json["type"] == "text"

@@ -1,9 +1,12 @@
+import io
 import json
 import subprocess
 import uuid
 from decimal import Decimal
 
 import pytest
+import yaml
+from dotenv import dotenv_values
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from msgspec import Raw
@@ -19,7 +22,7 @@ AWKWARD = ["NO", "null", "007", "0.30", "12:30", "2027-01-31", "<<", "- a", "a: 
 texts = (
     st.text()
     | st.sampled_from(AWKWARD)
-    | st.text("\\'\"$#= \t\r\n\a\x85\xa0\u2028\ufeff\uffff😀n", max_size=6)
+    | st.text("\\'\"${}#= \t\r\n\a\x85\xa0\u2028\ufeff\uffff😀n", max_size=6)
 )
 numbers = st.from_regex(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]{1,30})?([eE][-+]?[0-9]{1,2})?", fullmatch=True)
 values = st.recursive(
@@ -68,7 +71,8 @@ def test_env_holds_text_exactly_or_refuses_it(text):
     except Invalid:
         assert not text.isprintable() or "$" in text or "`" in text
     else:
-        assert parse_env(f"A={written}\nB={written}\n") == {"A": text, "B": text}
+        assert parse_env(f"A={written}\nB={written}\n") == ({"A": text, "B": text}, [])
+        assert dotenv_values(stream=io.StringIO(f"A={written}\n")) == {"A": text}
 
 
 def test_an_export_is_relative_to_its_prefix_and_omits_neighbours(store, prefix):
@@ -114,7 +118,6 @@ def test_revealing_takes_the_option_and_the_right(store, prefix, limited):
 
 
 def test_an_env_export_imports_back_and_a_shell_reads_it_as_text(store, prefix):
-    store.set_schema(f"{prefix}/HOSTS", {"type": "array"})
     content = {"DEBUG": False, "HOSTS": ["a"], "ID": 9007199254740993, "NOTE": "it's", "PASS": "$(exit 1)\n#"}
     store.txn({f"{prefix}/{name}": value for name, value in content.items()})
 
@@ -129,11 +132,10 @@ def test_an_env_export_imports_back_and_a_shell_reads_it_as_text(store, prefix):
 @pytest.mark.parametrize(
     ("ending", "value", "cause"),
     [
-        ("/a", None, "JSON null"),
-        ("/a", {"b": 1}, "JSON object"),
+        ("/a", "pa${ss}word", "python-dotenv replaces"),
+        ("/a", "it's $HOME", "a shell would run or replace"),
         ("/a", "\x1b[31m", "control character"),
         ("/a", "it's $(exit 1)", "a shell would run"),
-        ("/a b", "", "its name"),
         ("", "", "its name"),
     ],
 )
@@ -142,3 +144,39 @@ def test_what_env_cannot_hold_is_refused_by_key(store, prefix, ending, value, ca
 
     with pytest.raises(Invalid, match=f"cannot hold '{prefix}{ending}': .*{cause}"):
         export(store, prefix, "env")
+
+
+def test_an_env_export_has_names_that_a_shell_takes_and_keeps_the_keys(store, prefix):
+    content = {"db/host": r"\\files\docs", "2fa-issuer": "Shop"}
+    store.txn({f"{prefix}/from/{name}": value for name, value in content.items()})
+
+    text = export(store, f"{prefix}/from", "env")
+
+    script = text + 'printf "%s|" "$db_host" "$_2fa_issuer"'
+    assert subprocess.check_output(["sh", "-ec", script], text=True) == r"\\files\docs|Shop|"
+    apply_import(store, plan_import(store, text.encode(), name=".env", prefix=f"{prefix}/to"))
+    assert exact(store, f"{prefix}/to") == exact(store, f"{prefix}/from")
+    store.put(f"{prefix}/from/db_host", "")
+    with pytest.raises(Invalid, match="db_host, is also that of"):
+        export(store, f"{prefix}/from", "env")
+
+
+@settings(seeded, max_examples=100)
+@given(numbers)
+@example("1e-7")
+def test_a_reader_of_yaml_1_1_takes_an_exported_number_for_that_number(number):
+    assert yaml.safe_load(write_yaml({"a": Raw(number)})) == {"a": json.loads(number)}
+
+
+@pytest.mark.parametrize("format", EXPORT_FORMATS)
+def test_secrets_that_an_export_does_not_carry_are_named_where_they_are_missing(store, prefix, format):
+    store.put(f"{prefix}/from/db/password", "hunter2", secret=True)
+    data = export(store, f"{prefix}/from", format).encode()
+
+    there, elsewhere = (
+        plan_import(store, data, name="a", format=format, prefix=f"{prefix}/{end}") for end in ("from", "to")
+    )
+
+    assert (there.missing, there.notes) == ([], [])
+    assert elsewhere.missing == [f"{prefix}/to/db/password"]
+    assert f"missing from the store: '{prefix}/to/db/password'" in elsewhere.notes[0]

@@ -2,22 +2,8 @@ import json
 
 import pytest
 
-from raftstore.formats import apply_import, importing, plan_import
+from raftstore.formats import apply_import, importing
 from raftstore.model.errors import Conflict, Forbidden, Invalid, SchemaViolation, TooLarge
-
-
-@pytest.fixture
-def plan(store, prefix):
-    def plan(content, *, name="app.json", store=store, **options):
-        text = content if isinstance(content, str) else json.dumps(content)
-        return plan_import(store, text.encode(), name=name, **{"prefix": prefix} | options)
-
-    return plan
-
-
-@pytest.fixture
-def stored(store, prefix):
-    return lambda: {item.key.removeprefix(f"{prefix}/"): item.value for item in store.list(prefix).items}
 
 
 def test_an_import_is_one_revision_that_skips_what_is_unchanged(store, prefix, plan, stored):
@@ -94,7 +80,7 @@ def test_prune_spares_secrets_and_neighbours(store, prefix, plan, stored):
 
 
 def test_prune_needs_a_prefix_and_a_file_with_keys(plan):
-    with pytest.raises(Invalid, match="needs a --prefix"):
+    with pytest.raises(Invalid, match="needs a prefix"):
         plan({"a": 1}, prefix="/", prune=True)
     with pytest.raises(Invalid, match="holds no keys"):
         plan("# nothing yet\n", name="app.yaml", prune=True)
@@ -106,7 +92,7 @@ def test_a_temporary_change_is_overwritten_only_by_force(store, prefix, plan, st
     store.put(f"{prefix}2", "moves the revision on")
 
     for revision in (None, seen):
-        with pytest.raises(Conflict, match=r"temporary change of .*/limit'.*--force"):
+        with pytest.raises(Conflict, match=r"temporary change of .*/limit'.*overwrite"):
             plan(content, prune=prune, revision=revision)
 
     apply_import(store, plan(content, prune=prune, force=True))
@@ -186,7 +172,7 @@ def test_text_is_converted_only_where_a_schema_wants_another_type(
 def test_one_value_that_breaks_a_schema_stops_them_all(store, prefix, plan, stored):
     store.set_schema(f"{prefix}/pin", {"type": "integer", "maximum": 9999})
 
-    with pytest.raises(Invalid, match=r"\.env: The schema of .*/pin'.*number") as unconverted:
+    with pytest.raises(Invalid, match=r"\.env: For the key .*/pin': Must be a number") as unconverted:
         plan("a=1\npin=hunter2", name=".env")
     with pytest.raises(SchemaViolation, match=r"app\.json: .*/pin'.*'maximum'") as violated:
         apply_import(store, plan({"a": 1, "pin": 123456789}, secret_globs=["pin"]))
@@ -201,7 +187,7 @@ def test_more_bytes_than_a_request_holds_need_batches(store, prefix, plan, store
     content = dict.fromkeys("abcde", "x" * 1000)
     store.put(f"{prefix}/old", 1)
 
-    with pytest.raises(TooLarge, match="--batches"):
+    with pytest.raises(TooLarge, match="in batches"):
         apply_import(store, plan(content))
     apply_import(store, plan(content, prune=True), batches=True, idempotency_key=prefix)
 

@@ -43,6 +43,8 @@ SAME_FILE = {
     "yaml": "# Settings\ndb:\n  host: café\nnotes: |-\n  one\n  two\n",
     "toml": '# Settings\nnotes = """\none\ntwo"""\n[db]\nhost = "café"\n',
     "env": '# Settings\nnotes="one\ntwo"\ndb/host=café\n',
+    "properties": "# Settings\ndb.host = café\nnotes: one\\n\\\n  two\n",
+    "ini": "; Settings\nnotes = one\n  two\n[db]\nhost: café\n",
     "consul": consul(("db/", ""), ("db/host", "café"), ("notes", "one\ntwo")) + "\n",
     "etcd": etcd(("/db/host", "café"), ("notes", "one\ntwo")) + "\n",
 }
@@ -73,7 +75,7 @@ def test_the_name_tells_the_format():
     names = ["a.json", "A.YML", "a.yaml", "dir.env/a.toml", ".env", "prod.env", ".env.local", "env.json", "a"]
 
     assert list(map(format_of, names)) == ["json", "yaml", "yaml", "toml", "env", "env", "env", "json", None]
-    assert "Choose one with --format" in refusal(None, "{}")
+    assert "Choose one of json, yaml" in refusal(None, "{}")
 
 
 def test_mappings_become_segments_and_all_else_is_a_value():
@@ -115,6 +117,10 @@ def test_a_number_keeps_every_digit(format, line, number):
         ("2027-01-31 9:30:00.10 -5", '"2027-01-31T09:30:00.10-05:00"'),
         ("2027-01-31T09:30:00Z", '"2027-01-31T09:30:00Z"'),
         ("", "null"),
+        ("[?page=1]", '["?page=1"]'),
+        ("|\n  \n    echo hi", '"\\necho hi\\n"'),
+        ("!!str", '""'),
+        ("!<tag:yaml.org,2002:str> 1", '"1"'),
         ("[~, True, FALSE]", "[null,true,false]"),
         ("[010, 0o10, 0x10, +1, .5, 1.]", "[10,8,16,1,0.5,1.0]"),
         ("[!!str 1, !!int '2', ! 3]", '["1",2,"3"]'),
@@ -181,7 +187,7 @@ def test_dumps_hold_empty_values_in_their_own_ways():
 
 @pytest.mark.parametrize("source", ["consul", "etcd"])
 def test_a_dump_is_not_taken_for_plain_json(source):
-    with pytest.raises(Invalid, match=f"--format {source}"):
+    with pytest.raises(Invalid, match=f"Choose the format {source}"):
         read_file(SAME_FILE[source].encode(), name="dump.json")
 
 
@@ -203,31 +209,44 @@ def test_a_mask_is_never_a_value():
         ("etcd", etcd(("/a", "hunter2"), ("a", "hunter2")), "'a' is given twice"),
         ("json", '{"a//b": "hunter2"}', "'a//b' has an empty"),
         ("yaml", "a/: hunter2", "'a/' has an empty"),
-        ("json", '{"/": "hunter2"}', "Give one with --prefix"),
+        ("json", '{"/": "hunter2"}', "a prefix is needed"),
         ("json", '["hunter2"]', "must be a mapping"),
         ("json", '{\n"a": hunter2}', "line 2: This is not valid JSON"),
-        ("json", '{"a": "hunter2",\n}', "no comma before a closing bracket"),
-        ("json", "// hunter2\n{}", "no comments"),
+        ("json", '/* one\ntwo */ {"a": "hunter2",\n,}', "line 3: This is not valid JSON"),
+        ("json", '{"a": 1} /* hunter2', "comment is not allowed here, or is not closed"),
+        ("json", "{'a': 'hunter2'}", "straight double quotes"),
+        ("json", f'{{"/a": {{"b": "{MASKED}"}}}}', "the mask of a secret"),
+        ("properties", "a.b=hunter2\\\n  more\na.b: hunter2", "line 3: The name 'a.b' is given twice"),
+        ("properties", "a=1\nb=C:\\users\\hunter2", "line 2: This is not valid .properties"),
+        ("properties", "```\na=hunter2", "Markdown fence"),
+        ("ini", "[s]\na=hunter2\na=hunter2", "line 3: The name 'a' is given twice"),
+        ("ini", "[s]\n[t]\n[s]", "line 3: The name 's' is given twice"),
+        ("ini", "[s]\na=1\nhunter2\n  more", "line 3: This is not valid INI"),
+        ("ini", "a" + " " * 1_000_000 + "hunter2", "spaces in a row"),
+        ("etcd", etcd(("a", ""), ("b", "")), "holds no values"),
+        ("etcd", '{"header": {}, "count": 3}', "holds no values"),
+        ("consul", consul(("a", "hunter2"), ("a/", "hunter2")), "'a' is given twice"),
         ("json", "\n", "it is empty"),
         ("json", '{"a": NaN}', "key 'a': The value holds NaN"),
         ("json", '{"a": "hunter2\\ud800"}', "key 'a': The value holds text that is not valid Unicode"),
         ("json", f'{{"a": "{"hunter2" * 150_000}"}}', "key 'a': The value is 1,050,002 bytes"),
         ("yaml", "a: [.inf]", "key 'a': The value holds NaN, an infinity"),
         ("yaml", "a: 0x" + "f" * 5000, "more than 1,000 digits"),
-        ("yaml", "a: *hunter2", "line 1: An alias has no finished anchor"),
-        ("yaml", "a: &a [*a]", "line 1: An alias has no finished anchor"),
+        ("yaml", "a: *hunter2", "Put text that starts with * in quotes"),
+        ("yaml", "a: &a [*a]", "line 1: An alias is inside its own anchor"),
         ("yaml", "a: !hunter2 x", "line 1: A tag"),
         ("yaml", "a: !hunter2!x y", "line 1: This is not valid YAML"),
         ("yaml", "a: !!python/object/apply:os.getcwd []", "line 1: A tag"),
         ("yaml", "a: !!int hunter2", "not what its tag !!int says"),
-        ("yaml", "a: 'hunter2\nb: 1", "quoted scalar from line 1"),
-        ("yaml", "a:\n\tb: hunter2", "line 2: This is not valid YAML: a tab"),
+        ("yaml", "a: 'hunter2\nb: 1", "Close the quote that is open above"),
+        ("yaml", "a:\n\tb: hunter2", "line 2: This is not valid YAML: tabs"),
         ("yaml", "a:\n  b:\xa0hunter2", "line 2: A no-break space"),
-        ("yaml", "a: 1\nb: 'hunter2\x85'", "line 2: This is not valid YAML: it holds a control"),
+        ("yaml", "a: 1\nb: hunter2\0\nc: 1", "line 2: This is not valid YAML: it holds a control"),
         ("yaml", "a: 1\nb: hunter2\x1b", "line 2: This is not valid YAML: it holds a control"),
         ("yaml", "a: {{ hunter2 }}", "A name must be text"),
-        ("yaml", "a: 1\n---\nb: hunter2", "line 2: A second document"),
+        ("yaml", "a: 1\n---\na: hunter2", "line 2: The name 'a' is given twice"),
         ("yaml", "%YAML 1.1\n---\na: yes", "Only YAML 1.2"),
+        ("yaml", ": hunter2", "line 1: A value has no name"),
         ("yaml", "<<: hunter2", "A merge (<<) takes a mapping"),
         ("yaml", "```yaml\na: hunter2\n```", "Markdown fence"),
         ("toml", "a = 1\nb = hunter2", "line 2: This is not valid TOML"),
@@ -238,7 +257,7 @@ def test_a_mask_is_never_a_value():
         ("env", "A='hunter2\nB=1", "line 1: This is not valid .env"),
         ("consul", consul(("logo", b"hunter2\xff")), "'logo' is not UTF-8 text"),
         ("consul", '[{"key": "a", "value": "hunter2!"}]', "'a' is not base64"),
-        ("consul", '[{"key": "a"}, "hunter2"]', "FileEntry 2 needs a key"),
+        ("consul", '[{"key": "a"}, "hunter2"]', "Entry 2 needs a key"),
         ("consul", "{}", "consul kv export"),
         ("etcd", etcd(("/logo", b"hunter2\xff")), "'/logo' is not UTF-8 text"),
         ("etcd", etcd(("a", "hunter2"), more=True), "only some of the keys"),
@@ -277,10 +296,10 @@ def test_deep_nesting_is_refused_with_the_limit(format, text):
     assert "64 levels" in refusal(format, text, Invalid)
 
 
-def test_only_yaml_loads_its_library():
+def test_a_library_is_loaded_only_for_its_format():
     script = "import sys, raftstore.formats as f; f.read_file(b'{}', name='a.json'); print(*sys.modules)"
 
     loaded = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, check=True).stdout
 
     assert b"raftstore.formats.reading" in loaded
-    assert b"ruamel" not in loaded
+    assert not [name for name in (b"pyrs_yaml", b"javaproperties", b"dotenv") if name in loaded]

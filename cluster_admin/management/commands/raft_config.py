@@ -11,6 +11,13 @@ MODULES = (reading, writing, past, undoing, files, schemas, timers, check)
 
 class Command(RaftCommand):
     help = "Read and change configuration."
+    ways_out = {
+        "type": "To store another type, use set with --type text or --type json.",
+        "batches": "--batches uses several revisions.",
+        "force": "--force overwrites them.",
+        "format": "Give it with --format.",
+        "prefix": "Give it with --prefix.",
+    }
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         add_common(parser)

@@ -1,25 +1,19 @@
 """Values, times and differences as people read them. Values are JSON, so that 50 and "50" differ."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
-from difflib import unified_diff
-from itertools import islice
 
 import msgspec
 from msgspec import Raw, UnsetType
 
-from cluster_admin.management.output import Output, Part, Styled
-from raftstore.formats.schema_types import type_of
+from cluster_admin.management.output import Output, Row, Styled
+from raftstore.formats.differences import compare_change, one_line
 from raftstore.model.replies import AuditItem, Difference, HistoryItem, PendingChange, Valued
-from raftstore.model.values import decode_value
 
 SECRET = ("(secret)", "magenta")
 MAX_TERMINAL_CHARS = 200
-MAX_INLINE_BYTES = 80
-# Comparing lines can take time by the square of their number.
-MAX_COMPARED_LINES = 1000
-_LINE_STYLES = {"+": "green", "-": "red", "@": "dim"}
+_LINE_MARKS = {"added": ("+", "green"), "removed": ("-", "red"), "same": (" ", ""), "gap": (" ", "dim")}
 
 
 def value_of(out: Output, item: Valued, *, reveal: bool = False, style: str = "") -> Styled:
@@ -50,24 +44,29 @@ def summary_of(differences: Iterable[Difference]) -> str:
 
 
 def show_differences(out: Output, differences: Iterable[Difference], *, reveal: bool = False) -> None:
-    for difference in differences:
-        show_difference(out, difference, reveal=reveal)
+    out.lines(row for difference in differences for row in difference_rows(difference, reveal=reveal))
 
 
-def show_difference(out: Output, difference: Difference, *, reveal: bool = False, indent: str = "") -> None:
+def difference_rows(difference: Difference, *, reveal: bool = False) -> Iterator[Row]:
     sign, style = _sign(difference)
-    start: list[Part] = [indent, (f"{sign} {difference.key}", style)]
-    old, new = difference.raw_previous, difference.raw
-    if difference.secret and not (reveal and (old or new)):
-        out.line(*start, " = ", SECRET)
-    elif sign != "~":
-        out.line(*start, " = ", _shown(out, new or old))
-    elif old and new and (lines := _changed_lines(old, new)):
-        out.line(*start)
-        for line in lines:
-            out.line(indent, "    ", (line, _LINE_STYLES.get(line[0], "")))
+    key = (f"{sign} {difference.key}", style)
+    comparison = compare_change(difference, reveal=reveal)
+    retyped = (f"  (changes {comparison.type_change})" * bool(comparison.type_change), "bold yellow")
+    if comparison.is_secret:
+        yield key, " = ", SECRET
+    elif comparison.kind != "changed":
+        yield key, " = ", one_line(difference.raw or difference.raw_previous or b"")
+    elif comparison.is_short:
+        old, new = (one_line(raw or b"") for raw in (difference.raw_previous, difference.raw))
+        yield key, " = ", (old, "red"), " -> ", (new, "green"), retyped
     else:
-        out.line(*start, " = ", _shown(out, old, "red"), " -> ", _shown(out, new, "green"))
+        yield key, retyped
+        for line in comparison.lines:
+            mark, colour = _LINE_MARKS[line.kind]
+            segments = (
+                (text, f"reverse {colour}" if is_changed else colour) for text, is_changed in line.segments
+            )
+            yield "    ", (mark, colour), *segments
 
 
 def _sign(difference: Difference) -> tuple[str, str]:
@@ -83,16 +82,3 @@ def _shown(out: Output, value: Raw | UnsetType, style: str = "") -> Styled:
     if out.is_terminal and len(text) > MAX_TERMINAL_CHARS:
         text = f"{text[:MAX_TERMINAL_CHARS]}... ({len(value):,} bytes)"
     return text, style
-
-
-def _changed_lines(old: Raw, new: Raw) -> list[str]:
-    """Nothing where the two values read better side by side."""
-    if len(old) + len(new) <= MAX_INLINE_BYTES or type_of(old) != type_of(new):
-        return []
-    before, after = (
-        (decode_value(value) if type_of(value) == "string" else pretty(value)).split("\n")
-        for value in (old, new)
-    )
-    if not 1 < max(len(before), len(after)) <= MAX_COMPARED_LINES:
-        return []
-    return list(islice(unified_diff(before, after, n=2, lineterm=""), 2, None))

@@ -25,6 +25,13 @@ def add_to(subcommands: Subcommands) -> None:
     parser.add_argument(
         "--secret", action="append", default=[], metavar="GLOB", help="make these keys secret (repeatable)"
     )
+    parser.add_argument(
+        "--profile",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="include this Spring profile (repeatable)",
+    )
     arguments.add_batches(parser)
     arguments.add_comment(parser)
 
@@ -45,22 +52,29 @@ def import_file(store: Client, args: Namespace, out: Output) -> None:
         force=args.force or args.check,
         lowercase=args.lowercase,
         secret_globs=args.secret,
+        profiles=[name for names in args.profile for name in names.split(",")],
     )
     revision, writes = plan.revision, bool(plan.differences) and not (args.dry_run or args.check)
     # Before anything is printed, so that a pipe that closes early cannot stop it.
     if writes:
         revision = formats.apply_import(store, plan, comment=args.comment, batches=args.batches)
     if out.is_json:
-        counts = {"unchanged": plan.unchanged, "masked": plan.masked}
+        counts = {"unchanged": plan.unchanged, "masked": plan.masked, "missing": plan.missing}
         out.json({"revision": revision, "applied": writes, "items": plan.differences} | counts)
     else:
         show_differences(out, plan.differences)
+        missing = set(plan.missing)
         for key in plan.masked:
-            out.line((f"  {key} is masked in the file, and left alone", "dim"))
+            if key in missing:
+                out.line((f"! {key} is masked in the file, and missing from the store", "yellow"))
+            else:
+                out.line((f"  {key} is masked in the file, and left alone", "dim"))
         outcome = f"Imported at revision {revision}" if writes else "Nothing was written"
         out.line(f"{summary_of(plan.differences)}, {plan.unchanged:,} unchanged. {outcome}.")
-    if args.check and plan.differences:
-        raise CommandError(f"The store differs from the file in {counted(len(plan.differences), 'key')}.")
+    for note in plan.notes:
+        out.note(note)
+    if args.check and (count := len(plan.differences) + len(plan.missing)):
+        raise CommandError(f"The store differs from the file in {counted(count, 'key')}.")
 
 
 def export(store: Client, args: Namespace, out: Output) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from cluster_admin.management.config import arguments
 from cluster_admin.management.config.display import (
     author_of,
-    show_difference,
+    difference_rows,
     show_differences,
     summary_of,
     time_of,
@@ -54,7 +54,7 @@ def history(store: Client, args: Namespace, out: Output) -> None:
             if not place:
                 when_and_who = f"  {time_of(item.at)}  {author_of(item)}"
                 out.line((f"revision {revision}", "bold"), when_and_who, item.comment and f"  {item.comment}")
-            show_difference(out, item, reveal=args.reveal, indent="  ")
+            out.lines(["  ", *row] for row in difference_rows(item, reveal=args.reveal))
         is_empty = False
     if is_empty:
         out.note("No change matches." + " For the keys below this one, use --prefix." * bool(args.key))

@@ -46,7 +46,7 @@ def set_schema(store: Client, args: Namespace, out: Output) -> None:
     is_inline = args.schema.lstrip().startswith("{") or args.schema in ("true", "false")
     text = args.schema if is_inline else arguments.read_text(args.schema)
     with naming_file("The schema" if is_inline else arguments.file_name(args.schema)):
-        schema = parse_json(text)
+        schema = parse_json(text, comments=True)
     store.set_schema(args.prefix, schema, comment=args.comment)
     out.result({"prefix": args.prefix}, "Set the schema of ", (args.prefix, "cyan"), ".")
 

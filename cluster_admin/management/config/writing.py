@@ -10,19 +10,19 @@ from cluster_admin.management.config.display import counted, time_of
 from cluster_admin.management.output import Output
 from cluster_admin.management.subcommands import Subcommands
 from raftstore.client import Client
-from raftstore.formats.schema_types import ANY, SchemaTypes, parse_as, type_of
-from raftstore.model.errors import Invalid, NotFound
+from raftstore.formats.json_text import parse_json
+from raftstore.formats.refusals import naming_key
+from raftstore.formats.schema_types import SchemaTypes, type_of
+from raftstore.model.errors import NotFound
 from raftstore.model.keys import check_key
 from raftstore.model.limits import MAX_KEYS_PER_REVISION
 from raftstore.model.replies import Accepted
 from raftstore.model.requests import Check, Delete, ListKeys, PutKey, Txn
-from raftstore.model.values import check_value, encode_value
-
-_TEXT_HINT = "To store it as text, give --type text."
+from raftstore.model.values import encode_value
 
 
 def add_to(subcommands: Subcommands) -> None:
-    parser = subcommands.add("set", set_key, "Set a key, with the type of its schema or its present value.")
+    parser = subcommands.add("set", set_key, "Set a key, with the type of its schema or its current value.")
     parser.add_argument("key", metavar="KEY")
     parser.add_argument("value", metavar="VALUE", help="- reads standard input")
     parser.add_argument("--type", choices=("json", "text"), help="take the value as this")
@@ -44,10 +44,7 @@ def add_to(subcommands: Subcommands) -> None:
 def set_key(store: Client, args: Namespace, out: Output) -> None:
     key = check_key(args.key)
     text = arguments.read_text("-") if args.value == "-" else args.value
-    if args.type:
-        value = encode_value(text if args.type == "text" else Raw(check_value(_utf8(text))))
-    else:
-        value = _infer(store, key, text)
+    value = _typed(store, key, text, args.type)
     reply = store.call(
         PutKey(value, key, args.if_revision, args.secret, args.ttl, args.apply_at, comment=args.comment)
     )
@@ -84,33 +81,15 @@ def delete(store: Client, args: Namespace, out: Output) -> None:
     return out.result({"revision": revision, "deleted": count}, line)
 
 
-def _utf8(text: str) -> bytes:
-    """An argument that was not UTF-8 gets its bytes back, and is refused with the rest of bad JSON."""
-    return text.encode(errors="surrogateescape")
-
-
-def _infer(store: Client, key: str, text: str) -> Raw:
-    schemas = SchemaTypes(store, key)
-    allowed = schemas.of(key)
-    if "string" not in allowed or allowed == {"string"}:
-        return schemas.convert(key, text)
-    present = _present_type(store, key)
-    if present == "string":
+def _typed(store: Client, key: str, text: str, kind: str | None) -> Raw:
+    if kind == "json":
+        with naming_key(key):
+            return encode_value(parse_json(text))
+    if kind == "text":
         return encode_value(text)
     try:
-        value = parse_as(text, frozenset(["boolean"])) if present == "boolean" else None
-        value = value or parse_as(text, allowed)
-    except Invalid as error:
-        raise Invalid(f"{error.detail} {_TEXT_HINT}") from None
-    if value is None and present != "null" and allowed == ANY:
-        raise Invalid(f"The key {key!r} holds a JSON {present}, and the new value is not JSON. {_TEXT_HINT}")
-    return value or encode_value(text)
-
-
-def _present_type(store: Client, key: str) -> str:
-    """A key that does not exist is like null, and a secret that cannot be read is like text."""
-    try:
-        item = store.get(key)
+        # A secret that cannot be read counts as text.
+        current = store.get(key).raw or encode_value("")
     except NotFound:
-        return "null"
-    return type_of(item.raw) if item.raw else "string"
+        current = None
+    return SchemaTypes(store, key).convert(key, text, current, guess=True)

@@ -1,0 +1,53 @@
+"""`.ini` and `.cfg` files as configparser reads them, but with nothing expanded or inherited."""
+
+import configparser
+import re
+from collections.abc import Iterator
+
+from raftstore.formats.refusals import line_at, named_twice, not_valid
+from raftstore.model.limits import MAX_KEY_BYTES
+
+# No line of a file can name these sections: the one before its first header, and configparser's defaults.
+_TOP, _NO_DEFAULTS = "\r", "\n"
+# configparser takes time by the square of their length.
+_MANY_BLANKS = re.compile(rf"(?<![^\S\n])[^\S\n]{{{MAX_KEY_BYTES}}}")
+
+
+def parse_ini(text: str) -> dict[str, str]:
+    if found := _MANY_BLANKS.search(text):
+        cause = f"a line holds more than {MAX_KEY_BYTES} spaces in a row"
+        raise not_valid("INI", cause, text, line_at(text, found.start()))
+    parser = _Parser(text)
+    try:
+        parser.read_file(parser.lines())
+    except configparser.DuplicateOptionError as error:
+        raise named_twice(error.option, parser.line) from None
+    except configparser.DuplicateSectionError as error:
+        raise named_twice(error.section, parser.line) from None
+    values: dict[str, str] = {}
+    for section in parser.sections():
+        for name, value in parser.items(section):
+            if (path := name if section == _TOP else f"{section.strip()}/{name}") in values:
+                raise named_twice(path)
+            values[path] = value
+    return values
+
+
+class _Parser(configparser.RawConfigParser):
+    """Keeps the case of names, and stops at the first bad line, where the library would quote them all."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(allow_no_value=True, default_section=_NO_DEFAULTS)
+        self._text, self._current, self.line = text, "", 0
+
+    def lines(self) -> Iterator[str]:
+        yield f"[{_TOP}]"
+        for number, line in enumerate(self._text.split("\n"), 1):
+            self.line, self._current = number, line
+            yield line
+        self._current = "="
+
+    def optionxform(self, optionstr: str) -> str:
+        if not (optionstr and re.search("[=:]", self._current)):
+            raise not_valid("INI", "a line must be [section] or name = value", self._text, self.line)
+        return optionstr
