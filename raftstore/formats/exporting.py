@@ -7,13 +7,12 @@ from msgspec import Raw
 
 from raftstore.formats.json_text import parse_json, visible_json
 from raftstore.formats.reading import MASKED
-from raftstore.formats.schema_types import type_of
 from raftstore.formats.yaml_writer import write_yaml
 from raftstore.model.errors import Forbidden, Invalid
 from raftstore.model.keys import check_prefix, is_tidy_key
 from raftstore.model.replies import Item
 from raftstore.model.store import Store
-from raftstore.model.values import decode_value, encode_value
+from raftstore.model.values import decode_value, encode_value, json_type
 
 EXPORT_FORMATS = ("json", "yaml", "env")
 _MASK = encode_value(MASKED)
@@ -61,7 +60,7 @@ def _env_lines(values: dict[str, Raw], prefix: str) -> Iterator[str]:
                 yield f"{env_text.SECRET_COMMENT}{relative}\n"
                 continue
             text = env_text.env_value(
-                decode_value(value) if type_of(value) == "string" else visible_json(value)
+                decode_value(value) if json_type(value) == "string" else visible_json(value)
             )
         except Invalid as error:
             detail = f"A .env file cannot hold {key!r}: {error.detail}. Export it as JSON or YAML."

@@ -7,11 +7,11 @@ from msgspec import Raw
 
 from raftstore.formats.reading import Contents, ParsedFile
 from raftstore.formats.refusals import named_twice
-from raftstore.formats.schema_types import SchemaTypes, type_of
+from raftstore.formats.schema_types import SchemaTypes
 from raftstore.model.errors import Invalid
 from raftstore.model.keys import prefixes_of
 from raftstore.model.replies import Item
-from raftstore.model.values import decode_value
+from raftstore.model.values import decode_value, json_type
 
 
 def scope_of(parsed: ParsedFile, prefix: str, lowercase: bool) -> str:
@@ -27,7 +27,7 @@ def fitted(
     def is_whole(key: str) -> bool:
         # A secret's fields would be stored in the clear, as keys of their own.
         item = current.get(key)
-        holds_object = item is not None and (not item.raw or type_of(item.raw) == "object")
+        holds_object = item is not None and (not item.raw or json_type(item.raw) == "object")
         return holds_object or key in schemas.declared
 
     contents = parsed.contents(prefix, lowercase, is_whole)
@@ -39,7 +39,7 @@ def fitted(
             _refuse_part_of_setting(key, schemas.declared)
         # A secret that cannot be read counts as text.
         raw = (item.raw or Raw(b'""')) if item else None
-        if raw != value and (contents.is_text or (schemas.is_duration(key) and type_of(value) == "string")):
+        if raw != value and (contents.is_text or (schemas.is_duration(key) and json_type(value) == "string")):
             values[key] = schemas.convert(key, decode_value(value), raw)
     return Contents(values, contents.masked, is_text=False)
 

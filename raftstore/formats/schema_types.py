@@ -17,7 +17,7 @@ from raftstore.model.errors import Invalid
 from raftstore.model.keys import prefixes_of
 from raftstore.model.requests import ListSchemas
 from raftstore.model.store import Store
-from raftstore.model.values import check_value, decode_value, encode_value
+from raftstore.model.values import check_value, decode_value, encode_value, json_type
 
 Types = frozenset[str]
 _WORDS = {
@@ -30,9 +30,6 @@ _WORDS = {
 }
 ANY: Types = frozenset(_WORDS)
 _FLAG: Types = frozenset(("boolean", "object"))
-_BY_FIRST_BYTE = dict(
-    zip(b'"tfn[{', ("string", "boolean", "boolean", "null", "array", "object"), strict=True)
-)
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), b"true") | dict.fromkeys(
     ("false", "no", "off", "0"), b"false"
 )
@@ -65,7 +62,7 @@ class SchemaTypes:
 
         Where nothing decides the type, text stays text. With `guess`, it is JSON if it parses as that.
         """
-        allowed, kind = self.of(key), type_of(current) if current else "null"
+        allowed, kind = self.of(key), json_type(current) if current else "null"
         with naming_key(key):
             if self.is_duration(key) and not (text == "null" and "null" in allowed):
                 return _duration(text, current)
@@ -92,10 +89,6 @@ class SchemaTypes:
             )
 
 
-def type_of(value: Raw) -> str:
-    return _BY_FIRST_BYTE.get(memoryview(value)[0], "number")
-
-
 def parse_as(text: str, types: Types) -> Raw | None:
     """The text as JSON of one of these types, if it is that. A boolean may be spelt as in .env files."""
     word = _BOOLEANS.get(text.strip().lower()) if "boolean" in types and types != ANY else None
@@ -108,7 +101,7 @@ def _as_json(text: str, types: Types) -> Raw | None:
             value = msgspec.json.decode(text, type=Raw)
         except RecursionError:
             value = Raw(text)  # refused below, with the limit
-        if type_of(value := Raw(check_value(value))) in types:
+        if json_type(value := Raw(check_value(value))) in types:
             return value
     return None
 
@@ -123,7 +116,7 @@ def _duration(text: str, current: Raw | None) -> Raw:
     """Another spelling of the current duration is no change."""
     duration = parse_duration(text)
     with suppress(Invalid):
-        if current and type_of(current) == "string" and parse_duration(decode_value(current)) == duration:
+        if current and json_type(current) == "string" and parse_duration(decode_value(current)) == duration:
             return current
     return encode_value(text if text.lstrip("-").startswith("P") else iso_duration(duration))
 
@@ -136,7 +129,7 @@ def _allowed(schema: Any, root: Any, followed: dict[str, Types]) -> Types:
         names = [named] if isinstance(named, str) else named
         limits.append(frozenset("number" if name == "integer" else name for name in names))
     if values := [schema["const"]] if "const" in schema else schema.get("enum"):
-        limits.append(frozenset(type_of(encode_value(value)) for value in values))
+        limits.append(frozenset(json_type(encode_value(value)) for value in values))
     for choices in filter(None, (schema.get("anyOf"), schema.get("oneOf"))):
         limits.append(_union(_allowed(choice, root, followed) for choice in choices))
     if (reference := schema.get("$ref", "")).startswith("#/"):

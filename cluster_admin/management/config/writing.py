@@ -12,13 +12,13 @@ from cluster_admin.management.subcommands import Subcommands
 from raftstore.client import Client
 from raftstore.formats.json_text import parse_json
 from raftstore.formats.refusals import naming_key
-from raftstore.formats.schema_types import SchemaTypes, type_of
+from raftstore.formats.schema_types import SchemaTypes
 from raftstore.model.errors import NotFound
 from raftstore.model.keys import check_key
 from raftstore.model.limits import MAX_KEYS_PER_REVISION
 from raftstore.model.replies import Accepted
 from raftstore.model.requests import Check, Delete, ListKeys, PutKey, Txn
-from raftstore.model.values import encode_value
+from raftstore.model.values import encode_value, json_type
 
 
 def add_to(subcommands: Subcommands) -> None:
@@ -48,7 +48,7 @@ def set_key(store: Client, args: Namespace, out: Output) -> None:
     reply = store.call(
         PutKey(value, key, args.if_revision, args.secret, args.ttl, args.apply_at, comment=args.comment)
     )
-    kind = type_of(value).replace("string", "text")
+    kind = json_type(value).replace("string", "text")
     lasting = f", for {args.ttl:,.10g} s" if args.ttl else ""
     document = msgspec.to_builtins(reply) | {"key": key, "type": kind}
     if isinstance(reply, Accepted):
