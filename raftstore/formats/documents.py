@@ -13,6 +13,7 @@ _PLATFORM_NAME = "spring.config.activate.on-cloud-platform"
 class Document(NamedTuple):
     line: int
     tree: Any
+    notes: tuple[str, ...] = ()
 
 
 def combine(documents: list[Document], profiles: Collection[str] = ()) -> tuple[dict[str, Any], list[str]]:
@@ -21,8 +22,8 @@ def combine(documents: list[Document], profiles: Collection[str] = ()) -> tuple[
     A document for a chosen profile replaces what came before it. Other documents may only add to each other.
     """
     combined: dict[str, Any] = {}
-    notes, named = [], set[str]()
-    for line, tree in documents:
+    notes, named = [note for document in documents for note in document.notes], set[str]()
+    for line, tree, _ in documents:
         if not isinstance(tree, dict):
             detail = "The top level must be a mapping of names to values, not a list or a single value."
             raise Invalid(detail, line=line if len(documents) > 1 else None)

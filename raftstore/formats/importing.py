@@ -10,7 +10,7 @@ from msgspec import UNSET
 from raftstore.formats.fitting import fitted, scope_of
 from raftstore.formats.json_text import is_same
 from raftstore.formats.reading import parse_file
-from raftstore.formats.refusals import naming_file
+from raftstore.formats.refusals import listed, naming_file
 from raftstore.formats.schema_types import SchemaTypes
 from raftstore.model.errors import Conflict, Invalid, StoreError, TooLarge
 from raftstore.model.keys import check_prefix
@@ -21,7 +21,6 @@ from raftstore.model.store import Store
 
 # Leaves room in a request for the comment and the check of a prefix.
 MAX_BATCH_BYTES = MAX_BODY_BYTES - 32 * KIB
-MAX_KEYS_NAMED = 20
 
 
 @dataclass(slots=True)
@@ -77,7 +76,7 @@ def plan_import(
         plan.missing = [key for key in contents.masked if key not in present]
         if plan.missing:
             plan.notes.append(
-                f"These secrets are masked in the file and missing from the store: {_named(plan.missing)}. "
+                f"These secrets are masked in the file and missing from the store: {listed(plan.missing)}. "
                 "Set them separately."
             )
         stale = present.keys() - contents.values.keys() - set(contents.masked) if prune else set()
@@ -166,16 +165,11 @@ def _spare_temporary(store: Store, scope: str, changed: set[str]) -> None:
     # Not by the items' `expires_at`, which a page that is read from the history lacks.
     if keys := [item.key for item in store.temporary(scope) if item.key in changed]:
         raise Conflict(
-            f"The import would overwrite the temporary change of {_named(keys)}. "
+            f"The import would overwrite the temporary change of {listed(keys)}. "
             "Wait for its end, or choose to overwrite temporary changes.",
             key=keys[0],
             option="force",
         )
-
-
-def _named(keys: list[str]) -> str:
-    more = len(keys) - MAX_KEYS_NAMED
-    return ", ".join(map(repr, keys[:MAX_KEYS_NAMED])) + f" and {more:,} more" * (more > 0)
 
 
 def _batches(plan: ImportPlan) -> Iterator[tuple[list[Put | Delete], list[Check]]]:

@@ -1,19 +1,23 @@
-"""`.ini` and `.cfg` files as configparser reads them, but with nothing expanded or inherited."""
+"""`.ini` and `.cfg` files. Nothing is expanded or inherited."""
 
 import configparser
 import re
 from collections.abc import Iterator
 
-from raftstore.formats.refusals import line_at, named_twice, not_valid
+from raftstore.formats.documents import Document
+from raftstore.formats.refusals import line_at, listed, named_twice, not_valid
 from raftstore.model.limits import MAX_KEY_BYTES
 
 # No line of a file can name these sections: the one before its first header, and configparser's defaults.
 _TOP, _NO_DEFAULTS = "\r", "\n"
+# Most readers of INI take these so. A comment needs a space on both sides, which spares `#fff` and `a; b`.
+_QUOTED = re.compile(r"""(?:"([^"]*)"|'([^']*)')(?:\s+[#;].*)?""")
+_COMMENT = re.compile(r"[ \t]+[#;][ \t].*")
 # configparser takes time by the square of their length.
 _MANY_BLANKS = re.compile(rf"(?<![^\S\n])[^\S\n]{{{MAX_KEY_BYTES}}}")
 
 
-def parse_ini(text: str) -> dict[str, str]:
+def parse_ini(text: str) -> Document:
     if found := _MANY_BLANKS.search(text):
         cause = f"a line holds more than {MAX_KEY_BYTES} spaces in a row"
         raise not_valid("INI", cause, text, line_at(text, found.start()))
@@ -24,13 +28,21 @@ def parse_ini(text: str) -> dict[str, str]:
         raise named_twice(error.option, parser.line) from None
     except configparser.DuplicateSectionError as error:
         raise named_twice(error.section, parser.line) from None
-    values: dict[str, str] = {}
+    tree: dict[str, str] = {}
+    commented = []
     for section in parser.sections():
         for name, value in parser.items(section):
-            if (path := name if section == _TOP else f"{section.strip()}/{name}") in values:
+            path = name if section == _TOP else f"{section.strip()}/{name}"
+            if f"/{path}" in tree:
                 raise named_twice(path)
-            values[path] = value
-    return values
+            quoted = _QUOTED.fullmatch(value)
+            tree[f"/{path}"] = (quoted[1] or quoted[2] or "") if quoted else _COMMENT.sub("", value)
+            if not quoted and tree[f"/{path}"] != value:
+                commented.append(path)
+    note = (
+        f"A comment after the value is left out for {listed(commented)}. To keep it, put the value in quotes."
+    )
+    return Document(1, tree, (note,) if commented else ())
 
 
 class _Parser(configparser.RawConfigParser):

@@ -139,11 +139,11 @@ def _documents(text: str, format: str, is_chosen: bool) -> list[Document]:
         case "ini":
             from raftstore.formats.ini_reader import parse_ini
 
-            tree = _whole(parse_ini(text).items())
+            return [parse_ini(text)]
         case "consul":
-            tree = _whole(dumps.consul_entries(parse_json(text)))
+            tree = _whole(dumps.consul_entries(parse_json(text, comments=True)))
         case _:
-            tree = _whole(dumps.etcd_entries(parse_json(text)))
+            tree = _whole(dumps.etcd_entries(parse_json(text, comments=True)))
     return [Document(1, tree)]
 
 

@@ -11,6 +11,7 @@ from raftstore.model.limits import MAX_KEY_BYTES, MAX_NESTING, MAX_NUMBER_DIGITS
 
 # The segments of the longest key, and then the deepest value.
 MAX_FILE_NESTING = MAX_KEY_BYTES // 2 + MAX_NESTING
+MAX_KEYS_NAMED = 20
 
 
 @contextmanager
@@ -31,6 +32,11 @@ def naming_key(key: str) -> Iterator[None]:
         facts = error.facts | {"key": key}
         where = f", at line {line} of its value" if (line := facts.pop("line", None)) else ""
         raise type(error)(f"For the key {key!r}{where}: {error.detail}", **facts) from None
+
+
+def listed(keys: list[str]) -> str:
+    more = len(keys) - MAX_KEYS_NAMED
+    return ", ".join(map(repr, keys[:MAX_KEYS_NAMED])) + f" and {more:,} more" * (more > 0)
 
 
 def line_at(text: str, position: int) -> int:

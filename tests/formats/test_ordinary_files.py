@@ -80,6 +80,13 @@ def test_ini_is_literal():
     }
 
 
+def test_ini_drops_quotes_and_says_where_it_drops_a_comment():
+    text = 'a = "x ; y" ; why\nb = 5  # seconds\nc = #fff\nd = "x" and "y"\n'
+
+    assert values("ini", text) == {"a": "x ; y", "b": "5", "c": "#fff", "d": '"x" and "y"'}
+    assert "left out for 'b'." in parse_file(text.encode(), "a.ini", None, []).notes[0]
+
+
 def test_properties_follow_java():
     text = "! note\n.level=INFO\nurl http://a:1\nname=caf\\u00e9 ${b}\nflag\n"
 
