@@ -1,5 +1,6 @@
 """What `Client` and `AsyncClient` share: their options, and each request's way to the nodes."""
 
+import math
 import os
 import secrets
 import socket
@@ -11,7 +12,7 @@ from urllib.parse import quote
 import msgspec
 
 from raftstore.client import clusters, messages
-from raftstore.client.clusters import ListedCluster, Wanted
+from raftstore.client.clusters import Choice, ListedCluster
 from raftstore.client.network import Network
 from raftstore.client.nodes import Answer, Nodes
 from raftstore.client.watching import Subscription
@@ -45,9 +46,11 @@ class BaseClient(Generic[N]):
         token = token.strip()
         if not (token and token.isascii() and token.isprintable()):
             raise Invalid("The token is empty, or holds characters that no token has.")
+        if not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
+            raise Invalid(f"The timeout must be a number of seconds above 0, not {timeout!r}.")
         label = os.environ.get("RAFTSTORE_LABEL", "") if label is None else label
         self._network = self._network_type(checked, token, ca_file or os.environ.get("RAFTSTORE_CA_FILE"))
-        self._nodes = Nodes(self._network, checked, Wanted(label.strip(), cluster_id or ""))
+        self._nodes = Nodes(self._network, checked, Choice(checked, label.strip(), cluster_id or ""))
         self._timeout_s = timeout
         self._headers: dict[str, str] = {}
         self._limit = EVERYTHING

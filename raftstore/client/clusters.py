@@ -1,7 +1,6 @@
 """Which cluster is meant, where the listed nodes do not all belong to the same one."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -26,27 +25,10 @@ class ListedCluster(Struct):
         return cluster_id == self.cluster_id or cluster_id in self.ancestors
 
 
-class Wanted(NamedTuple):
-    """What the caller demands of the cluster. An empty string demands nothing."""
-
-    label: str
-    cluster_id: str
-
-    def objection(self, cluster: ListedCluster) -> WrongCluster | None:
-        if self.label and cluster.label != self.label:
-            found = f"is labelled {cluster.label!r}" if cluster.label else "has no label"
-            return WrongCluster(
-                f"The cluster {found}, but {self.label!r} is required. Check the URL, or RAFTSTORE_LABEL."
-            )
-        if self.cluster_id and cluster.cluster_id and not cluster.continues(self.cluster_id):
-            return WrongCluster(
-                f"The node belongs to {cluster}, which is unrelated to cluster {self.cluster_id}.",
-                cluster_id=cluster.cluster_id,
-            )
-        return None
+Answers = Mapping[str, ListedCluster | StoreError]
 
 
-def group(answers: Mapping[str, ListedCluster | StoreError]) -> list[ListedCluster]:
+def group(answers: Answers) -> list[ListedCluster]:
     """The clusters that the nodes name, the most named first."""
     found: dict[str, ListedCluster] = {}
     for url, answer in answers.items():
@@ -56,23 +38,68 @@ def group(answers: Mapping[str, ListedCluster | StoreError]) -> list[ListedClust
     return sorted(found.values(), key=lambda cluster: -len(cluster.urls))
 
 
-def choose(clusters: Sequence[ListedCluster], listed: int, last_id: str) -> ListedCluster | Unavailable:
-    """A restored cluster wins over its ancestors, and otherwise the one that most nodes name.
+class Choice:
+    """The cluster that a client uses. The caller may demand its `label`, or an id that it must continue.
 
-    A client that has used `last_id` turns to an unrelated cluster only if most of the `listed` nodes name it.
-    So a wiped node that is set up anew is not believed while the others restart.
+    `strangers` are the URLs that lead to other clusters, each with the reason for leaving it out.
     """
-    named = [cluster for cluster in clusters if cluster.cluster_id] or clusters
-    heirs = [one for one in named if not any(one.cluster_id in other.ancestors for other in named)]
 
-    def votes(heir: ListedCluster) -> int:
-        return sum(len(cluster.urls) for cluster in named if heir.continues(cluster.cluster_id))
+    def __init__(self, urls: Sequence[str], label: str, wanted_id: str) -> None:
+        self._label, self._wanted_id = label, wanted_id
+        self.cluster_id = ""
+        self.strangers: dict[str, StoreError] = {}
+        self.is_made = len(urls) == 1 and not (label or wanted_id)
 
-    if last_id:
-        heirs = [heir for heir in heirs if heir.continues(last_id) or 2 * votes(heir) > listed]
-    if not heirs:
-        return Unavailable(f"It belongs to {named[0]}, and this client has been using cluster {last_id}.")
-    best, *others = sorted(heirs, key=votes, reverse=True)
-    if others and votes(others[0]) == votes(best):
-        return Unavailable(f"As many nodes name {best} as {others[0]}. List the nodes of one cluster only.")
-    return best
+    def make(self, answers: Answers) -> dict[str, StoreError]:
+        """Takes every node's answer. Returns what is wrong with each node that is of no use for now."""
+        faults = {url: fault for url, answer in answers.items() if (fault := self._fault(answer))}
+        if not (named := group({url: answer for url, answer in answers.items() if url not in faults})):
+            return faults
+        if isinstance(chosen := self._best(named, len(answers)), StoreError):
+            return dict.fromkeys(answers, chosen) | faults
+        self.strangers = {
+            url: Unavailable(f"It belongs to {answer}, and not to {chosen}.")
+            for url, answer in answers.items()
+            if isinstance(answer, ListedCluster)
+            and (url in faults or answer.cluster_id not in ("", chosen.cluster_id))
+        }
+        self.cluster_id, self.is_made = chosen.cluster_id, True
+        return faults | self.strangers
+
+    def _fault(self, answer: ListedCluster | StoreError) -> StoreError | None:
+        if isinstance(answer, StoreError):
+            return answer
+        if self._label and answer.label != self._label:
+            found = f"is labelled {answer.label!r}" if answer.label else "has no label"
+            return WrongCluster(
+                f"The cluster {found}, but {self._label!r} is required. Check the URL, or RAFTSTORE_LABEL."
+            )
+        if self._wanted_id and answer.cluster_id and not answer.continues(self._wanted_id):
+            return WrongCluster(
+                f"The node belongs to {answer}, which is unrelated to cluster {self._wanted_id}.",
+                cluster_id=answer.cluster_id,
+            )
+        return None
+
+    def _best(self, clusters: Sequence[ListedCluster], listed: int) -> ListedCluster | StoreError:
+        """A restored cluster wins over its ancestors, and otherwise the one that most nodes name.
+
+        A client at work turns to an unrelated cluster only if most of the `listed` nodes name it. So a wiped
+        node that is set up anew is not believed while the others restart.
+        """
+        named = [cluster for cluster in clusters if cluster.cluster_id] or clusters
+        heirs = [one for one in named if not any(one.cluster_id in other.ancestors for other in named)]
+
+        def votes(heir: ListedCluster) -> int:
+            return sum(len(cluster.urls) for cluster in named if heir.continues(cluster.cluster_id))
+
+        if self.cluster_id:
+            heirs = [heir for heir in heirs if heir.continues(self.cluster_id) or 2 * votes(heir) > listed]
+        if not heirs:
+            return Unavailable(f"It belongs to {named[0]}, and this client uses cluster {self.cluster_id}.")
+        best, *others = sorted(heirs, key=votes, reverse=True)
+        if others and votes(others[0]) == votes(best):
+            return Unavailable(
+                f"As many nodes name {best} as {others[0]}. List the nodes of one cluster only."
+            )
+        return best

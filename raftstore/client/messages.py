@@ -41,13 +41,14 @@ class NoReply(Silence, errors.OutcomeUnknown):
 
 
 def check_url(url: str) -> str:
-    """The URL in ASCII, without a slash at its end."""
+    """The URL as it was given, but in ASCII and without a slash at its end."""
     with suppress(ValueError):
         parts = urlsplit(url)
         is_plain = url.isprintable() and not re.search("[ @?#]", url) and parts.port != 0
         if is_plain and parts.scheme in ("http", "https") and (host := parts.hostname):
             netloc = parts.netloc.lower().replace(host, host.encode("idna").decode())
-            return f"{parts.scheme}://{netloc}{quote(parts.path, '/%').rstrip('/')}"
+            in_ascii = f"{parts.scheme}://{netloc}{quote(parts.path, '/%')}"
+            return (url if url.isascii() else in_ascii).rstrip("/")
     raise errors.Invalid(
         f"{url.rpartition('@')[2]!r} is not a node's URL. Write it like http://127.0.0.1:8001."
     )

@@ -9,7 +9,7 @@ from math import inf
 from typing import Any, NamedTuple
 
 from raftstore.client import clusters, messages
-from raftstore.client.clusters import ListedCluster, Wanted
+from raftstore.client.clusters import Answers, Choice, ListedCluster
 from raftstore.client.network import HttpCall, HttpResponse, Network
 from raftstore.model import errors, requests
 from raftstore.model.errors import StoreError
@@ -58,6 +58,8 @@ class _Errand:
     stream_s: float | None = None
     causes: dict[str, StoreError] = field(default_factory=dict)
     is_unknown: bool = False
+    # The cluster that its attempts go to. No other would know of them.
+    cluster_id: str = ""
 
     def __post_init__(self) -> None:
         self.target, self.body = messages.encode_request(self.request)
@@ -78,14 +80,10 @@ class _Errand:
 class Nodes:
     """Threads share one without a lock: a race between them costs an attempt at worst."""
 
-    def __init__(self, network: Network, urls: Sequence[str], wanted: Wanted) -> None:
-        self.network, self.urls, self._wanted = network, urls, wanted
+    def __init__(self, network: Network, urls: Sequence[str], choice: Choice) -> None:
+        self.network, self.urls, self._choice = network, urls, choice
         self._last_url = urls[0]
         self._failed_at: dict[str, float] = {}
-        # The cluster in use, and why the nodes of other clusters are left out.
-        self._cluster_id = ""
-        self._strangers: dict[str, StoreError] = {}
-        self._is_chosen = len(urls) == 1 and not any(wanted)
 
     def move_on(self, failed_url: str) -> None:
         self._failed_at[failed_url] = self.network.now()
@@ -103,7 +101,7 @@ class Nodes:
         errand = _Errand(request, headers, timeout_s, now() + timeout_s, stream_s)
         for number in itertools.count(1):
             try:
-                if (self._is_chosen or await self._choose(errand)) and (
+                if (self._choice.is_made or await self._choose(errand)) and (
                     answer := await self._go_round(errand, number == 1)
                 ):
                     return answer
@@ -117,11 +115,12 @@ class Nodes:
                 break
         raise messages.final_error(request, messages.after_failures(errand.causes), errand.is_unknown)
 
-    async def survey(self, timeout_s: float) -> dict[str, ListedCluster | StoreError]:
+    async def survey(self, timeout_s: float) -> Answers:
         """Asks all nodes at once which cluster they belong to."""
         network = self.network
         until = network.now() + timeout_s
-        errand = _Errand(_WHICH_CLUSTER, {}, timeout_s, until)
+        # A fleet that starts together would otherwise leave an idle connection on every node.
+        errand = _Errand(_WHICH_CLUSTER, {"Connection": "close"}, timeout_s, until)
         jobs = {url: network.start(self._ask_cluster(url, errand)) for url in self.urls}
         silence, started = messages.NotSent("It does not answer."), network.now()
         try:
@@ -144,57 +143,39 @@ class Nodes:
 
     async def _ask_cluster(self, url: str, errand: _Errand) -> ListedCluster | StoreError:
         try:
-            answer = await self._attempt(url, errand, errand.timeout_s, "")
+            answer = await self._attempt(url, errand, errand.timeout_s)
             return messages.decode_reply(url, answer.content, ListedCluster)
         except StoreError as error:
             return error
 
     async def _choose(self, errand: _Errand) -> bool:
         """Settles on a cluster, or else notes in the errand why it cannot yet."""
-        answers = await self.survey(min(max(errand.deadline - self.network.now(), 0.05), ATTEMPT_S))
-        for url, answer in answers.items():
-            if isinstance(answer, ListedCluster):
-                answers[url] = self._wanted.objection(answer) or answer
-        failures = {url: answer for url, answer in answers.items() if isinstance(answer, StoreError)}
-        if not (named := clusters.group(answers)):
-            if not any(isinstance(one, messages.PASSING + messages.REFUSALS) for one in failures.values()):
-                raise failures[self.urls[0]]
-            errand.causes |= failures
-            return False
-        chosen = clusters.choose(named, len(self.urls), self._cluster_id)
-        if isinstance(chosen, StoreError):
-            errand.causes |= dict.fromkeys(self.urls, chosen) | failures
-            return False
-        if errand.is_unknown and self._cluster_id not in ("", chosen.cluster_id):
-            raise errors.Unavailable(f"The nodes now belong to {chosen}, which cannot tell.")
-        for url in failures:
-            self.move_on(url)
-        others: dict[str, StoreError] = {
-            url: errors.Unavailable(f"It belongs to {other}, and not to {chosen}.")
-            for other in named
-            if other.cluster_id not in ("", chosen.cluster_id)
-            for url in other.urls
-        }
-        others |= {
-            url: errors.Unavailable(failure.detail)
-            for url, failure in failures.items()
-            if isinstance(failure, errors.WrongCluster)
-        }
-        self._cluster_id, self._strangers, self._is_chosen = chosen.cluster_id, others, True
-        return True
+        left_s = max(errand.deadline - self.network.now(), 0.05)
+        faults = self._choice.make(await self.survey(min(left_s, ATTEMPT_S)))
+        if len(faults) < len(self.urls):
+            for url in faults:
+                self.move_on(url)
+            return True
+        if not any(isinstance(fault, messages.PASSING + messages.REFUSALS) for fault in faults.values()):
+            raise faults[self.urls[0]]
+        errand.causes |= faults
+        return False
 
     async def _go_round(self, errand: _Errand, is_first_round: bool) -> Answer | None:
         """Tries each node once. An answer that no other node would change is raised."""
-        now, cluster_id, strangers = self.network.now, self._cluster_id, self._strangers
+        now, choice, strangers = self.network.now, self._choice, self._choice.strangers
+        if errand.is_unknown and errand.cluster_id not in ("", choice.cluster_id):
+            raise errors.Unavailable(f"The nodes now belong to another cluster, {choice.cluster_id}.")
+        errand.cluster_id = choice.cluster_id
         urls = [url for url in self._in_order(errand.request) if url not in strangers]
         errand.causes |= strangers
         for url in urls:
             has_others = is_first_round and url != urls[-1]
             wait_s = errand.wait_s(max(errand.deadline - now(), 0.05), has_others)
             try:
-                answer = await self._attempt(url, errand, wait_s, cluster_id)
+                answer = await self._attempt(url, errand, wait_s)
             except errors.WrongCluster as error:
-                errand.causes[url], self._is_chosen = errors.Unavailable(error.detail), False
+                errand.causes[url], choice.is_made = errors.Unavailable(error.detail), False
                 self.move_on(url)
                 return None
             except (*messages.PASSING, errors.Unauthenticated) as error:
@@ -208,10 +189,8 @@ class Nodes:
                 return answer
             if now() >= errand.last_start(is_first_round):
                 break
-        if strangers and not messages.is_hopeless(
-            [errand.causes[url] for url in urls if url in errand.causes]
-        ):
-            self._is_chosen = False  # they may have joined the cluster since, or replaced it
+        if strangers and not messages.is_hopeless(errand.causes.values()):
+            choice.is_made = False  # they may have joined the cluster since, or replaced it
         return None
 
     def _in_order(self, request: requests.Request[Any]) -> list[str]:
@@ -224,14 +203,14 @@ class Nodes:
             )
         return sorted(urls, key=lambda url: (failed_at.get(url, -inf), url != self._last_url))
 
-    async def _attempt(self, url: str, errand: _Errand, wait_s: float, cluster_id: str) -> Answer:
+    async def _attempt(self, url: str, errand: _Errand, wait_s: float) -> Answer:
         now = self.network.now
         left_s = max(errand.deadline - now(), 0.05)
         # Asked to answer sooner than we give up, a node can say that a write was not applied.
         answer_ms = int(1000 * max(wait_s - REPLY_MARGIN_S, wait_s / 2))
         headers = {**errand.headers, requests.TIMEOUT_HEADER: str(answer_ms)}
-        if cluster_id:
-            headers[requests.CLUSTER_HEADER] = cluster_id
+        if errand.cluster_id:
+            headers[requests.CLUSTER_HEADER] = errand.cluster_id
         connect_s, read_by = min(CONNECT_TIMEOUT_S, wait_s, left_s), now() + max(wait_s, left_s)
         call = HttpCall(
             errand.request.route.method, url + errand.target, headers, errand.body, connect_s, wait_s

@@ -68,7 +68,9 @@ class Transport:
     def _pool_options(self) -> dict[str, Any]:
         return {
             # Loading the system's CAs would cost 20 ms.
-            "ssl_context": self._tls() if any(url.startswith("https:") for url in self._urls) else None,
+            "ssl_context": self._tls()
+            if any(url.lower().startswith("https:") for url in self._urls)
+            else None,
             "max_connections": None,
             "max_keepalive_connections": MAX_IDLE_CONNECTIONS,
             "keepalive_expiry": KEEP_ALIVE_S,

@@ -1,4 +1,5 @@
 import json
+import threading
 from datetime import UTC, datetime
 
 import pytest
@@ -143,6 +144,22 @@ def test_the_banner_shows_only_if_no_node_has_a_quorum(host, shared_cluster, sto
 
     assert "The cluster has no quorum" in alone
     assert "still readable" in alone
+
+
+@pytest.mark.parametrize("from_the_start", [True, False])
+def test_one_frozen_node_does_not_fail_a_page(host, shared_cluster, store, prefix, from_the_start):
+    store.put(prefix, "still readable")
+    root, frozen, thawed = host.visitor("root"), threading.Event(), threading.Event()
+
+    with relay(shared_cluster.nodes[0], lambda _: frozen.is_set() and not thawed.wait()) as url:
+        host.set(RAFTSTORE_URL=",".join([url, *(node.url for node in shared_cluster.nodes[1:])]))
+        if not from_the_start:
+            root.open("key/", prefix=prefix)
+        frozen.set()
+        page = root.open("key/", prefix=prefix)
+        thawed.set()
+
+    assert "still readable" in page
 
 
 def test_a_wrong_or_missing_option_is_named(host):

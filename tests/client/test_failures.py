@@ -140,6 +140,21 @@ def test_bad_options_are_refused_at_once_without_quoting_a_credential(connect, u
     assert "hush" not in str(caught.value)
 
 
+@pytest.mark.parametrize("timeout", [None, 0, float("nan"), float("inf"), "10"])
+def test_a_timeout_that_is_no_duration_is_refused(connect, timeout):
+    with pytest.raises(errors.Invalid, match="timeout"):
+        connect("http://127.0.0.1:8001", timeout=timeout)
+
+
+def test_a_url_may_have_capitals_and_a_path(connect, scripted):
+    server = scripted(written)
+    store = connect(url := f"HTTP://LocalHost:{server.server_port}/config")
+
+    store.put("a", 1)
+
+    assert (store.urls, server.seen[0][0]) == ([url], "/config/api/v1/keys/a")
+
+
 def test_proxy_variables_are_ignored(connect, scripted, monkeypatch):
     proxy, server = scripted(written), scripted(written)
     monkeypatch.setenv("http_proxy", proxy.url)
