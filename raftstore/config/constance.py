@@ -1,67 +1,80 @@
 """A backend for django-constance. Each of its settings is the key PREFIX/NAME, read through the mirror."""
 
-import json
-from datetime import date, datetime, time, timedelta
-from decimal import Decimal
+import sys
+import traceback
+from collections.abc import Callable, Iterable
+from copy import deepcopy
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Any
 
 from asgiref.sync import sync_to_async
-from constance import codecs, config, settings, signals
+from constance import config, settings, signals
 from constance.backends import Backend
 from django.core.exceptions import ImproperlyConfigured, PermissionDenied
-from msgspec import Meta, Raw
+from django.http import HttpRequest
 
 from raftstore.client import Client, Forbidden, Invalid
 from raftstore.config.connection import find_cluster
-from raftstore.config.fields import Field, Spec
+from raftstore.config.constance_fields import ConstanceField
+from raftstore.config.fields import Version
 from raftstore.config.memory import log, memory
-from raftstore.config.mirror import reader, wait_for
-from raftstore.config.options import option
+from raftstore.config.mirror import reader, wait_for, write_offline
+from raftstore.config.options import is_offline, option
 from raftstore.model.keys import check_prefix
-from raftstore.model.values import encode_value
+from raftstore.model.rights import Acting
 
 PREFIX = check_prefix(option("RAFTSTORE_CONSTANCE_PREFIX") or "constance")
-_PLAIN = {kind: kind for kind in (bool, int, float, str, Decimal, date, time, timedelta)}
-# Constance allows a time with or without an offset.
-_KINDS: dict[Any, Any] = _PLAIN | {datetime: Annotated[datetime, Meta()]}
+_fields: dict[str, ConstanceField] = {}
+_readers: dict[str, Callable[[None], Any]] = {}
 
 
 class RaftstoreBackend(Backend):  # type: ignore[misc]
     def get(self, key: str) -> Any:
         """Never None where there is a default, since constance would then write that."""
-        value = _readers[key](None)
-        if value is not None and FIELDS[key].kind is Any:
-            value = json.loads(json.dumps(value), object_hook=codecs.object_hook)
-        return settings.CONFIG[key][0] if value is None else value
+        value = _stored(key)
+        return settings.CONFIG[key][0] if value is None and key in settings.CONFIG else value
 
-    def mget(self, keys: Any) -> dict[str, Any]:
-        return {key: self.get(key) for key in keys or () if key in FIELDS}
+    def mget(self, keys: Iterable[str] | None) -> dict[str, Any]:
+        return {key: value for key in keys or () if (value := _stored(key)) is not None}
 
     def set(self, key: str, value: Any) -> None:
-        old_value = self.get(key)
-        if value is None and old_value is None:  # constance, writing a default of None at each read
+        self._set(key, value, _current_request())
+
+    async def aget(self, key: str) -> Any:
+        return self.get(key)
+
+    async def amget(self, keys: Iterable[str] | None) -> dict[str, Any]:
+        return self.mget(keys)
+
+    async def aset(self, key: str, value: Any) -> None:
+        await sync_to_async(self._set)(key, value, _current_request())
+
+    def _set(self, key: str, value: Any, request: HttpRequest | None) -> None:
+        old_value, field = self.get(key), field_named(key)
+        if value is None and _stored(key) is None:  # constance, writing a default of None at each read
             return
-        # To constance, None means the default.
-        stored = to_stored(key, settings.CONFIG[key][0] if value is None else value)
+        if is_offline():
+            # Like constance's own backend for tests, this keeps any value.
+            write_offline({field: Version(repr(value).encode(), deepcopy(value))})
+        else:
+            self._write(field, value, request)
+        signals.config_updated.send(sender=config, key=key, old_value=old_value, new_value=value)
+
+    def _write(self, field: ConstanceField, value: Any, request: HttpRequest | None) -> None:
+        store, user = self._client, getattr(request, "user", None)
+        if user is not None and user.is_authenticated:
+            store = store.acting(Acting(user.get_username()))
         try:
-            revision = self._client.put(FIELDS[key].key, stored).revision
+            if (stored := field.to_stored(value)) is None:
+                revision = store.txn(delete=[field.key])
+            else:
+                revision = store.put(field.key, stored).revision
         except Forbidden as error:
             raise PermissionDenied(f"{error.detail} Set RAFTSTORE_ADMIN_TOKEN to a token that may.") from None
         try:
             wait_for(revision)
         except TimeoutError as error:
-            log.error("%r is written, but this process does not show it yet. %s", FIELDS[key].key, error)
-        signals.config_updated.send(sender=config, key=key, old_value=old_value, new_value=value)
-
-    async def aget(self, key: str) -> Any:
-        return self.get(key)
-
-    async def amget(self, keys: Any) -> dict[str, Any]:
-        return self.mget(keys)
-
-    async def aset(self, key: str, value: Any) -> None:
-        await sync_to_async(self.set)(key, value)
+            log.error("%r is written, but this process does not show it yet. %s", field.key, error)
 
     @cached_property
     def _client(self) -> Client:
@@ -71,24 +84,35 @@ class RaftstoreBackend(Backend):  # type: ignore[misc]
             raise ImproperlyConfigured(f"A setting cannot be changed. {error.detail}") from None
 
 
-def to_stored(name: str, value: Any) -> Raw:
-    """The JSON for a setting's value. Raises ValueError if it is not of the setting's type."""
-    field = FIELDS[name]
-    return Raw(field.version_of(_tagged(value) if field.kind is Any else value).raw)
+def field_named(name: str) -> ConstanceField:
+    if name not in _fields:
+        declare_all(name)
+    return _fields[name]
 
 
-def _tagged(value: Any) -> Raw:
-    """Where a form field of the project's own hides the type, constance's codecs record it."""
-    return encode_value(Raw(json.dumps(value, cls=codecs.JSONEncoder, ensure_ascii=False)))
+def declare_all(*more: str) -> None:
+    """A project may add to constance's `CONFIG` at any time."""
+    added = {
+        name: ConstanceField(RaftstoreBackend, PREFIX, name)
+        for name in (*settings.CONFIG, *more)
+        if name not in _fields
+    }
+    with memory.lock:
+        for name in added.keys() - _fields.keys():
+            memory.declare([added[name]])
+            _readers[name], _fields[name] = reader(added[name]), added[name]
 
 
-def _declare(name: str, default: Any, help: Any, form_field: Any = None) -> Field:
-    kind = None if form_field in settings.ADDITIONAL_FIELDS else _KINDS.get(form_field or type(default))
-    if kind is None:
-        return Field(RaftstoreBackend, PREFIX, name, Any, Spec(None, help=help))
-    return Field(RaftstoreBackend, PREFIX, name, kind, Spec(default, help=help))
+def _stored(name: str) -> Any:
+    field_named(name)
+    value = _readers[name](None)
+    return deepcopy(value) if isinstance(value, list | dict) else value
 
 
-FIELDS = {name: _declare(name, *options) for name, options in settings.CONFIG.items()}
-_readers = {name: reader(field) for name, field in FIELDS.items()}
-memory.declare(FIELDS.values())
+def _current_request() -> HttpRequest | None:
+    """Constance does not tell a backend who is saving, but the view that called it knows."""
+    found = (frame.f_locals.get("request") for frame, _ in traceback.walk_stack(sys._getframe()))
+    return next((request for request in found if isinstance(request, HttpRequest)), None)
+
+
+declare_all()

@@ -15,5 +15,5 @@ def declared_fields() -> list[Field]:
     """Imports each app's `config` module first."""
     autodiscover_modules("config")
     if getattr(settings, "CONSTANCE_BACKEND", "").startswith(CONSTANCE_MODULE):
-        import_module(CONSTANCE_MODULE)
+        import_module(CONSTANCE_MODULE).declare_all()
     return list(memory.fields)

@@ -61,12 +61,16 @@ class Field:
             check_key(self.key)
             self.schema, self._conformer, self._decoder = _compile(kind, spec.min, spec.max)
             if spec.default is NODEFAULT:
-                self.default = Version(error=f"{self.key!r} is not set, and has no default. Set it.")
+                how = "Set it as a secret." if spec.secret else "Set it."
+                self.default = Version(error=f"{self.key!r} is not set, and has no default. {how}")
             else:
                 self.default = self.version_of(spec.default)
         except (StoreError, TypeError, ValueError) as error:
             raise TypeError(f"{owner.__name__}.{name} cannot be declared. {error}") from None
 
+        self.masked = Version(
+            error=f"The value of {self.key!r} is secret. Use a token with the secrets right."
+        )
         self.value = UNSHARED
         self.version: Version | None = None
         self.stored: Version | None = None
@@ -91,7 +95,7 @@ class Field:
         if found is None or getattr(found, "op", None) == "delete":
             return self.default
         if not found.raw:
-            return Version(error=f"The value of {self.key!r} is secret. Use a token with the secrets right.")
+            return self.masked
         return self.parse(bytes(found.raw), is_secret=found.secret)
 
     def version_of(self, value: Any) -> Version:

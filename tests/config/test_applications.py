@@ -143,4 +143,4 @@ def test_constance_and_its_admin_work_unchanged(env, one_node, prefix):
 
     output = run("-m", "django", "test", "constance_story", "--settings", "constance_settings", env=env)
 
-    assert "Ran 9 tests" in output
+    assert "Ran 15 tests" in output

@@ -151,3 +151,44 @@ def test_a_declared_secret_in_clear_is_pointed_out_and_not_shown(check, prefix, 
 
     assert "stored in clear" in output
     assert "hunter2" not in output
+
+
+def test_a_secret_is_secret_before_anyone_sets_it(check, store, prefix, shop, schemas, write):
+    declare(prefix, str, secret=True)
+
+    done = check("--publish", check=False)
+
+    assert (done.returncode, sorted(schemas())) == (1, ["a", "b", "x"])
+    assert "is not set" in done.stdout
+    store.put(f"{prefix}/x", "hunter2")
+    assert store.get(f"{prefix}/x").secret
+    check()
+
+
+def test_a_missing_secret_is_published_even_beside_a_misfit(check, prefix, shop, schemas, write):
+    declare(prefix, str, secret=True)
+    write(a="many")
+
+    check("--publish", check=False)
+
+    assert list(schemas()) == ["x"]
+
+
+def test_schemas_that_nothing_declares_are_listed_and_pruned(check, store, prefix, schemas):
+    class Old(Config, prefix=prefix):
+        dropped: int = 1
+        key: str = Setting("", secret=True)
+
+    declare(f"{prefix}/other-project", int, 1)
+    check("--publish")
+    store.set_schema(f"{prefix}/by-hand", {"type": "string"})
+    memory.fields.clear()
+    declare(prefix, int, 1)
+
+    assert f"obsolete    {prefix}/dropped" in check("--publish").stdout
+    report = json.loads(check("--prune", "--json").stdout)
+
+    assert (report["pruned"], report["obsolete"]) == ([f"{prefix}/dropped"], [f"{prefix}/key"])
+    assert sorted(schemas()) == ["by-hand", "key", "other-project/x", "x"]
+    check("--prune", "--prefix", prefix)
+    assert sorted(schemas()) == ["by-hand", "key", "x"]

@@ -55,19 +55,19 @@ class Command(RaftCommand):
 def _stored_values(backend_path: str | None) -> dict[str, Any]:
     from constance import settings
 
-    from raftstore.config.constance import FIELDS, RaftstoreBackend, to_stored
+    from raftstore.config.constance import RaftstoreBackend, field_named
 
     try:
         backend = import_string(backend_path or settings.BACKEND)
         source = (import_string(DATABASE_BACKEND) if issubclass(backend, RaftstoreBackend) else backend)()
-        found = source.mget(list(FIELDS))
+        # Before 4.3.5, constance gives pairs.
+        found = dict(source.mget(list(settings.CONFIG)) or ())
     except Exception as error:  # each backend has failures of its own
         raise CommandError(
             printable(f"The values cannot be read: {error}. Name the backend with --from.")
         ) from None
     try:
-        return {
-            FIELDS[name].key: to_stored(name, value) for name, value in found.items() if value is not None
-        }
+        stored = {field_named(name).key: field_named(name).to_stored(value) for name, value in found.items()}
+        return {key: raw for key, raw in stored.items() if raw is not None}
     except ValueError as error:
         raise CommandError(printable(f"Nothing was copied. {error} Correct it in constance first.")) from None

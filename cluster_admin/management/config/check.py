@@ -3,27 +3,20 @@
 from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
 
 from django.core.management.base import CommandError
 from msgspec import Struct
 
+from cluster_admin.management.config.publishing import Problem, Publisher
 from cluster_admin.management.output import Output
 from cluster_admin.management.subcommands import Subcommands
-from raftstore.client import Client, StoreError
+from raftstore.client import Client
 from raftstore.config.discovery import declared_fields
 from raftstore.config.fields import Field
 from raftstore.config.loading import load, prefixes_to_follow
-from raftstore.config.schemas import DECLARED, as_secret, rules_of, schema_of
-from raftstore.config.type_schemas import JsonSchema
 from raftstore.model import requests
+from raftstore.model.keys import check_prefix
 from raftstore.model.replies import PendingChange
-from raftstore.model.values import decode_value, encode_value
-
-
-class Problem(Struct, frozen=True):
-    key: str
-    problem: str
 
 
 class Report(Struct):
@@ -32,16 +25,21 @@ class Report(Struct):
     problems: list[Problem]
     undeclared: list[str]
     in_clear: list[str]
+    obsolete: list[str]
     published: list[str] = []
+    pruned: list[str] = []
 
 
 def add_to(subcommands: Subcommands) -> None:
     parser = subcommands.add("check", check, "Check the live values against this project's declarations.")
-    parser.add_argument("--prefix", help="where to look for undeclared keys (default: the declared prefixes)")
+    parser.add_argument(
+        "--prefix", help="where to look for what is undeclared (default: the declared prefixes)"
+    )
     parser.add_argument(
         "--publish", action="store_true", help="if all fit, store the declarations as schemas"
     )
     parser.add_argument("--force", action="store_true", help="let --publish replace hand-written schemas")
+    parser.add_argument("--prune", action="store_true", help="remove published schemas that nothing declares")
 
 
 def check(store: Client, args: Namespace, out: Output) -> None:
@@ -50,32 +48,51 @@ def check(store: Client, args: Namespace, out: Output) -> None:
             "No settings are declared. Put a Config class in the `config` module of an installed app, "
             "and run this with that project's manage.py."
         )
-    report = _examine(store, fields, args.prefix)
-    if args.publish and not report.problems:
-        schemas = _changed_schemas(store, fields, report.problems, may_replace=args.force)
-        if not report.problems:
-            _publish(store, schemas, report)
+    publisher = Publisher(store, _by_key(fields))
+    prefix = None if args.prefix is None else check_prefix(args.prefix)
+    report, missing = _examine(store, fields, prefix, publisher)
+    schemas = publisher.changes(may_replace=args.force) if args.publish else {}
+    report.problems += publisher.problems
+    publisher.problems.clear()
+    # Code that cannot ship changes no rules. But a secret must be secret before anyone sets it.
+    if can_ship := all(found.key in missing for found in report.problems):
+        report.published = publisher.publish(schemas)
+    else:
+        secrets = {key: schema for key, schema in schemas.items() if key in missing and "writeOnly" in schema}
+        report.published = publisher.publish(secrets)
+    if args.prune and can_ship:
+        report.pruned = publisher.prune(report.obsolete)
+        report.obsolete = [key for key in report.obsolete if key not in report.pruned]
+    report.problems += publisher.problems
     if out.is_json:
         out.json(report)
     else:
-        _show(report, out, was_publishing=args.publish)
+        _show(report, out, publisher, was_publishing=args.publish)
     if report.problems:
         raise CommandError(
             f"The check failed for {len({found.key for found in report.problems})} of the keys."
         )
 
 
-def _examine(store: Client, fields: list[Field], prefix: str | None) -> Report:
+def _examine(
+    store: Client, fields: list[Field], prefix: str | None, publisher: Publisher
+) -> tuple[Report, set[str]]:
+    """Also gives the keys that need a value and have none."""
     rights = store.call(requests.WhoAmI()).rights
     revision = store.call(requests.ListKeys(limit=1)).revision
     by_key = _by_key(fields)
     versions = load(store, fields, rights, revision)
-    problems = [Problem(field.key, version.error) for field, version in versions.items() if version.error]
+    missing = {field.key for field, version in versions.items() if version.error and version is field.default}
+    judged = [("", field, version) for field, version in versions.items()]
     prefixes = prefixes_to_follow(fields, rights)
     for what, change in _pending(store, prefixes):
-        for field in by_key.get(change.key, ()):
-            if error := field.judge(change).error:
-                problems.append(Problem(field.key, f"{what}: {error}"))
+        judged += [(f"{what}: ", field, field.judge(change)) for field in by_key.get(change.key, ())]
+    problems = [
+        Problem(field.key, what + version.error)
+        for what, field, version in judged
+        # The cluster has checked a secret that this token may not read, if it has the schema.
+        if version.error and not (version is field.masked and publisher.is_enforced(field))
+    ]
     undeclared, in_clear = [], []
     for where in prefixes if prefix is None else [prefix]:
         for item in store.list(where, revision=revision).items:
@@ -83,7 +100,8 @@ def _examine(store: Client, fields: list[Field], prefix: str | None) -> Report:
                 undeclared.append(item.key)
             elif not item.secret and any(field.spec.secret for field in by_key[item.key]):
                 in_clear.append(item.key)
-    return Report(revision, len(by_key), list(dict.fromkeys(problems)), undeclared, in_clear)
+    problems = list(dict.fromkeys(problems))
+    return Report(revision, len(by_key), problems, undeclared, in_clear, publisher.obsolete(prefix)), missing
 
 
 def _pending(store: Client, prefixes: list[str]) -> Iterator[tuple[str, PendingChange]]:
@@ -96,40 +114,6 @@ def _pending(store: Client, prefixes: list[str]) -> Iterator[tuple[str, PendingC
             yield from (("Once its temporary change ends", item) for item in temporary.items)
 
 
-def _changed_schemas(
-    store: Client, fields: list[Field], problems: list[Problem], *, may_replace: bool
-) -> dict[str, JsonSchema]:
-    present: dict[str, Any] = {item.prefix: item.schema for item in store.call(requests.ListSchemas()).items}
-    changed = {}
-    for key, declarations in _by_key(fields).items():
-        schemas = [schema_of(field) for field in declarations]
-        schema, old = schemas[0], present.get(key, {DECLARED: True})
-        old = old if isinstance(old, dict) else {}
-        # Older code may still run, and relies on the key staying secret.
-        if any(other.get("writeOnly") for other in (*schemas, old)):
-            schema = as_secret(schema)
-        if any(rules_of(other) != rules_of(schema) for other in schemas):
-            owners = " and ".join(field.owner.__name__ for field in declarations)
-            problems.append(Problem(key, f"{owners} declare {key!r} with different types. Make them agree."))
-        elif not (old.get(DECLARED) or may_replace):
-            problems.append(Problem(key, f"{key!r} has a hand-written schema. Replace it with --force."))
-        elif decode_value(encode_value(schema)) != old:
-            changed[key] = schema
-    return changed
-
-
-def _publish(store: Client, schemas: dict[str, JsonSchema], report: Report) -> None:
-    for key, schema in schemas.items():
-        try:
-            store.set_schema(key, schema, comment="Declared in code")
-        except StoreError as error:
-            if error.code not in ("conflict", "invalid", "too_large"):
-                raise
-            report.problems.append(Problem(key, f"The schema of {key!r} was refused. {error.detail}"))
-        else:
-            report.published.append(key)
-
-
 def _by_key(fields: list[Field]) -> dict[str, list[Field]]:
     by_key = defaultdict(list)
     for field in fields:
@@ -137,13 +121,22 @@ def _by_key(fields: list[Field]) -> dict[str, list[Field]]:
     return dict(by_key)
 
 
-def _show(report: Report, out: Output, *, was_publishing: bool) -> None:
+def _show(report: Report, out: Output, publisher: Publisher, *, was_publishing: bool) -> None:
     for found in report.problems:
         out.line(("problem     ", "bold red"), found.problem)
     for key in report.in_clear:
         out.line(("not secret  ", "yellow"), key, " is declared secret but stored in clear. Set it again.")
     for key in report.undeclared:
         out.line(("undeclared  ", "yellow"), key)
+    for key in report.obsolete:
+        how = (
+            "It keeps the key secret, so only an administrator can delete it."
+            if publisher.is_secret(key)
+            else "--prune removes it."
+        )
+        out.line(("obsolete    ", "yellow"), key, f" has a schema that nothing declares. {how}")
+    for key in report.pruned:
+        out.line(("pruned      ", "green"), key)
     for key in report.published:
         out.line(("published   ", "green"), key)
     if not report.problems:

@@ -15,7 +15,6 @@ INSTALLED_APPS = [
     "cluster_admin",
 ]
 MIDDLEWARE = [
-    "raftstore.config.ConfigMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
@@ -37,6 +36,10 @@ RAFTSTORE_CONSTANCE_PREFIX = os.environ["PREFIX"]
 CONSTANCE_BACKEND = "raftstore.config.constance.RaftstoreBackend"
 CONSTANCE_ADDITIONAL_FIELDS = {
     "optional_date": ["django.forms.DateField", {"required": False}],
+    "theme": [
+        "django.forms.ChoiceField",
+        {"widget": "django.forms.Select", "choices": [("l", "Light"), ("d", "Dark")]},
+    ],
     "several": ["django.forms.MultipleChoiceField", {"choices": [("a", "A"), ("b", "B")]}],
 }
 CONSTANCE_CONFIG = {
@@ -50,5 +53,7 @@ CONSTANCE_CONFIG = {
     "START": (datetime(2027, 1, 1, 9, tzinfo=UTC), ""),
     "WAIT": (timedelta(seconds=90), ""),
     "END": (None, "", "optional_date"),
+    "LIMIT": (float("inf"), ""),
+    "THEME": ("l", "", "theme"),
     "LETTERS": (["a"], "", "several"),
 }

@@ -4,10 +4,11 @@ import io
 import os
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
-from unittest import mock
+from unittest import mock, skipUnless
 
 from constance import config, settings, signals
 from constance.backends.database import DatabaseBackend
+from constance.test import override_config
 from django.contrib import admin
 from django.contrib.auth.models import Group, User
 from django.core.exceptions import PermissionDenied
@@ -18,6 +19,7 @@ from django.urls import path
 from raftstore.client import Client, SchemaViolation
 from raftstore.config import Config, Flag, wait_for
 from raftstore.config.constance import PREFIX, RaftstoreBackend
+from raftstore.model.requests import ListSchemas
 
 urlpatterns = [path("admin/", admin.site.urls)]
 store = Client(os.environ["RAFTSTORE_URL"], os.environ["RAFTSTORE_ADMIN_TOKEN"])
@@ -33,6 +35,8 @@ CHANGED = {
     "START": datetime(2028, 1, 1, 8, tzinfo=UTC),
     "WAIT": timedelta(days=1, seconds=0.5),
     "END": date(2029, 1, 1),
+    "LIMIT": 5.0,
+    "THEME": "d",
     "LETTERS": ["a", "b"],
 }
 
@@ -61,6 +65,44 @@ class Story(TestCase):
         self.assertEqual(values(), DEFAULTS)
         self.assertEqual(store.list(PREFIX).items, [])
 
+    def test_mget_gives_only_what_is_stored(self):
+        backend = RaftstoreBackend()
+        self.assertEqual((backend.mget(settings.CONFIG), backend.mget([])), ({}, {}))
+
+        config.SIZE, config.OPEN, config.BANNER = 20, False, ""
+
+        self.assertEqual(backend.mget(settings.CONFIG), {"SIZE": 20, "OPEN": False, "BANNER": ""})
+
+    def test_a_default_that_json_lacks_can_be_overridden_and_restored(self):
+        with override_config(LIMIT=5.0):
+            self.assertEqual(config.LIMIT, 5.0)
+
+        self.assertEqual(config.LIMIT, float("inf"))
+        with self.assertRaisesRegex(ValueError, "RATE.*cannot be stored"):
+            config.RATE = float("inf")
+
+    def test_a_name_that_is_added_later_works(self):
+        with mock.patch.dict(settings.CONFIG, LATE=(1, "")):
+            self.assertEqual(config.LATE, 1)
+            config.LATE = 2
+            self.assertEqual((config.LATE, store.get(f"{PREFIX}/LATE").value), (2, 2))
+
+    def test_offline_a_write_stays_in_memory(self):
+        offline = mock.patch.dict(os.environ, RAFTSTORE_OFFLINE="true")
+        with offline, self.settings(RAFTSTORE_OFFLINE=True):
+            with override_config(**CHANGED):
+                self.assertEqual(values(), CHANGED)
+            self.assertEqual(values(), DEFAULTS)
+
+        self.assertEqual(store.list(PREFIX).items, [])
+
+    def test_an_object_that_no_codec_reads_stays_an_object(self):
+        odd = {"__type__": "date", "__value__": "soon"}
+
+        wait_for(store.put(f"{PREFIX}/END", odd).revision, 30)
+
+        self.assertEqual(config.END, odd)
+
     def test_an_assignment_is_stored_plainly_read_back_and_signalled(self):
         heard = []
         signals.config_updated.connect(lambda **told: heard.append(told), weak=False)
@@ -70,13 +112,14 @@ class Story(TestCase):
         self.assertEqual((config.SIZE, store.get(f"{PREFIX}/SIZE").value), (50, 50))
         self.assertEqual([(told["old_value"], told["new_value"]) for told in heard], [(20, 50)])
 
+    @skipUnless(hasattr(DatabaseBackend, "aset"), "this release of constance is not async")
     async def test_the_async_interface(self):
         await config.aset("SIZE", 7)
 
         self.assertEqual((await config.SIZE, await config.amget(["SIZE"])), (7, {"SIZE": 7}))
 
     def test_the_admin_shows_and_saves_every_type(self):
-        self.client.force_login(User.objects.create_superuser("admin"))
+        self.client.force_login(User.objects.create_superuser("ann"))
         form = self.client.get("/admin/constance/config/").context["form"]
         typed = {name: value for name, value in CHANGED.items() if name not in ("OPEN", "START", "WAIT")}
         typed |= {"START_0": "2028-01-01", "START_1": "08:00", "WAIT": "1 00:00:00.5"}
@@ -87,6 +130,7 @@ class Story(TestCase):
 
         self.assertContains(page, "updated successfully")
         self.assertContains(page, "10.10")
+        self.assertEqual(next(store.history(f"{PREFIX}/SIZE")).on_behalf_of, "ann")
         self.assertEqual(values(), CHANGED)
 
     def test_without_a_token_that_writes_it_is_read_only(self):
@@ -96,7 +140,7 @@ class Story(TestCase):
     def test_the_command_copies_the_database_as_one_revision_and_spares_newer_values(self):
         for name, value in CHANGED.items():
             DatabaseBackend().set(name, value)
-        self.assertIn("Would copy 11", command("raft_copy_constance", "--dry-run"))
+        self.assertIn("Would copy 13", command("raft_copy_constance", "--dry-run"))
         self.assertEqual(values(), DEFAULTS)
 
         command("raft_copy_constance")
@@ -109,6 +153,11 @@ class Story(TestCase):
         command("raft_copy_constance", "--overwrite")
         self.assertEqual(config.SIZE, 0)
 
+    def test_the_command_skips_a_default_that_json_lacks(self):
+        DatabaseBackend().set("LIMIT", float("inf"))
+
+        self.assertIn("Copied 0 of 0", command("raft_copy_constance"))
+
     def test_the_command_copies_nothing_if_a_value_has_the_wrong_type(self):
         DatabaseBackend().set("BANNER", "Sale")
         DatabaseBackend().set("SIZE", "many")
@@ -120,8 +169,15 @@ class Story(TestCase):
     def test_the_check_publishes_constances_settings(self):
         command("raft_config", "check", "--publish")
 
-        with self.assertRaises(SchemaViolation):
-            store.put(f"{PREFIX}/SIZE", "many")
+        for name, misfit in {"SIZE": "many", "THEME": "x", "LETTERS": ["a", "x"]}.items():
+            with self.assertRaises(SchemaViolation):
+                store.put(f"{PREFIX}/{name}", misfit)
+        schemas = {item.prefix: item.schema for item in store.call(ListSchemas(PREFIX)).items}
+        self.assertEqual(schemas[f"{PREFIX}/THEME"]["x-raftstore-names"], ["Light", "Dark"])
+        defaults = [
+            schemas[f"{PREFIX}/{name}"].get("default") for name in ("THEME", "LETTERS", "FEE", "LIMIT")
+        ]
+        self.assertEqual(defaults, ["l", ["a"], "4.90", None])
 
     def test_a_flag_for_a_group_costs_one_query(self):
         member, other = User.objects.create(username="member"), User.objects.create(username="other")

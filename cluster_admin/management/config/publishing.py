@@ -1,0 +1,98 @@
+"""Keeps the cluster's schemas in step with this project's declarations."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from raftstore.client import Client, StoreError
+from raftstore.config.fields import Field
+from raftstore.config.schemas import DECLARED, as_secret, rules_of, schema_of
+from raftstore.config.type_schemas import JsonSchema
+from raftstore.model import requests
+from raftstore.model.keys import is_under
+from raftstore.model.values import decode_value, encode_value
+
+
+class Problem(Struct, frozen=True):
+    key: str
+    problem: str
+
+
+class Publisher:
+    """What it cannot do, it adds to `problems`."""
+
+    def __init__(self, store: Client, by_key: dict[str, list[Field]]) -> None:
+        self._store, self._by_key = store, by_key
+        self.problems: list[Problem] = []
+        self._present: dict[str, JsonSchema] = {
+            item.prefix: item.schema if isinstance(item.schema, dict) else {}
+            for item in store.call(requests.ListSchemas()).items
+        }
+
+    def is_enforced(self, field: Field) -> bool:
+        """Whether the cluster already holds this key's values to its declaration."""
+        return rules_of(_as_stored(schema_of(field))) == rules_of(self._present.get(field.key, {}))
+
+    def changes(self, *, may_replace: bool) -> dict[str, JsonSchema]:
+        changed = {}
+        for key, declarations in self._by_key.items():
+            schemas = [schema_of(field) for field in declarations]
+            schema, old = schemas[0], self._present.get(key, {DECLARED: True})
+            # Older code may still run, and relies on the key staying secret.
+            if any(other.get("writeOnly") for other in (*schemas, old)):
+                schema = as_secret(schema)
+            if any(rules_of(other) != rules_of(schema) for other in schemas):
+                owners = " and ".join(field.owner.__name__ for field in declarations)
+                self._add(key, f"{owners} declare {key!r} with different types. Make them agree.")
+            elif not (old.get(DECLARED) or may_replace):
+                self._add(key, f"{key!r} has a hand-written schema. Replace it with --force.")
+            elif _as_stored(schema) != old:
+                changed[key] = schema
+        return changed
+
+    def publish(self, schemas: dict[str, JsonSchema]) -> list[str]:
+        """The keys whose schemas the cluster took."""
+        return [
+            key
+            for key, schema in schemas.items()
+            if self._send(requests.PutSchema(encode_value(schema), key, comment="Declared in code"), "stored")
+        ]
+
+    def obsolete(self, prefix: str | None) -> list[str]:
+        """Keys whose published schema nothing declares. A folder below ours may be another project's."""
+        folders = {field.prefix for fields in self._by_key.values() for field in fields}
+        return [
+            key
+            for key, schema in self._present.items()
+            if schema.get(DECLARED) and key not in self._by_key
+            if (key.rpartition("/")[0] in folders if prefix is None else is_under(key, prefix))
+        ]
+
+    def is_secret(self, key: str) -> bool:
+        return self._present[key].get("writeOnly") is True
+
+    def prune(self, keys: list[str]) -> list[str]:
+        """A secret's schema stays, since older code may still rely on the key being secret."""
+        return [
+            key
+            for key in keys
+            if not self.is_secret(key)
+            and self._send(requests.DeleteSchema(key, comment="No longer declared in code"), "removed")
+        ]
+
+    def _send(self, request: requests.PutSchema | requests.DeleteSchema, verb: str) -> bool:
+        try:
+            self._store.call(request)
+        except StoreError as error:
+            if error.code not in ("conflict", "invalid", "too_large", "forbidden"):
+                raise
+            self._add(request.prefix, f"The schema of {request.prefix!r} was not {verb}. {error.detail}")
+            return False
+        return True
+
+    def _add(self, key: str, problem: str) -> None:
+        self.problems.append(Problem(key, problem))
+
+
+def _as_stored(schema: JsonSchema) -> Any:
+    return decode_value(encode_value(schema))

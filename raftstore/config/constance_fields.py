@@ -1,0 +1,111 @@
+"""One of django-constance's settings as a declared key. Its default stays in Python, with constance."""
+
+import json
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Annotated, Any
+
+from constance import codecs, settings
+from django import forms
+from django.core.exceptions import ValidationError
+from django.utils.choices import CallableChoiceIterator, flatten_choices
+from django.utils.module_loading import import_string
+from msgspec import Meta, Raw
+
+from raftstore.config.fields import Field, Spec, Version
+from raftstore.config.type_schemas import JSON_TYPES, JsonSchema, choices
+from raftstore.model.errors import Invalid
+from raftstore.model.values import decode_value, encode_value
+
+_PLAIN = {kind: kind for kind in (bool, int, float, str, Decimal, date, time, timedelta)}
+# Constance allows a time with or without an offset.
+_KINDS: dict[Any, Any] = _PLAIN | {datetime: Annotated[datetime, Meta()]}
+# Only for these do the choices decide what is stored.
+_CHOICE_FIELDS = (
+    forms.ChoiceField,
+    forms.TypedChoiceField,
+    forms.MultipleChoiceField,
+    forms.TypedMultipleChoiceField,
+)
+
+
+class ConstanceField(Field):
+    """It reads as None while its key is not set."""
+
+    def __init__(self, owner: type, prefix: str, name: str) -> None:
+        default, help, form_field = (*settings.CONFIG.get(name, ()), None, None, None)[:3]
+        kind = None if form_field in settings.ADDITIONAL_FIELDS else _KINDS.get(form_field or type(default))
+        # Where a form field of the project's own hides the type, constance's codecs record it.
+        self._is_tagged = kind is None
+        if allowed := _choices_schema(form_field, default):
+            kind = Annotated[Any, Meta(extra_json_schema=allowed)]
+        super().__init__(owner, prefix, name, kind or Any, Spec(help=help or ""))
+        self.default = Version(value=None)
+        with suppress(ValueError):  # such as infinity, which JSON does not have
+            if default is not None:
+                self.schema = self.schema | {"default": decode_value(self.version_of(default).conformed)}
+
+    def version_of(self, value: Any) -> Version:
+        try:
+            if self._is_tagged:
+                value = Raw(json.dumps(value, cls=codecs.JSONEncoder, ensure_ascii=False))
+            return super().version_of(value)
+        except (Invalid, TypeError) as error:
+            raise ValueError(f"The value of {self.key!r} cannot be stored. {error}") from None
+
+    def to_stored(self, value: Any) -> Raw | None:
+        """None if only an unset key can stand for the value. Raises ValueError if it has the wrong type."""
+        try:
+            return None if value is None else encode_value(Raw(self.version_of(value).raw))
+        except ValueError:
+            # By their text, since NaN equals nothing.
+            if self.name in settings.CONFIG and repr(value) == repr(settings.CONFIG[self.name][0]):
+                return None
+            raise
+
+    def parse(self, raw: bytes, *, is_secret: bool = False) -> Version:
+        version = super().parse(raw, is_secret=is_secret)
+        if version.error or not self._is_tagged:
+            return version
+        return Version(raw, json.loads(version.conformed, object_hook=_untagged), conformed=version.conformed)
+
+
+def _untagged(members: dict[str, Any]) -> Any:
+    """The cluster cannot know the project's codecs, so an object that none of them reads stays an object."""
+    try:
+        return codecs.object_hook(members)
+    except Exception:  # a project's own codec may raise anything
+        return members
+
+
+def _choices_schema(form_field: Any, default: Any) -> JsonSchema | None:
+    """None unless the setting's form field has a fixed list of plain choices."""
+    if form_field not in settings.ADDITIONAL_FIELDS:
+        return None
+    given: list[Any] = [*settings.ADDITIONAL_FIELDS[form_field], {}]
+    cls, options = given[:2]
+    # Once its admin has been imported, constance has put the class in place of its name.
+    if (cls := import_string(cls) if isinstance(cls, str) else cls) not in _CHOICE_FIELDS:
+        return None
+    field = cls(**{name: option for name, option in options.items() if not name.startswith("widget")})
+    if isinstance(field.choices, CallableChoiceIterator):
+        return None
+    is_multiple = isinstance(field, forms.MultipleChoiceField)
+    named: dict[tuple[type, Any], str] = {}
+    # Code assigns a choice as it is listed, and the form saves it as the field cleans it.
+    listed: list[tuple[Any, Any]] = list(flatten_choices(field.choices))
+    for value, label in listed:
+        spellings, text = [value], "" if value is None else str(value)
+        with suppress(ValidationError):
+            spellings += field.clean([text]) if is_multiple else [field.clean(text)]
+        for spelling in spellings:
+            named.setdefault((type(spelling), spelling), str(label))
+    for value in default if isinstance(default, list | tuple) else [default]:
+        named.setdefault((type(value), value), str(value))
+    if not (field.required or is_multiple) and (empty := field.clean("")) == "":
+        named.setdefault((str, empty), "None")
+    listed = [(value, label) for (_, value), label in named.items() if value is not None]
+    if not listed or any(type(value) not in JSON_TYPES for value, _ in listed):
+        return None
+    return {"type": "array", "items": choices(listed)} if is_multiple else choices(listed)
