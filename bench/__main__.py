@@ -15,7 +15,7 @@ django.setup()
 
 
 def main():
-    from bench import breadth, failover, scale, strain, throughput, watching
+    from bench import breadth, failover, files, scale, strain, throughput, watching
     from bench.systems import etcd_version
 
     usual = [
@@ -28,6 +28,7 @@ def main():
         scale.growth,
         scale.pages,
         breadth.breadth,
+        files.files,
         strain.elections,
     ]
     sections = {section.__name__: section for section in (*usual, strain.overload)}
