@@ -2,7 +2,9 @@
 
 import os
 import sys
+import time
 
+from django.conf import settings
 from django.core.management import execute_from_command_line, load_command_class
 
 from raftstore import __version__
@@ -46,9 +48,20 @@ def main() -> None:
         case ["version" | "--version"]:
             print("raftstore", __version__)
         case [name, *rest] if name in CLIENT_COMMANDS and "check" not in rest:  # `check` imports applications
+            if not any(arg.startswith("--settings") for arg in rest):
+                _keep_time_zone()
             load_command_class("cluster_admin", name).run_from_argv([program, *args])
         case _:
             execute_from_command_line([program, *args])
+
+
+def _keep_time_zone() -> None:
+    """Loading the settings moves the process to a node's zone, UTC. These commands use the reader's own."""
+    zone = os.environ.get("TZ")
+    settings.TIME_ZONE  # noqa: B018
+    os.environ.pop("TZ", None)
+    os.environ.update({} if zone is None else {"TZ": zone})
+    time.tzset()
 
 
 def _overview(program: str) -> str:

@@ -53,7 +53,7 @@ def test_an_expiry_is_a_span_or_a_time(shared_cluster, store, prefix):
 
     for when, why in (
         ("soon", "is not a time"),
-        ("9" * 30 + "d", "up to ten years"),
+        ("9" * 30 + "d", "is not a time"),
         ("2001-01-01", "future"),
     ):
         assert why in shared_cluster.refusal("raft_token", "create", prefix, "--expires", when)

@@ -9,6 +9,7 @@ import signal
 import subprocess
 from typing import NamedTuple
 from unittest import mock
+from zoneinfo import ZoneInfo
 
 import pytest
 from django.core.management import CommandError, call_command
@@ -145,7 +146,7 @@ def test_standard_input_is_stored_as_it_is_and_comes_back_raw(config, refused):
         ("get @/", "empty, '.' or '..' segment"),
         ("set @ 1 --if-revision 7", "does not exist"),
         ("set @ 1 --ttl soon", "such as 90, 15m"),
-        ("set @ 1 --apply-at 2030-01-01T09:00", "with an offset"),
+        ("set @ 1 --apply-at 01/02/2030", "such as 14:02"),
         ("delete --prefix ''", "the prefix is empty"),
         ("delete --prefix @", "no keys under"),
         ("revert --prefix @", "both --prefix and --to-revision"),
@@ -192,6 +193,31 @@ def test_the_past_is_read_compared_and_put_back(config, store, prefix):
         assert config(line).out.startswith(f"{shown} Reverted at revision")
     assert config(f"diff {first} --json").json["items"] == []
     assert config(f"revert --prefix @ --to {first} --json").json["applied"] is False
+
+
+def test_times_are_read_and_shown_in_the_readers_zone(alone, store, prefix):
+    made = store.get(store.put(prefix, 1).key).updated_at.astimezone(ZoneInfo("Asia/Kolkata"))
+    minute = f"{made:%H:%M}"
+
+    with start(alone, "history", prefix, "--since", minute, "--until", minute, TZ="Asia/Kolkata") as history:
+        assert made.isoformat(timespec="seconds") in history.stdout.read().decode()
+
+
+def test_a_duration_setting_takes_plain_words(config, refused):
+    config("""schema set @ '{"type": "string", "format": "duration"}'""")
+
+    config("set @ '2 h 30 min'")
+
+    assert config("get @").out == "PT2H30M\n"
+    assert "such as 90s, 15 min" in refused("set @ 90")
+
+
+def test_a_change_of_type_is_pointed_out(config):
+    config("set @/port 5432")
+
+    shown = config("import - --format json --prefix @", stdin=b'{"port": "5432"}').out
+
+    assert shown.startswith('~ @/port = 5432 -> "5432"  (changes from a number to text)')
 
 
 def test_a_long_value_shows_only_the_lines_that_changed(config, store, prefix):
@@ -276,7 +302,7 @@ def test_schemas_are_set_shown_recorded_and_removed(config, refused, tmp_path):
 
 def test_a_temporary_change_is_listed_taken_back_or_kept(config):
     config("set @ 1")
-    assert "for 900 s" in config("set @ 2 --ttl 15m").out
+    assert "for 15 min" in config("set @ 2 --ttl 15m").out
 
     assert re.search(r"@ +\S+Z +1 +token:admin", config("temporary list @").out)
     assert "temporary" in config("get @").err

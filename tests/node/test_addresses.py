@@ -1,7 +1,9 @@
 import pytest
+from cryptography.hazmat.primitives import serialization
 
 from raftstore.model.errors import Invalid
-from raftstore.node.peers.addresses import make_addresses, split_address
+from raftstore.node.peers.addresses import check_certificate, make_addresses, split_address
+from tests.cluster.test_runbook import make_certificate
 
 
 @pytest.mark.parametrize(
@@ -68,3 +70,13 @@ def test_a_certificate_that_cannot_be_used_is_named(tmp_path):
         make_addresses(
             "127.0.0.1:8001", "127.0.0.1:9001", tls_cert=str(tmp_path / "cert.pem"), tls_key="key.pem"
         )
+
+
+def test_a_key_with_a_passphrase_is_named_as_such(tmp_path):
+    make_certificate(tmp_path)
+    key = serialization.load_pem_private_key((tmp_path / "key.pem").read_bytes(), None)
+    form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
+    (tmp_path / "key.pem").write_bytes(key.private_bytes(*form, serialization.BestAvailableEncryption(b"x")))
+
+    with pytest.raises(Invalid, match="protected by a passphrase"):
+        check_certificate(str(tmp_path / "cert.pem"), str(tmp_path / "key.pem"))

@@ -1,12 +1,15 @@
-from argparse import ArgumentParser, ArgumentTypeError
-from datetime import UTC, datetime, timedelta
+from argparse import ArgumentParser
+from datetime import UTC, datetime
 from typing import Any
 
 from cluster_admin.management.actions import add_actions, open_store
 from cluster_admin.management.base import RaftCommand
-from cluster_admin.management.config.arguments import seconds
+from cluster_admin.management.config.arguments import moment
+from cluster_admin.management.config.display import time_of
 from cluster_admin.management.output import Row, columns
+from raftstore.formats.times import parse_duration
 from raftstore.model import requests
+from raftstore.model.errors import Invalid
 from raftstore.model.replies import AccountInfo
 from raftstore.model.store import Store
 
@@ -39,7 +42,7 @@ class Command(RaftCommand):
                     self._create(store, options)
                 case "list":
                     tokens = store.call(requests.ListTokens())
-                    header = ("NAME", "RIGHTS", "CREATED (UTC)", "EXPIRES (UTC)")
+                    header = ("NAME", "RIGHTS", "CREATED", "EXPIRES")
                     self.out.report(tokens, columns(header, map(_row, tokens.items)))
                 case "revoke":
                     done = store.call(requests.RevokeToken(options["name"]))
@@ -57,20 +60,13 @@ class Command(RaftCommand):
 
 
 def _expiry(text: str) -> datetime:
-    if text.endswith(tuple("smhd")):
-        return datetime.now(UTC) + timedelta(seconds=seconds(text))
     try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        raise ArgumentTypeError(f"{text!r} is not a time, such as 12h, 90d or 2030-01-31") from None
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+        return datetime.now(UTC) + parse_duration(text)
+    except (Invalid, OverflowError):
+        return moment(text)
 
 
 def _row(token: AccountInfo) -> Row:
-    expires = f"{token.expires_at:%Y-%m-%d %H:%M}" if token.expires_at else "never"
-    return [
-        (token.name, "bold"),
-        token.rights.describe(),
-        f"{token.created_at:%Y-%m-%d %H:%M}",
-        expires if token.active else (f"expired {expires}", "red"),
-    ]
+    expires = time_of(token.expires_at) if token.expires_at else "never"
+    state = expires if token.active else (f"expired {expires}", "red")
+    return (token.name, "bold"), token.rights.describe(), time_of(token.created_at), state

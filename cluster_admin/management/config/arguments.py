@@ -3,15 +3,15 @@
 import re
 import sys
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from raftstore.formats import MAX_FILE_BYTES
+from raftstore.formats.times import TIME_EXAMPLES, Period, parse_duration, parse_time
 from raftstore.model.errors import Invalid, TooLarge
 from raftstore.model.limits import MAX_BODY_BYTES, MAX_REVISION, MAX_TTL_S, MIB
-
-_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 def add_either(parser: ArgumentParser, name: str, help: str, default: Any = None, type: Any = str) -> None:
@@ -43,6 +43,10 @@ def add_batches(parser: ArgumentParser) -> None:
     parser.add_argument("--batches", action="store_true", help="use several revisions if one is too small")
 
 
+def add_dry_run(parser: ArgumentParser) -> None:
+    parser.add_argument("--dry-run", action="store_true", help="check and show the change, but write nothing")
+
+
 def add_reveal(parser: ArgumentParser) -> None:
     parser.add_argument("--reveal", action="store_true", help="show secrets, if the token may read them")
 
@@ -58,21 +62,31 @@ def revision(text: str) -> int:
 
 
 def seconds(text: str) -> float:
-    found = re.fullmatch(r"([0-9]*\.?[0-9]+)([smhd]?)", text)
-    if not (found and 0 < (total := float(found[1]) * _SECONDS[found[2]]) <= MAX_TTL_S):
-        raise ArgumentTypeError(
-            f"{text!r} is not a length of time up to ten years, such as 90, 15m, 2h or 1d"
-        )
-    return total
+    with suppress(Invalid):
+        if 0 < (total := parse_duration(text, bare_unit="s").total_seconds()) <= MAX_TTL_S:
+            return total
+    raise ArgumentTypeError(f"{text!r} is not a length of time up to ten years, such as 90, 15m, 2h or 1d")
 
 
 def moment(text: str) -> datetime:
+    """A time to come."""
+    return _period(text, "a time", ahead=True).first
+
+
+def since(text: str) -> str:
+    """A revision or a time, as the history's requests take it."""
+    return text if text.isdigit() else _period(text, "a revision, or a time").first.isoformat()
+
+
+def until(text: str) -> str:
+    return text if text.isdigit() else _period(text, "a revision, or a time").last.isoformat()
+
+
+def _period(text: str, what: str, *, ahead: bool = False) -> Period:
     try:
-        if (parsed := datetime.fromisoformat(text)).tzinfo:
-            return parsed
-    except ValueError:
-        pass
-    raise ArgumentTypeError(f"{text!r} is not a time with an offset, such as 2027-01-31T09:00:00+01:00")
+        return parse_time(text, None, ahead=ahead)
+    except Invalid:
+        raise ArgumentTypeError(f"{text!r} is not {what} such as {TIME_EXAMPLES}") from None
 
 
 def whole_prefix(text: str) -> str:

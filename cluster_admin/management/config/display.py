@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
+from datetime import datetime
 
 import msgspec
 from msgspec import Raw, UnsetType
@@ -27,7 +27,8 @@ def pretty(value: Raw) -> str:
 
 
 def time_of(moment: datetime) -> str:
-    return moment.astimezone(UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
+    """In the zone in which the commands also read times."""
+    return moment.astimezone().isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
 def author_of(item: AuditItem | HistoryItem | PendingChange) -> str:

@@ -28,15 +28,17 @@ def add_to(subcommands: Subcommands) -> None:
     parser = subcommands.add("history", history, "Show who changed what, when and why, newest first.")
     arguments.add_either(parser, "key", "only this key")
     parser.add_argument("--prefix", default="", help="only the keys at or under it")
-    parser.add_argument("--author", metavar="NAME", help="such as user:admin or token:ci")
-    parser.add_argument("--since", metavar="WHEN", help="from this revision, date or time on")
-    parser.add_argument("--until", metavar="WHEN", help="up to this revision or time")
+    parser.add_argument("--author", metavar="NAME", help="a name, or such as user:admin or token:ci")
+    parser.add_argument(
+        "--since", type=arguments.since, metavar="WHEN", help="from this revision or time on, such as 14:02"
+    )
+    parser.add_argument("--until", type=arguments.until, metavar="WHEN", help="up to this revision or time")
     arguments.add_limit(parser, _LIMIT_HELP)
     arguments.add_reveal(parser)
 
     parser = subcommands.add("diff", diff, "Show how the keys differ between two revisions.")
     parser.add_argument("old", type=arguments.revision, metavar="FROM")
-    parser.add_argument("new", type=arguments.revision, nargs="?", metavar="TO", help="default: the present")
+    parser.add_argument("new", type=arguments.revision, nargs="?", metavar="TO", help="default: now")
     parser.add_argument("--prefix", default="", help="only the keys at or under it")
     arguments.add_reveal(parser)
 

@@ -25,8 +25,10 @@ def add_to(subcommands: Subcommands) -> None:
     arguments.add_batches(parser)
     arguments.add_comment(parser)
 
-    parser = subcommands.add("compact", compact, "Drop old history for good. Present values stay.")
-    arguments.add_either(parser, "before", "the revision, date or time from which history is kept")
+    parser = subcommands.add("compact", compact, "Drop old history for good. Current values stay.")
+    arguments.add_either(
+        parser, "before", "the revision, date or time from which history is kept", type=arguments.since
+    )
     arguments.add_comment(parser)
 
 

@@ -1,6 +1,7 @@
 """`set` and `delete`."""
 
 from argparse import BooleanOptionalAction, Namespace
+from datetime import timedelta
 
 import msgspec
 from msgspec import Raw
@@ -13,6 +14,7 @@ from raftstore.client import Client
 from raftstore.formats.json_text import parse_json
 from raftstore.formats.refusals import naming_key
 from raftstore.formats.schema_types import SchemaTypes
+from raftstore.formats.times import show_duration
 from raftstore.model.errors import NotFound
 from raftstore.model.keys import check_key
 from raftstore.model.limits import MAX_KEYS_PER_REVISION
@@ -28,7 +30,7 @@ def add_to(subcommands: Subcommands) -> None:
     parser.add_argument("--type", choices=("json", "text"), help="take the value as this")
     parser.add_argument("--secret", action=BooleanOptionalAction, help="encrypt and mask the key from now on")
     parser.add_argument("--ttl", type=arguments.seconds, metavar="TIME", help="undo it after 90, 15m, 2h...")
-    parser.add_argument("--apply-at", type=arguments.moment, metavar="TIME", help="ISO 8601, with an offset")
+    parser.add_argument("--apply-at", type=arguments.moment, metavar="TIME", help="such as 2027-01-31 09:00")
     arguments.add_if_revision(parser)
     arguments.add_comment(parser)
 
@@ -49,7 +51,7 @@ def set_key(store: Client, args: Namespace, out: Output) -> None:
         PutKey(value, key, args.if_revision, args.secret, args.ttl, args.apply_at, comment=args.comment)
     )
     kind = json_type(value).replace("string", "text")
-    lasting = f", for {args.ttl:,.10g} s" if args.ttl else ""
+    lasting = f", for {show_duration(timedelta(seconds=args.ttl))}" if args.ttl else ""
     document = msgspec.to_builtins(reply) | {"key": key, "type": kind}
     if isinstance(reply, Accepted):
         when = f" ({kind}) for {time_of(args.apply_at)}{lasting}. Its id is {reply.id}."

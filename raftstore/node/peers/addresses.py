@@ -6,6 +6,7 @@ import socket
 import ssl
 from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 from urllib.parse import urlsplit
 
 from raftstore.model.errors import Invalid
@@ -57,8 +58,14 @@ def make_addresses(
 
 
 def check_certificate(tls_cert: str, tls_key: str) -> None:
+    def refuse_passphrase() -> NoReturn:
+        raise Invalid(
+            f"The key {tls_key} is protected by a passphrase, and a node has nobody to ask for it. "
+            "Give a copy without one, which `openssl pkey -in KEY -out COPY` makes."
+        )
+
     try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(tls_cert, tls_key, password="")
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(tls_cert, tls_key, password=refuse_passphrase)
     except OSError as error:
         raise Invalid(
             f"--tls-cert and --tls-key must name a PEM certificate and its key, and {tls_cert} with "
