@@ -56,12 +56,24 @@ class Conflict(StoreError):
         return self.facts.get("revision")
 
 
+class UpgradePending(StoreError):
+    """The request needs a later cluster version. Its fact `nodes` names those that hold the upgrade up."""
+
+    status, code = 409, "upgrade_pending"
+
+
 class Compacted(StoreError):
     status, code = 410, "compacted"
 
     @property
     def oldest_revision(self) -> int | None:
         return self.facts.get("oldest_revision")
+
+
+class PreconditionFailed(StoreError):
+    """A conflict, where the condition came in `If-Match` or `If-None-Match`."""
+
+    status, code = 412, "precondition_failed"
 
 
 class TooLarge(StoreError):

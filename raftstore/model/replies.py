@@ -1,11 +1,11 @@
 """What requests answer. A field named `raw` is a value's JSON text, and `value` the same for Python."""
 
-from datetime import datetime
 from typing import Any, Literal
 
 from msgspec import UNSET, Raw, Struct, UnsetType, field
 
 from raftstore.model.errors import Forbidden
+from raftstore.model.moments import Moment
 from raftstore.model.reprs import describe
 from raftstore.model.rights import Rights
 from raftstore.model.values import decode_value
@@ -37,9 +37,9 @@ class Valued(Reply, kw_only=True):
 
 class Item(Valued, kw_only=True):
     revision: int
-    updated_at: datetime
+    updated_at: Moment
     updated_by: str
-    expires_at: datetime | None = None
+    expires_at: Moment | None = None
 
 
 class Page(Reply):
@@ -67,6 +67,7 @@ class Done(Reply):
     """The cluster's revision once the request took effect."""
 
     revision: int
+    warning: str | None = None
 
 
 class Written(Reply):
@@ -96,6 +97,19 @@ class Difference(Change, kw_only=True):
         return decode_value(self.raw_previous) if self.raw_previous else None
 
 
+class Preview(Reply):
+    """What a dry run found that the write would change, were it made at `revision`.
+
+    Once the previous values pass 8 MiB it `is_abridged`: the remaining changes come without theirs.
+    """
+
+    revision: int
+    changes: list[Difference]
+    warning: str | None = None
+    is_abridged: bool = False
+    dry_run: bool = False
+
+
 class Differences(Reply):
     revision: int
     items: list[Difference]
@@ -103,11 +117,15 @@ class Differences(Reply):
 
 
 class HistoryItem(Difference, kw_only=True):
+    """`cause` marks a scheduled change, or the end of a temporary one. A temporary value has `expires_at`."""
+
     revision: int
     author: str
-    at: datetime
+    at: Moment
     comment: str
     on_behalf_of: str = ""
+    cause: Literal["", "scheduled", "ended"] = ""
+    expires_at: Moment | None = None
 
 
 class HistoryPage(Reply):
@@ -122,7 +140,7 @@ class AuditItem(Reply):
     subject: str
     detail: str
     author: str
-    at: datetime
+    at: Moment
     comment: str
     on_behalf_of: str = ""
 
@@ -170,7 +188,7 @@ class PendingChange(Valued, kw_only=True):
 
 class ScheduledItem(PendingChange, kw_only=True):
     id: int
-    apply_at: datetime
+    apply_at: Moment
     status: Literal["pending", "failed"]
     reason: str = ""
     ttl: float | None = None
@@ -183,7 +201,7 @@ class ScheduledPage(Reply):
 
 
 class TemporaryItem(PendingChange, kw_only=True):
-    expires_at: datetime
+    expires_at: Moment
 
 
 class TemporaryPage(Reply):
@@ -200,8 +218,8 @@ class AccountInfo(Reply):
     name: str
     rights: Rights
     active: bool
-    created_at: datetime
-    expires_at: datetime | None
+    created_at: Moment
+    expires_at: Moment | None
 
 
 class Accounts(Reply):
@@ -211,6 +229,9 @@ class Accounts(Reply):
 class Identity(Reply):
     author: str
     rights: Rights
+    cluster_id: str = ""
+    label: str = ""
+    ancestors: tuple[str, ...] = ()
 
 
 class NewToken(Reply):

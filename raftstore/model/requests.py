@@ -4,15 +4,18 @@ The DRF views, the fast lane, the OpenAPI description and the client are all mad
 field that the path names travels there; the others travel in the body of a POST or PUT, or else in the query.
 """
 
-from datetime import datetime
 from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 
+import msgspec
 from msgspec import Meta, Raw, Struct
 
 from raftstore.model import replies
+from raftstore.model.errors import Invalid
 from raftstore.model.limits import DEFAULT_PAGE_ITEMS, MAX_REVISION, MAX_TTL_S
+from raftstore.model.moments import Moment
 from raftstore.model.reprs import describe
 from raftstore.model.status import ClusterStatus
+from raftstore.model.values import TOO_DEEP
 
 API_ROOT = "/api/v1/"
 # Holds an `Acting` as percent-encoded JSON.
@@ -21,6 +24,8 @@ ACTING_HEADER = "Raftstore-Acting"
 HOST_HEADER = "Raftstore-Host"
 # The milliseconds within which the node should answer, if that is sooner than it would.
 TIMEOUT_HEADER = "Raftstore-Timeout-Ms"
+# Makes a POST a PUT or a DELETE. A proxy may send those twice, but never a POST.
+METHOD_HEADER = "X-HTTP-Method-Override"
 # In the reply to a watch: the cluster's id, and the revision after which the events start.
 CLUSTER_HEADER = "Raftstore-Cluster"
 REVISION_HEADER = "Raftstore-Revision"
@@ -28,7 +33,6 @@ REVISION_HEADER = "Raftstore-Revision"
 R = TypeVar("R")
 Revision = Annotated[int, Meta(ge=0, le=MAX_REVISION)]
 Limit = Annotated[int, Meta(ge=1)]
-Moment = Annotated[datetime, Meta(tz=True)]
 Consistency = Literal["linearizable", "local"]
 
 
@@ -80,6 +84,26 @@ class Write(Request[R], kw_only=True):
     comment: str = ""
 
 
+class KeyWrite(Write[R], kw_only=True):
+    """With `dry_run` it makes every check, writes nothing, and answers with a `Preview`."""
+
+    dry_run: bool = False
+
+    @property
+    def reply_type(self) -> Any:
+        return replies.Preview if self.dry_run else self.route.reply
+
+
+def checked(kind: type[Request[R]], json: bytes) -> Request[R]:
+    """A request from its JSON, held to the limits in its annotations."""
+    try:
+        return msgspec.json.decode(json, type=kind)
+    except msgspec.DecodeError as error:
+        raise Invalid(f"The request is not valid: {str(error)[:500]}.") from None
+    except RecursionError:
+        raise Invalid(TOO_DEEP) from None
+
+
 class GetKey(Read[replies.Item]):
     """Read a key, now or as of a revision."""
 
@@ -88,7 +112,7 @@ class GetKey(Read[replies.Item]):
     revision: Revision | None = None
 
 
-class PutKey(Write[replies.Written | replies.Accepted]):
+class PutKey(KeyWrite[replies.Written | replies.Accepted]):
     """Set a key: for good, for `ttl` seconds, or at `apply_at`."""
 
     route = Route("PUT", "keys/{key}", replies.Written)
@@ -101,10 +125,10 @@ class PutKey(Write[replies.Written | replies.Accepted]):
 
     @property
     def reply_type(self) -> Any:
-        return replies.Accepted if self.apply_at else replies.Written
+        return replies.Accepted if self.apply_at and not self.dry_run else super().reply_type
 
 
-class DeleteKey(Write[replies.Done]):
+class DeleteKey(KeyWrite[replies.Done]):
     """Delete a key."""
 
     route = Route("DELETE", "keys/{key}", replies.Done)
@@ -154,7 +178,7 @@ class Delete(Struct, tag_field="op", tag="delete", forbid_unknown_fields=True, o
     prefix: str | None = None
 
 
-class Txn(Write[replies.Done]):
+class Txn(KeyWrite[replies.Done]):
     """Apply all operations as one revision if every check holds, or else none."""
 
     route = Route("POST", "txn", replies.Done)
@@ -191,7 +215,7 @@ class Diff(Paged[replies.Differences]):
     prefix: str = ""
 
 
-class Revert(Write[replies.Done]):
+class Revert(KeyWrite[replies.Done]):
     """Undo one `revision`, or put `prefix` back as it was at `to_revision`.
 
     With a prefix, `if_revision` refuses if anything under it changed after that revision, and `partial`
@@ -215,10 +239,14 @@ class Reveal(Write[replies.Item]):
 
 
 class Compact(Write[replies.Done]):
-    """Drop the history before a revision or a time. Answers with the oldest revision kept."""
+    """Drop the history before a revision or a time. Answers with the oldest revision kept.
+
+    With `audit`, the audit log's entries from before that point are dropped too.
+    """
 
     route = Route("POST", "compact", replies.Done)
     before: Revision | str
+    audit: bool = False
 
 
 class Watch(Request[Any]):

@@ -1,9 +1,10 @@
 """The cluster as one node sees it."""
 
-from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct
+
+from raftstore.model.moments import Moment
 
 Role = Literal["leader", "follower", "candidate", "learner"]
 Health = Literal["ok", "degraded", "no_quorum"]
@@ -12,14 +13,14 @@ Health = Literal["ok", "degraded", "no_quorum"]
 class Sample(Struct):
     """One second of a node's work. The means are None for a second without any."""
 
-    at: datetime
+    at: Moment
     writes: int
     commit_ms: float | None
     entries_per_fsync: float | None
 
 
 class RoleChange(Struct):
-    at: datetime
+    at: Moment
     term: int
     role: Role
     reason: str
@@ -32,7 +33,7 @@ class Application(Struct):
     author: str
     watches: int
     revision: int
-    lost_at: datetime | None = None
+    lost_at: Moment | None = None
 
 
 class Activity(Struct):
@@ -64,6 +65,7 @@ class NodeStatus(Struct, kw_only=True):
     database_bytes: int | None = None
     free_bytes: int | None = None
     clock_offset_ms: int | None = None
+    release: str | None = None
     fault: str | None = None
     activity: Activity | None = None
 
@@ -73,6 +75,9 @@ class ClusterStatus(Struct, kw_only=True):
 
     cluster_id: str
     label: str
+    # The clusters that this one was restored or recovered from.
+    ancestors: tuple[str, ...] = ()
+    cluster_version: int = 1
     node: str
     leader: str | None
     term: int

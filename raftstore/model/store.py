@@ -75,6 +75,11 @@ class StoreMethods(ABC):
         return cast(Written, await self._call(request, idempotency_key=idempotency_key))
 
     @method
+    async def preview(self, request: requests.KeyWrite[Any]) -> replies.Preview:
+        """A dry run of a put, delete, transaction or revert: what it would change, or its own error."""
+        return cast(replies.Preview, await self._call(replace(request, dry_run=True)))
+
+    @method
     async def schedule(
         self,
         key: str,

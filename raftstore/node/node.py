@@ -1,24 +1,30 @@
-"""The node as the server's event loop sees it: propose, read and watch.
+"""The one object through which other threads use the Raft thread: propose, read, watch, and see its view.
 
 Requests cross to the Raft thread, and answers back, in batches: waking a thread costs more than a write.
 """
 
 import asyncio
+import threading
+from collections import deque
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
+from prometheus_client import CollectorRegistry
 from sqlite_utils import Database
 
-from raftstore.model.errors import TooLarge, Unavailable
-from raftstore.node.driver.driver import Driver
-from raftstore.node.driver.host import Answer, Tuning
+from raftstore.model.errors import TooLarge, Unavailable, UpgradePending
+from raftstore.node.driver.host import Answer
 from raftstore.node.driver.proposals import Proposal
 from raftstore.node.driver.reads import WaitingRead
+from raftstore.node.keychain import Keychain
 from raftstore.node.peers.links import Link
 from raftstore.node.peers.wire import MAX_COMMAND_BYTES, Ask, Farewell, Tell
 from raftstore.node.thread import RaftThread, monotonic_ms
+from raftstore.node.tuning import Tuning
 from raftstore.node.vault import Vault
+from raftstore.node.view import NodeView
 from raftstore.node.watches import WatchHub
 from raftstore.raft.membership import NodeId
 from raftstore.state.commands import Command, encode_command
@@ -28,17 +34,31 @@ from raftstore.storage import database
 from raftstore.storage.directory import DataDirectory
 
 T = TypeVar("T")
+# Is given a result or an exception, once, on the server's loop. It must not raise.
+Callback = Callable[[Any], None]
 HAND_OVER_TIMEOUT_S = 2
 # Under load, requests gather for this many more passes of the loop. A lone one leaves at once.
 GATHER_PASSES = 2
 
 
+def awaitable(start: Callable[[Callback], None]) -> "asyncio.Future[Any]":
+    """The result of something that answers by a callback."""
+    future = asyncio.get_running_loop().create_future()
+
+    def settle(result: Any) -> None:
+        if not future.done():
+            (future.set_exception if isinstance(result, Exception) else future.set_result)(result)
+
+    start(settle)
+    return future
+
+
 class Node:
-    """Make it, and use it, on the server's loop."""
+    """Make it, and use it, on the server's loop. Any thread may read `view`, or one name in `state`."""
 
     def __init__(self, directory: DataDirectory, tuning: Tuning) -> None:
         self.directory, self.identity = directory, directory.identity
-        self.loop = asyncio.get_running_loop()
+        self.loop, self.server_thread_id = asyncio.get_running_loop(), threading.get_ident()
         self.watches = WatchHub()
         self.stopped = asyncio.Event()
         self.on_talk: Callable[[Link, NodeId, Ask | Tell | Farewell], None] = lambda *_: None
@@ -49,32 +69,54 @@ class Node:
             on_talk=lambda *talk: self.on_server(self.on_talk, *talk),
             on_stopped=partial(self.on_server, self._on_stopped),
         )
-        self.driver: Driver = self.thread.driver
-        self.led_at_ms = monotonic_ms()
-        self._published_state = self.driver.state
+        self.state: State = self.thread.driver.state
+        self.keychain: Keychain = self.thread.keychain
+        self.metrics: CollectorRegistry = self.thread.recorder.registry
         self._outgoing: list[Proposal | WaitingRead] = []
-        self._unanswered: set[asyncio.Future[Any]] = set()
+        self._crossing: deque[list[Proposal | WaitingRead]] = deque()
 
     @property
-    def state(self) -> State:
-        """Only for single look-ups. Anything more goes through `read`."""
-        return self.driver.state
+    def view(self) -> NodeView:
+        return self.thread.view
 
     @property
     def vault(self) -> Vault:
-        return self.thread.keychain.vault(self.state.summary.keyring)
+        return self.keychain.vault(self.state.summary.keyring)
 
-    def propose(self, command: Command, deadline_ms: float) -> Awaitable[int]:
-        """The command's outcome, once applied here. Raises `Stale` if it is worth proposing anew."""
-        data = encode_command(command)
+    @property
+    def failure(self) -> Exception | None:
+        """What stopped the node, unless it was asked to stop."""
+        return self.thread.failure
+
+    def encode(self, command: Command) -> bytes:
+        """Refuses a command that the log cannot take."""
+        try:
+            data = encode_command(command, self.state.summary.version)
+        except UpgradePending as error:
+            names = list(self.view.holdouts)
+            waiting = f" It waits for {', '.join(names)}." if names else " Try again in a moment."
+            raise UpgradePending(error.detail + waiting, nodes=names) from None
         if len(data) > MAX_COMMAND_BYTES:
             raise TooLarge(
                 f"One revision holds at most {MAX_COMMAND_BYTES >> 20} MiB. "
                 "Split the change, as --batches does."
             )
-        future: asyncio.Future[int] = self.loop.create_future()
-        self._submit(Proposal(data, future, monotonic_ms(), deadline_ms))
-        return future
+        return data
+
+    def propose(self, command: Command, deadline_ms: float, done: Callback) -> None:
+        """Gives the command's outcome once it is applied here, or `Stale` if it is worth proposing anew."""
+        self._submit(Proposal(self.encode(command), done, monotonic_ms(), deadline_ms))
+
+    def look_up(
+        self,
+        query: Callable[[State], Any],
+        deadline_ms: float,
+        linearizable: bool,
+        min_revision: int,
+        done: Callback,
+    ) -> None:
+        """Runs the query on the Raft thread."""
+        self._submit(WaitingRead(query, done, deadline_ms, linearizable, min_revision))
 
     def read(
         self,
@@ -83,19 +125,16 @@ class Node:
         linearizable: bool = True,
         min_revision: int = 0,
     ) -> Awaitable[T]:
-        """Runs the query on the Raft thread."""
-        future: asyncio.Future[T] = self.loop.create_future()
-        self._submit(WaitingRead(query, future, deadline_ms, linearizable, min_revision))
-        return future
+        return awaitable(partial(self.look_up, query, deadline_ms, linearizable, min_revision))
 
     async def saved(self, deadline_ms: float | None, *, swept: bool = False) -> None:
         """Waits until the checkpoint holds all that is applied now."""
         is_saved = asyncio.Event()
 
         def wait() -> None:
-            self.driver.saver.when_saved(
-                self.state.summary.position.index, partial(self.on_server, is_saved.set), swept=swept
-            )
+            driver = self.thread.driver
+            index = driver.state.summary.position.index
+            driver.saver.when_saved(index, partial(self.on_server, is_saved.set), swept=swept)
 
         self.on_raft(wait)
         try:
@@ -105,7 +144,7 @@ class Node:
 
     async def query(self, query: Callable[[Database], T], revision: int, deadline_ms: float) -> T:
         """Runs a query of the history off this loop, once the history holds that applied revision."""
-        if self.driver.saver.saved.revision < revision:
+        if self.view.saved_revision < revision:
             await self.saved(deadline_ms)
 
         def run() -> T:
@@ -123,21 +162,25 @@ class Node:
 
         self.thread.loop.call_soon_threadsafe(run)
 
+    def on_server(self, callback: Callable[..., object], *args: Any) -> None:
+        self.loop.call_soon_threadsafe(callback, *args)
+
+    def start(self) -> None:
+        self.thread.start()
+
     async def step_aside(self) -> None:
         """Before a planned stop: stands in no more elections, and hands over if it leads."""
-        raft = self.driver.raft
-        raft.may_stand = False
-        deadline_ms, led = monotonic_ms() + HAND_OVER_TIMEOUT_S * 1000, raft.leader == raft.me
-        while (
-            led
-            and raft.leader in (raft.me, None)
-            and monotonic_ms() < deadline_ms
-            and not self.stopped.is_set()
-            and any(map(self.thread.links.is_linked, raft.log.members.voters))
-        ):
-            if raft.leader and not await self.read(lambda _: raft.hand_over(), deadline_ms, False):
-                return
-            await asyncio.sleep(0.01)
+        deadline_ms = monotonic_ms() + HAND_OVER_TIMEOUT_S * 1000
+        with suppress(Unavailable):
+            must_wait = await self.read(lambda _: self.thread.step_aside(has_led=False), deadline_ms, False)
+            while must_wait and monotonic_ms() < deadline_ms:
+                await asyncio.sleep(0.01)
+                must_wait = await self.read(
+                    lambda _: self.thread.step_aside(has_led=True), deadline_ms, False
+                )
+
+    def fail(self, failure: Exception) -> None:
+        self.on_raft(partial(self.thread.stop, failure))
 
     async def stop(self) -> None:
         self.thread.loop.call_soon_threadsafe(self.thread.stop)
@@ -152,27 +195,28 @@ class Node:
         if passes_left and len(self._outgoing) > 1:
             self.loop.call_soon(self._flush, passes_left - 1)
             return
-        batch, self._outgoing = self._outgoing, []
-        self._unanswered.update([work.ticket for work in batch])
+        self._crossing.append(self._outgoing)
+        self._outgoing = []
         if self.stopped.is_set():
             self._on_stopped()
         else:
-            self.thread.loop.call_soon_threadsafe(self._take, batch)
+            self.thread.loop.call_soon_threadsafe(self._take)
 
-    def _take(self, batch: list[Proposal | WaitingRead]) -> None:
-        for work in batch:
+    def _take(self) -> None:
+        if self.thread.is_stopping:
+            return
+        driver = self.thread.driver
+        for work in self._crossing.popleft():
             if isinstance(work, Proposal):
-                self.driver.proposals.add(work)
+                driver.proposals.add(work)
             else:
-                self.driver.reads.add(work)
+                driver.reads.add(work)
         self.thread.wake()
 
     def _after_turn(self) -> None:
-        driver = self.driver
-        if driver.raft.leader:
-            self.led_at_ms = monotonic_ms()
-        if driver.state is not self._published_state:
-            self._published_state = driver.state
+        driver = self.thread.driver
+        if driver.state is not self.state:
+            self.state = driver.state
             self.thread.recorder.on_snapshot(driver.state.summary.revision, driver.state.summary.members)
             self.on_server(self.watches.on_snapshot)
         driver.has_watchers = bool(self.watches.groups)
@@ -185,20 +229,13 @@ class Node:
     def _answer(self, answers: list[Answer], changes: list[Row]) -> None:
         if changes:
             self.watches.publish(changes)
-        for future, result in answers:
-            self._unanswered.discard(future)
-            if future.done():
-                continue
-            if isinstance(result, Exception):
-                future.set_exception(result)
-            else:
-                future.set_result(result)
+        for done, result in answers:
+            done(result)
 
     def _on_stopped(self) -> None:
-        """The driver has answered all that it may have sent on. What is left never reached it."""
+        """The driver has answered all that it took. What is left never reached it."""
         self.stopped.set()
         self.watches.close()
-        self._answer([(future, Unavailable("The node is stopping.")) for future in self._unanswered], [])
-
-    def on_server(self, callback: Callable[..., object], *args: Any) -> None:
-        self.loop.call_soon_threadsafe(callback, *args)
+        while self._crossing:
+            for work in self._crossing.popleft():
+                work.ticket(Unavailable("The node is stopping."))

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from typing import cast
 
+from raftstore import __version__
 from raftstore.model.status import ClusterStatus, Health, NodeStatus, Role
 from raftstore.node.node import Node
 from raftstore.node.peers.questions import NodeReport, Peers
 from raftstore.node.peers.wire import AskReport
 from raftstore.node.quota import Quota
+from raftstore.node.view import NodeView
 from raftstore.raft.membership import Member
 
 MAX_CLOCK_SKEW_MS = 1000
@@ -15,7 +17,8 @@ MAX_CLOCK_SKEW_MS = 1000
 
 async def cluster_status(node: Node, peers: Peers, quota: Quota, *, activity: bool = False) -> ClusterStatus:
     reports = await peers.reports(AskReport(probe=True, activity=activity))
-    state, members = node.state, node.driver.raft.log.members
+    state, view = node.state, node.view
+    members = view.members
     ready = {node_id: report for node_id, report in reports.items() if report.is_ready}
     latest = max(ready.values(), key=lambda report: (report.term, report.leader is not None), default=None)
     leader = members.get(latest.leader) if latest else None
@@ -55,9 +58,11 @@ async def cluster_status(node: Node, peers: Peers, quota: Quota, *, activity: bo
     return ClusterStatus(
         cluster_id=state.summary.cluster_id,
         label=state.summary.label,
+        ancestors=state.summary.ancestors,
+        cluster_version=state.summary.version,
         node=node.identity.name,
         leader=leader.name if leader else None,
-        term=max(node.driver.raft.term, latest.term if latest else 0),
+        term=max(view.term, latest.term if latest else 0),
         revision=state.summary.revision,
         oldest_revision=state.summary.oldest_revision,
         keys=len(state.keys.records),
@@ -65,7 +70,12 @@ async def cluster_status(node: Node, peers: Peers, quota: Quota, *, activity: bo
         health=health,
         failures_tolerated=spare,
         summary=_summary(health, spare, len(reports.keys() & members.voters), len(members.voters)),
-        warnings=[*troubles, *_skewed_clocks(nodes, node.identity.name), *quota.warnings(state, peers)],
+        warnings=[
+            *troubles,
+            *_pending_upgrade(view),
+            *_skewed_clocks(nodes, node.identity.name),
+            *quota.warnings(state, peers),
+        ],
         nodes=nodes,
     )
 
@@ -80,7 +90,7 @@ def _add_figures(status: NodeStatus, report: NodeReport, commit_index: int) -> N
     status.lag = max(commit_index - report.applied_index, 0)
     status.term, status.clock_offset_ms = report.term, report.clock_offset_ms
     status.applied_index, status.commit_index = report.applied_index, report.commit_index
-    status.last_index = report.last_index
+    status.last_index, status.release = report.last_index, report.release
     status.wal_bytes, status.database_bytes = report.space.wal_bytes, report.space.database_bytes
     status.free_bytes = report.space.free_bytes
 
@@ -98,13 +108,21 @@ def _trouble(member: Member, status: NodeStatus, *, is_ready: bool) -> str | Non
     return None
 
 
+def _pending_upgrade(view: NodeView) -> Iterator[str]:
+    if view.holdouts:
+        yield (
+            f"The features of {__version__} start once every member runs it. "
+            f"The cluster waits for {', '.join(view.holdouts)}."
+        )
+
+
 def _skewed_clocks(nodes: list[NodeStatus], own_name: str) -> Iterator[str]:
     for status in nodes:
         if status.reachable and abs(offset_ms := status.clock_offset_ms or 0) > MAX_CLOCK_SKEW_MS:
             yield (
                 f"The clock of {status.name} is {abs(offset_ms) / 1000:.1f} s "
                 f"{'ahead of' if offset_ms > 0 else 'behind'} that of {own_name}. "
-                "Timers follow the leader's clock, so check NTP."
+                "Check NTP on both."
             )
 
 

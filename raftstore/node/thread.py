@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import sqlite3
 import time
 from collections.abc import Callable
 from functools import partial
@@ -15,16 +14,19 @@ import uvloop
 
 from raftstore.node.activity import Recorder
 from raftstore.node.driver.driver import Driver
-from raftstore.node.driver.host import Retired, Tuning, Worker
+from raftstore.node.driver.host import Worker
 from raftstore.node.driver.messages import DriverMessage
+from raftstore.node.failures import Retired, describe_failure
 from raftstore.node.keychain import Keychain
 from raftstore.node.peers.links import TEND_INTERVAL_S, Link, Links
 from raftstore.node.peers.wire import Ask, Farewell, Hello, Tell, WireMessage
+from raftstore.node.tuning import Tuning
+from raftstore.node.view import NodeView
 from raftstore.node.workers import WorkerThread
 from raftstore.raft.membership import NodeId
+from raftstore.state.versions import LATEST_VERSION
 from raftstore.storage.checkpoint import SqliteCheckpoint
 from raftstore.storage.directory import DataDirectory
-from raftstore.storage.errors import StorageError
 
 logger = logging.getLogger("raftstore")
 T = TypeVar("T")
@@ -36,7 +38,7 @@ def monotonic_ms() -> float:
 
 
 class RaftThread:
-    """Other threads reach it only through `loop.call_soon_threadsafe`. Its callbacks run on it."""
+    """Other threads read its `view`, and reach it through `loop.call_soon_threadsafe`."""
 
     monotonic_ms = staticmethod(monotonic_ms)
 
@@ -56,6 +58,7 @@ class RaftThread:
             on_stopped,
         )
         identity = directory.identity
+        self.marked_version = identity.version
         self.loop = uvloop.new_event_loop()
         self.keychain = Keychain(directory)
         self._checkpoint, self.wal = SqliteCheckpoint(directory.database), directory.wal()
@@ -65,6 +68,9 @@ class RaftThread:
         self.recorder = Recorder(summary.members, summary.revision)
         hello = Hello(summary.cluster_id, identity.id)
         self.links = Links(hello, identity.addresses.peer_listen, self.keychain, self._deliver)
+        self.links.cluster_version = summary.version
+        self._led_at_ms = monotonic_ms()
+        self.view = self._new_view()
         self.failure: Exception | None = None
         self._workers = {
             name: WorkerThread(name, self.loop.call_soon_threadsafe) for name in get_args(Worker)
@@ -83,11 +89,29 @@ class RaftThread:
             self.failure = failure
             self._stopping.set()
 
+    @property
+    def is_stopping(self) -> bool:
+        return self._stopping.is_set()
+
+    def step_aside(self, *, has_led: bool) -> bool:
+        """Stands in no more elections, and hands over if it leads. Says whether to wait for a successor."""
+        raft = self.driver.raft
+        raft.may_stand = False
+        if not any(map(self.links.is_linked, raft.log.members.voters)):
+            return False
+        return raft.hand_over() if raft.leader == raft.me else has_led and raft.leader is None
+
     def wall_ms(self) -> int:
         return time.time_ns() // 1_000_000
 
     def send(self, to: NodeId, message: DriverMessage) -> None:
         self.links.send(to, message)
+
+    def seal(self, key: str, value: bytes) -> bytes:
+        return self.keychain.vault(self.driver.state.summary.keyring).seal(key, value)
+
+    def mark_version(self, version: int) -> None:
+        self._directory.update_identity(version=version)
 
     def run(self, worker: Worker, job: Callable[[], T], done: Callable[[T], None]) -> None:
         self._workers[worker].submit(job, partial(self._finish, done))
@@ -119,6 +143,8 @@ class RaftThread:
         driver = self.driver
         driver.turn()
         self.links.flush()
+        self.links.cluster_version = driver.state.summary.version
+        self.view = self._new_view()
         self._after_turn()
         if driver.proposals.last_arrived_ms is not None:
             self.recorder.commits_ms.append(monotonic_ms() - driver.proposals.last_arrived_ms)
@@ -132,6 +158,26 @@ class RaftThread:
             # Through a timer even when it is due now, so that the loop reads its sockets first.
             self._timer_ms = due_ms
             self._timer = self.loop.call_later(max(due_ms - monotonic_ms(), 1) / 1000, self._on_timer)
+
+    def _new_view(self) -> NodeView:
+        driver = self.driver
+        raft, summary, holdouts = driver.raft, driver.state.summary, []
+        if leader := raft.leader:
+            self._led_at_ms = monotonic_ms()
+        if summary.version < LATEST_VERSION:
+            holdouts = [member.name for member in driver.upgrade.holdouts(raft.log.members, summary.version)]
+        return NodeView(
+            raft.role_name,
+            raft.term,
+            leader,
+            raft.log.members,
+            raft.log.last.index,
+            raft.commit_index,
+            summary.position.index,
+            driver.saver.saved.revision,
+            self._led_at_ms,
+            tuple(holdouts),
+        )
 
     def _on_timer(self) -> None:
         self._timer, self._timer_ms = None, inf
@@ -179,9 +225,3 @@ class RaftThread:
             self._directory.retire(str(self.failure))
         if is_idle:
             self._checkpoint.close()
-
-
-def describe_failure(failure: Exception) -> str:
-    if isinstance(failure, OSError | sqlite3.Error | StorageError):
-        return f"its storage failed: {failure}"
-    return str(failure) if isinstance(failure, Retired) else f"of an internal error: {failure!r}"

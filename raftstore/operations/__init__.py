@@ -1,6 +1,35 @@
-"""One function for each request of `raftstore.model.requests`. Importing a module registers its own."""
+"""What each request of `raftstore.model.requests` does, with its rights. It knows nothing of HTTP.
 
-from raftstore.operations import accounts, cluster, history, reads, schemas, timers, watch, writes
+Importing a module registers its operations. All of it runs on the server's event loop, unless it says
+otherwise. Imports `node` and what lies below it.
+"""
+
+from raftstore.operations import (
+    accounts,
+    cluster,
+    history,
+    keys,
+    members,
+    reads,
+    schedules,
+    schemas,
+    secrets,
+    undo,
+    watch,
+)
 from raftstore.operations.attempt import OPERATIONS
 
-__all__ = ["OPERATIONS", "accounts", "cluster", "history", "reads", "schemas", "timers", "watch", "writes"]
+__all__ = [
+    "OPERATIONS",
+    "accounts",
+    "cluster",
+    "history",
+    "keys",
+    "members",
+    "reads",
+    "schedules",
+    "schemas",
+    "secrets",
+    "undo",
+    "watch",
+]

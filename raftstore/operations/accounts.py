@@ -1,6 +1,5 @@
 """Tokens and users."""
 
-import asyncio
 import secrets
 from typing import Any
 
@@ -16,10 +15,9 @@ from raftstore.model.limits import MAX_PREFIXES, MAX_TTL_S
 from raftstore.model.names import check_name, check_text
 from raftstore.model.rights import Rights
 from raftstore.node.vault import new_secret
-from raftstore.operations.attempt import Attempt, operation, to_datetime, to_ms
+from raftstore.operations.attempt import Attempt, Lookup, Plan, now_ms, operation, to_datetime, to_ms
 from raftstore.operations.principal import token_proof
-from raftstore.state.commands import SetAccount
-from raftstore.state.documents import AccountRecord
+from raftstore.state.accounts import ACCOUNTS, AccountRecord, SetAccount
 
 
 def token_account(token: str, rights: Rights, expires_ms: int | None = None) -> AccountRecord:
@@ -36,9 +34,12 @@ def user_account(password: str, rights: Rights) -> AccountRecord:
 
 
 @operation
-async def who_am_i(attempt: Attempt, request: requests.WhoAmI) -> replies.Identity:
-    await attempt.revision()
-    return replies.Identity(attempt.principal.author, attempt.principal.rights)
+def who_am_i(attempt: Attempt, request: requests.WhoAmI) -> Lookup:
+    principal = attempt.principal
+    return Lookup(
+        lambda state: (state.summary.cluster_id, state.summary.label, state.summary.ancestors),
+        lambda cluster: replies.Identity(principal.author, principal.rights, *cluster),
+    )
 
 
 @operation
@@ -52,81 +53,80 @@ async def list_users(attempt: Attempt, request: requests.ListUsers) -> replies.A
 
 
 @operation
-async def create_token(attempt: Attempt, request: requests.CreateToken) -> replies.NewToken:
+def create_token(attempt: Attempt, request: requests.CreateToken) -> Plan:
     attempt.principal.require_admin()
     expires_ms = to_ms(request.expires_at) if request.expires_at else None
-    if expires_ms is not None and not 0 < expires_ms - attempt.node.thread.wall_ms() <= 10 * MAX_TTL_S * 1000:
+    if expires_ms is not None and not 0 < expires_ms - now_ms() <= 10 * MAX_TTL_S * 1000:
         raise Invalid("`expires_at` must be in the future, by at most a hundred years.")
     token = new_secret("rst")
     account = token_account(token, _rights(request), expires_ms)
     # The first reply's token cannot be shown again, so a repeat must count as another request.
     attempt.fingerprint = secrets.token_bytes(16)
-    await _create(attempt, "token", request.name, account)
-    return replies.NewToken(token)
+    return Plan(_creation(attempt, "token", request.name, account), reply=replies.NewToken(token))
 
 
 @operation
-async def revoke_token(attempt: Attempt, request: requests.RevokeToken) -> replies.Done:
+def revoke_token(attempt: Attempt, request: requests.RevokeToken) -> Plan:
     attempt.principal.require_admin()
-    name, old = await _existing(attempt, "token", request.name)
-    return await attempt.do(SetAccount(name, None, old.stamp, "revoke"))
+    name, old = _existing(attempt, "token", request.name)
+    return Plan(SetAccount(name, None, old.stamp, "revoke"))
 
 
 @operation
-async def create_user(attempt: Attempt, request: requests.CreateUser) -> replies.Done:
+def create_user(attempt: Attempt, request: requests.CreateUser) -> Plan:
     attempt.principal.require_admin()
-    account = await asyncio.to_thread(user_account, request.password, _rights(request))
-    return await _create(attempt, "user", request.name, account)
+    attempt.may_block()
+    return Plan(_creation(attempt, "user", request.name, user_account(request.password, _rights(request))))
 
 
 @operation
-async def update_user(attempt: Attempt, request: requests.UpdateUser) -> replies.Done:
+def update_user(attempt: Attempt, request: requests.UpdateUser) -> Plan:
     attempt.principal.require_admin()
     rights = _rights(request)
-    name, old = await _existing(attempt, "user", request.name)
+    name, old = _existing(attempt, "user", request.name)
     new = replace(
         old, rights=rights, active=request.active, epoch=old.epoch if request.active else _new_epoch()
     )
-    return await attempt.do(SetAccount(name, new, old.stamp, "update"))
+    return Plan(SetAccount(name, new, old.stamp, "update"))
 
 
 @operation
-async def delete_user(attempt: Attempt, request: requests.DeleteUser) -> replies.Done:
+def delete_user(attempt: Attempt, request: requests.DeleteUser) -> Plan:
     attempt.principal.require_admin()
-    name, old = await _existing(attempt, "user", request.name)
-    return await attempt.do(SetAccount(name, None, old.stamp, "delete"))
+    name, old = _existing(attempt, "user", request.name)
+    return Plan(SetAccount(name, None, old.stamp, "delete"))
 
 
 @operation
-async def set_password(attempt: Attempt, request: requests.SetPassword) -> replies.Done:
+def set_password(attempt: Attempt, request: requests.SetPassword) -> Plan:
     if request.old_password is None or request.name != attempt.credentials.user:
         attempt.principal.require_admin()
-    name, old = await _existing(attempt, "user", request.name)
-    if request.old_password is not None and not await asyncio.to_thread(
-        check_password, request.old_password, old.proof
-    ):
+    attempt.require_fresh()  # or a wrong password would be hashed twice
+    name, old = _existing(attempt, "user", request.name)
+    attempt.may_block()
+    if request.old_password is not None and not check_password(request.old_password, old.proof):
         raise Forbidden("The old password is wrong.")
-    new = await asyncio.to_thread(user_account, request.password, old.rights)
-    return await attempt.do(SetAccount(name, replace(new, active=old.active), old.stamp, "password"))
+    new = user_account(request.password, old.rights)
+    return Plan(SetAccount(name, replace(new, active=old.active), old.stamp, "password"))
 
 
 @operation
-async def end_sessions(attempt: Attempt, request: requests.EndSessions) -> replies.Done:
+def end_sessions(attempt: Attempt, request: requests.EndSessions) -> Plan:
     if request.name != attempt.credentials.user:
         attempt.principal.require_admin()
-    name, old = await _existing(attempt, "user", request.name)
-    return await attempt.do(SetAccount(name, replace(old, epoch=_new_epoch()), old.stamp, "logout"))
+    name, old = _existing(attempt, "user", request.name)
+    return Plan(SetAccount(name, replace(old, epoch=_new_epoch()), old.stamp, "logout"))
 
 
 async def _list(attempt: Attempt, kind: str) -> replies.Accounts:
     attempt.principal.require_admin()
-    accounts = await attempt.read(lambda state: dict(state.accounts))
+    accounts = await attempt.read(lambda state: dict(state[ACCOUNTS]))
     return replies.Accounts(
         [
             replies.AccountInfo(
                 name.removeprefix(kind),
                 account.rights,
-                account.is_valid(attempt.node.thread.wall_ms()),
+                account.is_valid(now_ms()),
                 to_datetime(account.created_ms),
                 None if account.expires_ms is None else to_datetime(account.expires_ms),
             )
@@ -136,17 +136,17 @@ async def _list(attempt: Attempt, kind: str) -> replies.Accounts:
     )
 
 
-async def _create(attempt: Attempt, kind: str, name: str, account: AccountRecord) -> replies.Done:
-    author = f"{kind}:{check_name(name)}"
-    if await attempt.read(lambda state: author in state.accounts):
+def _creation(attempt: Attempt, kind: str, name: str, account: AccountRecord) -> SetAccount:
+    author, state = f"{kind}:{check_name(name)}", attempt.node.state
+    if author in state[ACCOUNTS]:
         detail = f"There is already a {kind} named {name!r}. Remove it first, or choose another name."
-        raise Conflict(detail, revision=attempt.node.state.summary.revision)
-    return await attempt.do(SetAccount(author, account, 0, "create"))
+        raise Conflict(detail, revision=state.summary.revision)
+    return SetAccount(author, account, 0, "create")
 
 
-async def _existing(attempt: Attempt, kind: str, name: str) -> tuple[str, AccountRecord]:
+def _existing(attempt: Attempt, kind: str, name: str) -> tuple[str, AccountRecord]:
     author = f"{kind}:{name}"
-    if (account := await attempt.read(lambda state: state.accounts.get(author))) is None:
+    if (account := attempt.node.state[ACCOUNTS].get(author)) is None:
         raise NotFound(f"There is no {kind} named {name!r}.")
     return author, account
 

@@ -1,38 +1,58 @@
-"""One attempt at one request: what an operation works with."""
+"""What an operation works with, and what it may return."""
 
+import threading
+import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any, TypeVar
 
+from msgspec import Struct
 from sqlite_utils import Database
 
 from raftstore.model import requests
-from raftstore.model.errors import StoreError
 from raftstore.model.limits import REQUEST_TIMEOUT_S
-from raftstore.model.replies import Done
-from raftstore.node.node import Node
+from raftstore.node.node import Callback, Node, awaitable
 from raftstore.node.peers.questions import Peers
 from raftstore.node.quota import Quota
 from raftstore.node.thread import monotonic_ms
-from raftstore.operations.principal import Credentials, Principal
-from raftstore.state.commands import Action, Command, Stale
-from raftstore.state.documents import SEALED, Signature
+from raftstore.operations.principal import NOBODY, Credentials, Principal
+from raftstore.state.actions import Action, Stale
+from raftstore.state.documents import SEALED
 from raftstore.state.state import State
 
 T = TypeVar("T")
-Operation = Callable[["Attempt", Any], Awaitable[Any]]
-OPERATIONS: dict[type[requests.Request[Any]], Operation] = {}
+F = TypeVar("F", bound=Callable[..., Any])
+OPERATIONS: dict[type[requests.Request[Any]], Callable[["Attempt", Any], Any]] = {}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+# The year 9999 begins. A stored time may lie past it, and must not make a whole list fail.
+_LAST_SHOWN_S = 253_370_764_800
 
 
-def operation(function: Operation) -> Operation:
+def operation(function: F) -> F:
     """Makes the function the one that serves the class of its `request`.
 
-    It may run more than once for a request, so it changes nothing but through `Attempt.propose`.
+    It returns a `Plan`, a `Lookup` or the reply. It is a plain function unless it has to wait. It may run
+    more than once for a request, so it changes nothing itself.
     """
     OPERATIONS[function.__annotations__["request"]] = function
     return function
+
+
+class Plan(Struct):
+    """What a write would do. The reply is the usual one for its request, unless `reply` is given."""
+
+    action: Action
+    warning: str | None = None
+    reply: Any = None
+
+
+class Lookup(Struct):
+    """A read of the state: `find` runs on the Raft thread, and `reply` is given what it found."""
+
+    find: Callable[[State], Any]
+    reply: Callable[[Any], Any]
 
 
 @dataclass(slots=True)
@@ -43,58 +63,66 @@ class Stream:
     headers: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass(slots=True)
-class Attempt:
-    """`is_fresh` once this node is known to have applied all that was committed when the request came."""
+class WouldBlock(Exception):
+    """The operation must start again on a thread, where it may take its time."""
+
+
+class Attempt(Struct):
+    """One request on its way to a reply.
+
+    `is_fresh` once this node is known to have applied all that was committed when the request came.
+    """
 
     node: Node
     peers: Peers
     quota: Quota
     request: requests.Request[Any]
     credentials: Credentials
-    principal: Principal
     deadline_ms: float
-    is_fresh: bool
+    respond: Callback
+    idempotency_key: str | None = None
+    principal: Principal = NOBODY
+    retries: int = 0
+    is_fresh: bool = False
+    has_effect: bool = False
+    # Of the schema checks so far.
+    check_cost: float = 0
     receipt_key: bytes = b""
     fingerprint: bytes = b""
 
-    async def read(self, query: Callable[[State], T]) -> T:
-        """Linearizable, unless the request asks for less. An attempt waits for the leader only once."""
+    def may_block(self) -> None:
+        """Call it before slow work in a plain function, so that other requests do not wait behind it."""
+        if threading.get_ident() == self.node.server_thread_id:
+            raise WouldBlock
+
+    def require_fresh(self) -> None:
+        """For a plain function whose result would be wrong, rather than refused, on a node that is behind."""
+        if not self.is_fresh:
+            raise Stale
+
+    def look_up(self, query: Callable[[State], Any], done: Callback) -> None:
+        """Linearizable, unless the request asks for less. A request waits for the leader only once."""
         request, principal = self.request, self.principal
         is_local, min_revision = False, 0
         if isinstance(request, requests.Read):
             is_local, min_revision = request.consistency == "local", request.min_revision
 
-        def checked(state: State) -> T:
+        def checked(state: State) -> Any:
             if not principal.is_current(state):
                 raise Stale
             return query(state)
 
         needs_leader, self.is_fresh = not (is_local or self.is_fresh), True
-        return await self.node.read(checked, self.deadline_ms, needs_leader, min_revision)
+        self.node.look_up(checked, self.deadline_ms, needs_leader, min_revision, done)
+
+    def read(self, query: Callable[[State], T]) -> Awaitable[T]:
+        return awaitable(partial(self.look_up, query))
 
     async def revision(self) -> int:
         return await self.read(lambda state: state.summary.revision)
 
     async def query(self, query: Callable[[Database], T], revision: int) -> T:
         return await self.node.query(query, revision, self.deadline_ms)
-
-    def command(self, action: Action) -> Command:
-        principal, request = self.principal, self.request
-        comment = request.comment if isinstance(request, requests.Write) else ""
-        by = Signature(principal.author, principal.account.stamp, principal.person, comment)
-        return Command(action, by, self.receipt_key, self.fingerprint)
-
-    async def propose(self, action: Action) -> int:
-        outcome = self.node.propose(self.command(action), self.deadline_ms)
-        try:
-            return await outcome
-        except StoreError:
-            self.is_fresh = True
-            raise
-
-    async def do(self, action: Action) -> Done:
-        return Done(await self.propose(action))
 
     def opened(self, key: str, value: bytes) -> bytes:
         return self.node.vault.open(key, value) if value.startswith(SEALED) else value
@@ -105,8 +133,12 @@ def new_deadline_ms(timeout_s: float = REQUEST_TIMEOUT_S) -> float:
 
 
 def to_datetime(time_ms: int) -> datetime:
-    return datetime.fromtimestamp(time_ms / 1000, UTC)
+    return datetime.fromtimestamp(min(time_ms / 1000, _LAST_SHOWN_S), UTC)
 
 
 def to_ms(moment: datetime) -> int:
     return (moment - _EPOCH) // timedelta(milliseconds=1)
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000

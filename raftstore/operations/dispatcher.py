@@ -1,24 +1,32 @@
-"""Runs operations: lets the caller in, and tries again when this node's state was behind."""
+"""Runs operations: lets the caller in, carries out what the operation returns, and tries again when needed.
+
+It works by callbacks. A small write or read passes through with no coroutine, task or future, which together
+would cost more than all the rest.
+"""
 
 import asyncio
+from collections.abc import Coroutine
+from functools import partial
+from types import CoroutineType
 from typing import Any
 
 import msgspec
 
-from raftstore import operations
 from raftstore.model import errors, requests
 from raftstore.model.limits import MAX_IDEMPOTENCY_KEY_CHARS, MAX_PAGE_ITEMS
 from raftstore.model.names import check_text
 from raftstore.model.replies import Done, Written
-from raftstore.node.node import Node
+from raftstore.node.node import Callback, Node, awaitable
 from raftstore.node.peers import wire
 from raftstore.node.peers.questions import Peers
 from raftstore.node.quota import Quota
 from raftstore.node.thread import monotonic_ms
-from raftstore.operations.attempt import OPERATIONS, Attempt, new_deadline_ms
-from raftstore.operations.principal import Credentials, identify
-from raftstore.state.commands import Stale
-from raftstore.state.machine import recall
+from raftstore.operations import OPERATIONS
+from raftstore.operations.attempt import Attempt, Lookup, Plan, WouldBlock, new_deadline_ms
+from raftstore.operations.commit import commit, first_outcome, look_up, usual_reply
+from raftstore.operations.members import EnrolMember
+from raftstore.operations.principal import NOBODY, Credentials, identify
+from raftstore.state.actions import Stale
 
 # Refusals that rest on the state, and so stand only once it is known to be current.
 STATE_ERRORS = (
@@ -26,18 +34,37 @@ STATE_ERRORS = (
     errors.Forbidden,
     errors.NotFound,
     errors.Conflict,
+    errors.UpgradePending,
     errors.Compacted,
     errors.SchemaViolation,
     errors.QuotaExceeded,
 )
 RETRY_PAUSE_S = 0.005
 UNKNOWN_CALLER_TIMEOUT_MS = 1500
+_encode = msgspec.json.Encoder().encode
 
 
 class Dispatcher:
     def __init__(self, node: Node, quota: Quota) -> None:
         self.node, self.quota = node, quota
         self.peers = Peers(node, self._operate)
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def submit(
+        self,
+        request: requests.Request[Any],
+        credentials: Credentials,
+        idempotency_key: str | None,
+        deadline_ms: float | None,
+        respond: Callback,
+    ) -> None:
+        """Gives `respond` the reply or an exception, perhaps before it returns."""
+        deadline_ms = deadline_ms or new_deadline_ms()
+        self._begin(
+            Attempt(
+                self.node, self.peers, self.quota, request, credentials, deadline_ms, respond, idempotency_key
+            )
+        )
 
     async def run(
         self,
@@ -46,48 +73,89 @@ class Dispatcher:
         idempotency_key: str | None = None,
         deadline_ms: float | None = None,
     ) -> Any:
-        node, deadline_ms = self.node, deadline_ms or new_deadline_ms()
-        retries = 0
-        while True:
-            attempt = None
-            try:
-                principal = identify(node.state, credentials)
-                attempt = Attempt(
-                    node, self.peers, self.quota, request, credentials, principal, deadline_ms, retries > 0
-                )
-                _check_common(attempt, idempotency_key)
-                return await OPERATIONS[type(request)](attempt, request)
-            except Stale:
-                await asyncio.sleep(RETRY_PAUSE_S * min(retries, 10))
-            except STATE_ERRORS as error:
-                if (
-                    retries
-                    or credentials.is_anonymous
-                    or (attempt and (attempt.is_fresh or _is_local(request)))
-                ):
-                    return _replay(attempt, error)
-            await self._catch_up(request, deadline_ms, is_known=attempt is not None)
-            retries += 1
+        return await awaitable(partial(self.submit, request, credentials, idempotency_key, deadline_ms))
 
-    async def _catch_up(self, request: requests.Request[Any], deadline_ms: float, *, is_known: bool) -> None:
+    def _begin(self, attempt: Attempt) -> None:
+        try:
+            attempt.principal = identify(self.node.state, attempt.credentials)
+            _check_common(attempt)
+            result = OPERATIONS[type(attempt.request)](attempt, attempt.request)
+        except WouldBlock:
+            result = asyncio.to_thread(OPERATIONS[type(attempt.request)], attempt, attempt.request)
+        except Exception as error:
+            result = error
+        self._advance(attempt, result)
+
+    def _advance(self, attempt: Attempt, result: Any) -> None:
+        """Takes whatever an operation, or a step that it asked for, has come up with."""
+        try:
+            if isinstance(result, Plan):
+                commit(attempt, result, partial(self._finish, attempt))
+                return
+            if isinstance(result, Lookup):
+                look_up(attempt, result, partial(self._finish, attempt))
+                return
+        except Exception as error:
+            result = error
+        if isinstance(result, CoroutineType):
+            self._spawn(self._wait_for(attempt, result))
+        else:
+            self._finish(attempt, result)
+
+    async def _wait_for(self, attempt: Attempt, work: Coroutine[Any, Any, Any]) -> None:
+        try:
+            result = await work
+        except Exception as error:
+            result = error
+        self._advance(attempt, result)
+
+    def _finish(self, attempt: Attempt, result: Any) -> None:
+        if not isinstance(result, Exception):
+            attempt.respond(result)
+        elif isinstance(result, Stale):
+            self._spawn(self._retry(attempt, RETRY_PAUSE_S * min(attempt.retries, 10)))
+        elif isinstance(result, STATE_ERRORS) and not _is_final(attempt):
+            self._spawn(self._retry(attempt, 0))
+        else:
+            attempt.respond(_last_word(attempt, result))
+
+    async def _retry(self, attempt: Attempt, pause_s: float) -> None:
+        await asyncio.sleep(pause_s)
+        try:
+            await self._catch_up(attempt)
+        except errors.StoreError as error:
+            attempt.respond(_last_word(attempt, error))
+        else:
+            attempt.retries += 1
+            attempt.principal, attempt.is_fresh = NOBODY, True
+            self._begin(attempt)
+
+    async def _catch_up(self, attempt: Attempt) -> None:
+        deadline_ms, is_known = attempt.deadline_ms, attempt.principal is not NOBODY
         if monotonic_ms() >= deadline_ms:
-            raise errors.Unavailable("What the request depends on kept changing. It was not applied.")
+            raise errors.Unavailable(
+                "What the request depends on kept changing. This attempt was not applied."
+            )
         if not is_known:
             deadline_ms = min(deadline_ms, monotonic_ms() + UNKNOWN_CALLER_TIMEOUT_MS)
         try:
-            await self.node.read(lambda _: None, deadline_ms, not (is_known and _is_local(request)))
+            await self.node.read(lambda _: None, deadline_ms, not (is_known and _is_local(attempt.request)))
         except errors.Unavailable:
             unknown = "This node does not know the credentials, and has no quorum to ask."
             raise errors.Unavailable(
-                "No quorum answered in time. Nothing was applied." if is_known else unknown
+                "No quorum answered in time. This attempt was not applied." if is_known else unknown
             ) from None
 
-    async def _operate(self, question: wire.Enrol | wire.OperatorRequest) -> Any:
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := self.node.loop.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+
+    async def _operate(self, question: wire.Enrol | wire.OperatorRequest, version: int) -> Any:
         request: requests.Request[Any]
         if isinstance(question, wire.Enrol):
-            request = operations.cluster.EnrolMember(question.member, question.cluster_id)
+            request = EnrolMember(question.member, question.cluster_id, version)
         else:
-            request = msgspec.json.decode(question.json, type=getattr(requests, question.name))
+            request = requests.checked(getattr(requests, question.name), question.json)
         return await self.run(request, Credentials(is_operator=True))
 
 
@@ -95,35 +163,33 @@ def _is_local(request: requests.Request[Any]) -> bool:
     return isinstance(request, requests.Read) and request.consistency == "local"
 
 
-def _check_common(attempt: Attempt, idempotency_key: str | None) -> None:
-    request, principal = attempt.request, attempt.principal
+def _is_final(attempt: Attempt) -> bool:
+    is_known = attempt.principal is not NOBODY
+    return attempt.is_fresh or attempt.credentials.is_anonymous or (is_known and _is_local(attempt.request))
+
+
+def _check_common(attempt: Attempt) -> None:
+    request, principal, key = attempt.request, attempt.principal, attempt.idempotency_key
     if isinstance(request, requests.Write):
         if request.comment:
             check_text("comment", request.comment)
-        if idempotency_key:
-            check_text("Idempotency-Key", idempotency_key, MAX_IDEMPOTENCY_KEY_CHARS)
+        if key and not (isinstance(request, requests.KeyWrite) and request.dry_run):
+            check_text("Idempotency-Key", key, MAX_IDEMPOTENCY_KEY_CHARS)
             vault = attempt.node.vault
-            attempt.receipt_key = vault.digest(
-                msgspec.json.encode((principal.account.created, principal.person, idempotency_key))
-            )
-            attempt.fingerprint = vault.digest(msgspec.json.encode((type(request).__name__, request)))
+            attempt.receipt_key = vault.digest(_encode((principal.account.created, principal.person, key)))
+            attempt.fingerprint = vault.digest(_encode((type(request).__name__, request)))
     elif isinstance(request, requests.Paged) and request.limit > MAX_PAGE_ITEMS:
         raise errors.TooLarge(f"The limit of a page is at most {MAX_PAGE_ITEMS:,}.")
 
 
-def _replay(attempt: Attempt | None, error: errors.StoreError) -> Any:
-    """A repeat that could not be made now still gets its first reply, if the caller may still make it."""
-    if (
-        attempt is None
-        or isinstance(error, errors.Forbidden)
-        or attempt.request.route.reply not in (Done, Written)
-    ):
-        raise error
-    first = recall(attempt.node.state, attempt.receipt_key, attempt.fingerprint)
-    if not isinstance(first, int):
-        raise first or error
-    return (
-        operations.writes.put_reply(attempt.request, first)
-        if isinstance(attempt.request, requests.PutKey)
-        else Done(first)
-    )
+def _last_word(attempt: Attempt, error: Exception) -> Any:
+    """No error may hide a change that was made, by this request or by an earlier one with its key."""
+    if attempt.has_effect and isinstance(error, errors.Unavailable | errors.Overloaded):
+        return errors.OutcomeUnknown(
+            "The request took effect in part or in whole, but could not be completed."
+        )
+    may_repeat = attempt.principal is not NOBODY and not isinstance(error, errors.Forbidden)
+    if may_repeat and isinstance(error, STATE_ERRORS) and attempt.request.route.reply in (Done, Written):
+        first = first_outcome(attempt)
+        return usual_reply(attempt.request, first) if isinstance(first, int) else first or error
+    return error

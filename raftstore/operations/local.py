@@ -3,7 +3,10 @@
 import asyncio
 from typing import ClassVar, cast
 
-from raftstore.model.requests import R, Request
+import msgspec
+
+from raftstore.model.errors import Invalid
+from raftstore.model.requests import R, Request, checked
 from raftstore.model.store import Store
 from raftstore.operations.dispatcher import Dispatcher
 from raftstore.operations.principal import Credentials
@@ -17,5 +20,14 @@ class LocalStore(Store):
         self._credentials, self._deadline_ms = credentials, deadline_ms
 
     def call(self, request: Request[R], *, idempotency_key: str | None = None) -> R:
+        # A struct that is made in code has not met the limits in its annotations.
+        request = checked(type(request), _encoded(request))
         work = self.dispatcher.run(request, self._credentials, idempotency_key, self._deadline_ms)
         return cast(R, asyncio.run_coroutine_threadsafe(work, self.dispatcher.node.loop).result())
+
+
+def _encoded(request: Request[R]) -> bytes:
+    try:
+        return msgspec.json.encode(request)
+    except UnicodeError:
+        raise Invalid("The request holds text that is not valid Unicode.") from None

@@ -43,7 +43,7 @@ def numeric_cursor(after: str | None, start: int) -> int:
 
 
 def shown(attempt: Attempt, key: str, value: bytes | None, is_secret: bool) -> Raw | UnsetType:
-    if value is None or (is_secret and not attempt.principal.rights.sees_secrets):
+    if value is None or (is_secret and not attempt.principal.shows_secrets):
         return UNSET
     return Raw(attempt.opened(key, value))
 

@@ -8,13 +8,16 @@ from msgspec import Struct
 from raftstore.model.errors import Forbidden, Unauthenticated
 from raftstore.model.keys import check_key, check_prefix, overlap
 from raftstore.model.rights import EVERYTHING, Acting, Rights
-from raftstore.state.commands import OPERATOR
-from raftstore.state.documents import AccountRecord
+from raftstore.state.accounts import ACCOUNTS, TOKENS, AccountRecord
+from raftstore.state.documents import OPERATOR
 from raftstore.state.state import State
 
 
-class Credentials(Struct, frozen=True, gc=False):
-    """A token, or a user with their session's epoch, or the cluster secret. `host` only labels a watch."""
+class Credentials(Struct, gc=False):
+    """A token, or a user with their session's epoch, or the cluster secret. `host` only labels a watch.
+
+    With `must_reveal`, a secret is shown only by a request that puts the showing on record.
+    """
 
     token: str | None = None
     user: str | None = None
@@ -22,6 +25,9 @@ class Credentials(Struct, frozen=True, gc=False):
     is_operator: bool = False
     acting: Acting | None = None
     host: str = ""
+    must_reveal: bool = False
+    # Whom they named last time. A connection sends the same ones again and again.
+    known: "Principal | None" = None
 
     @property
     def is_anonymous(self) -> bool:
@@ -33,11 +39,12 @@ class Principal(Struct, frozen=True, gc=False):
     account: AccountRecord
     rights: Rights
     person: str = ""
+    shows_secrets: bool = False
 
     def is_current(self, state: State) -> bool:
         """Whether the account is still as it was when the caller was let in."""
         account = self.account
-        return not account.stamp or (state.accounts.get(self.author) is account and _is_valid(account))
+        return not account.stamp or (state[ACCOUNTS].get(self.author) is account and _is_valid(account))
 
     def readable_key(self, key: str) -> str:
         return self._allow(self.rights.may_read(check_key(key)), "read", key)
@@ -78,6 +85,7 @@ class Principal(Struct, frozen=True, gc=False):
 
 
 _OPERATOR_ACCOUNT = AccountRecord("", EVERYTHING)
+NOBODY = Principal("", AccountRecord("", Rights()), Rights())
 
 
 def token_proof(token: str) -> str:
@@ -86,23 +94,28 @@ def token_proof(token: str) -> str:
 
 
 def identify(state: State, credentials: Credentials) -> Principal:
+    if (known := credentials.known) and known.is_current(state):
+        return known
+    account: AccountRecord | None
     if credentials.token is not None:
-        author = state.token_names.get(token_proof(credentials.token), "")
-        account = state.accounts.get(author)
+        author, account = state[TOKENS].get(token_proof(credentials.token), ("", None))
         if account is None or not _is_valid(account):
             raise Unauthenticated("The token has expired." if account else "The token is unknown or revoked.")
     elif credentials.user is not None:
         author = f"user:{credentials.user}"
-        account = state.accounts.get(author)
+        account = state[ACCOUNTS].get(author)
         if account is None or account.epoch != credentials.epoch or not account.active:
             raise Unauthenticated("The session has ended. Log in again.")
     elif credentials.is_operator:
         author, account = OPERATOR.author, _OPERATOR_ACCOUNT
     else:
         raise no_credentials()
+    rights, person = account.rights, ""
     if acting := credentials.acting:
-        return Principal(author, account, account.rights.within(acting.rights), acting.person)
-    return Principal(author, account, account.rights)
+        rights, person = rights.within(acting.rights), acting.person
+    shows_secrets = rights.sees_secrets and not credentials.must_reveal
+    credentials.known = Principal(author, account, rights, person, shows_secrets)
+    return credentials.known
 
 
 def no_credentials() -> Unauthenticated:
@@ -112,4 +125,4 @@ def no_credentials() -> Unauthenticated:
 
 
 def _is_valid(account: AccountRecord) -> bool:
-    return account.is_valid(time.time() * 1000)
+    return account.active if account.expires_ms is None else account.is_valid(time.time() * 1000)

@@ -1,6 +1,6 @@
 """Reading keys, now or as of a revision."""
 
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from functools import partial
 from itertools import islice
 
@@ -9,12 +9,12 @@ from sqlite_utils import Database
 from raftstore.model import requests
 from raftstore.model.errors import Compacted, Invalid, NotFound
 from raftstore.model.keys import Span, check_prefix, only, spans
-from raftstore.model.replies import Child, Folder, Item, KeyNames, Page
-from raftstore.operations.attempt import Attempt, operation, to_datetime
-from raftstore.operations.paging import keys_after, shown, take_page
-from raftstore.state.commands import Note
+from raftstore.model.replies import Child, Folder, Item, Page
+from raftstore.operations.attempt import Attempt, Lookup, operation, to_datetime
+from raftstore.operations.paging import shown, take_page
 from raftstore.state.documents import Record, Summary
-from raftstore.state.keys import no_such_key
+from raftstore.state.keys import TEMPORARIES, no_such_key
+from raftstore.state.secrets import was_secret
 from raftstore.state.state import State
 from raftstore.storage import history
 from raftstore.storage.database import read_summary
@@ -28,25 +28,15 @@ Found = tuple[str, Record, int | None]
 
 
 @operation
-async def get_key(attempt: Attempt, request: requests.GetKey) -> Item:
-    return _item(attempt, await _find(attempt, attempt.principal.readable_key(request.key), request.revision))
-
-
-@operation
-async def reveal(attempt: Attempt, request: requests.Reveal) -> Item:
+def get_key(attempt: Attempt, request: requests.GetKey) -> Lookup | Awaitable[Item]:
     key = attempt.principal.readable_key(request.key)
-    attempt.principal.require(attempt.principal.rights.sees_secrets, "secrets")
-    found = await _find(attempt, key, request.revision)
-    attempt.receipt_key = b""  # each showing is on record
-    await attempt.propose(Note("secret.reveal", key, f"revision {found[1].revision}"))
-    return _item(attempt, found)
+    if request.revision is None:
+        return Lookup(lambda state: _present(state, key), partial(item_of, attempt))
 
+    async def past() -> Item:
+        return item_of(attempt, await find(attempt, key, request.revision))
 
-@operation
-async def list_secrets(attempt: Attempt, request: requests.ListSecrets) -> KeyNames:
-    visible = attempt.principal.visible(request.prefix)
-    secret = await attempt.read(lambda state: list(filter(state.is_secret, state.secret_until)))
-    return KeyNames(*take_page(keys_after(secret, visible, request.after), request.limit, len, str))
+    return past()
 
 
 @operation
@@ -66,7 +56,7 @@ async def list_keys(attempt: Attempt, request: requests.ListKeys) -> Page:
     revision, page = await (_search(attempt, request, prefixes) if request.search else attempt.read(present))
     if page is None:
         page = await attempt.query(lambda db: _page(_as_of(db, ranges, revision), request.limit), revision)
-    return Page(revision, [_item(attempt, found) for found in page[0]], page[1])
+    return Page(revision, [item_of(attempt, found) for found in page[0]], page[1])
 
 
 @operation
@@ -100,7 +90,7 @@ async def list_folder(attempt: Attempt, request: requests.ListFolder) -> Folder:
         )
     )
     items = [
-        Child(path[:-1], found) if isinstance(found, int) else Child(path, item=_item(attempt, found))
+        Child(path[:-1], found) if isinstance(found, int) else Child(path, item=item_of(attempt, found))
         for path, found in page
     ]
     return Folder(revision, count, items, following)
@@ -120,7 +110,7 @@ def check_kept(summary: Summary, revision: int) -> int:
     return revision
 
 
-async def _find(attempt: Attempt, key: str, revision: int | None) -> Found:
+async def find(attempt: Attempt, key: str, revision: int | None) -> Found:
     if revision is None:
         return await attempt.read(lambda state: _present(state, key))
     await attempt.read(lambda state: check_revision(state.summary, revision))
@@ -150,7 +140,7 @@ async def _search(
 def _present(state: State, key: str) -> Found:
     if (record := state.keys.records.get(key)) is None:
         raise no_such_key(key)
-    temporary = state.temporaries.get(key)
+    temporary = state[TEMPORARIES].get(key)
     return key, record, temporary.due_ms if temporary else None
 
 
@@ -169,9 +159,9 @@ def _page(found: Iterator[Found], limit: int) -> tuple[list[Found], str | None]:
     return take_page(found, limit, _size, lambda last: last[0])
 
 
-def _item(attempt: Attempt, found: Found) -> Item:
+def item_of(attempt: Attempt, found: Found) -> Item:
     key, record, due_ms = found
-    is_secret = attempt.node.state.is_secret(key, record.revision)
+    is_secret = was_secret(attempt.node.state, key, record.revision)
     return Item(
         key=key,
         raw=shown(attempt, key, record.value, is_secret),

@@ -12,22 +12,27 @@ from raftstore.model.errors import Conflict, SchemaViolation, TooLarge
 from raftstore.model.keys import check_prefix, is_under, spans
 from raftstore.model.limits import MAX_SCHEMA_BYTES
 from raftstore.model.values import check_value
-from raftstore.operations.attempt import Attempt, operation
-from raftstore.operations.timers import is_secret
+from raftstore.operations.attempt import Attempt, Plan, operation
 from raftstore.operations.validation import Rule, compile_schema, validate
-from raftstore.state.commands import SetSchema
+from raftstore.state import secrets
 from raftstore.state.documents import KeyOp
-from raftstore.state.machine import no_such_schema
+from raftstore.state.keys import TEMPORARIES
+from raftstore.state.schedules import SCHEDULED
+from raftstore.state.schemas import SCHEMAS, SetSchema, is_write_only, no_such_schema
 from raftstore.state.state import State
 
 VALUES_PER_STEP = 10_000
 MAX_LISTED = 20
+NOW_SECRET = (
+    "The values under this schema are masked from now on, but remain unencrypted in the nodes' files. "
+    "Set them again, then compact the history."
+)
 
 
 @operation
 async def list_schemas(attempt: Attempt, request: requests.ListSchemas) -> replies.Schemas:
     visible = attempt.principal.visible(request.prefix)
-    schemas = await attempt.read(lambda state: dict(state.schemas))
+    schemas = await attempt.read(lambda state: dict(state[SCHEMAS]))
     prefixes = [
         prefix
         for prefix in schemas
@@ -40,19 +45,19 @@ async def list_schemas(attempt: Attempt, request: requests.ListSchemas) -> repli
 async def get_schema(attempt: Attempt, request: requests.GetSchema) -> replies.Schema:
     prefix = check_prefix(request.prefix)
     is_visible = bool(attempt.principal.visible(prefix))
-    if (schema := await attempt.read(lambda state: state.schemas.get(prefix))) is None or not is_visible:
+    if (schema := await attempt.read(lambda state: state[SCHEMAS].get(prefix))) is None or not is_visible:
         raise no_such_schema(prefix)
     return replies.Schema(prefix, Raw(schema))
 
 
 @operation
-async def delete_schema(attempt: Attempt, request: requests.DeleteSchema) -> replies.Done:
+def delete_schema(attempt: Attempt, request: requests.DeleteSchema) -> Plan:
     attempt.principal.require_admin()
-    return await attempt.do(SetSchema(check_prefix(request.prefix), None))
+    return Plan(SetSchema(check_prefix(request.prefix), None))
 
 
 @operation
-async def put_schema(attempt: Attempt, request: requests.PutSchema) -> replies.Done:
+async def put_schema(attempt: Attempt, request: requests.PutSchema) -> Plan:
     attempt.principal.require_admin()
     prefix, schema = check_prefix(request.prefix), check_value(request.schema)
     if len(schema) > MAX_SCHEMA_BYTES:
@@ -60,8 +65,8 @@ async def put_schema(attempt: Attempt, request: requests.PutSchema) -> replies.D
     rule = await asyncio.to_thread(compile_schema, schema)
 
     def waiting(state: State) -> tuple[int, int, list[KeyOp], list[KeyOp]]:
-        ways_back = [temporary.way_back for temporary in state.temporaries.values()]
-        scheduled = [change.op for change in state.scheduled.values() if not change.failure]
+        ways_back = [temporary.way_back for temporary in state[TEMPORARIES].values()]
+        scheduled = [change.op for change in state[SCHEDULED].values() if not change.failure]
         return state.summary.revision, state.summary.schedule_stamp, ways_back, scheduled
 
     def present(after: str | None, state: State) -> list[KeyOp]:
@@ -74,16 +79,17 @@ async def put_schema(attempt: Attempt, request: requests.PutSchema) -> replies.D
     # The steps need not show one moment: the command is stale if anything changes after the first.
     revision, schedule_stamp, ways_back, scheduled = await attempt.read(waiting)
     found = await check("way back", ways_back) + await check("scheduled value", scheduled)
-    after = None
+    after, hides_plain = None, False
     while len(found) <= MAX_LISTED and (ops := await attempt.read(partial(present, after))):
         found += await check("value", ops)
         after = ops[-1].key
+        hides_plain |= is_write_only(schema) and any(op.is_plain for op in ops)
     if found:
         listed = "; ".join(f"the {v['what']} of {v['key']!r} ({v['rule']})" for v in found[:MAX_LISTED])
         more = ", and more" if len(found) > MAX_LISTED else ""
         detail = f"The schema is broken by {listed}{more}. Change those first."
         raise Conflict(detail, revision=revision, violations=found[:MAX_LISTED])
-    return await attempt.do(SetSchema(prefix, schema, revision, schedule_stamp))
+    return Plan(SetSchema(prefix, schema, revision, schedule_stamp), NOW_SECRET if hides_plain else None)
 
 
 def _violations(
@@ -97,7 +103,7 @@ def _violations(
                     [rule],
                     op.key,
                     attempt.opened(op.key, op.value),
-                    is_secret=rule.is_secret or is_secret(attempt, op),
+                    is_secret=is_write_only(rule.text) or secrets.must_be_hidden(attempt.node.state, op),
                 )
             except SchemaViolation as violation:
                 found.append(violation.facts | {"what": what, "detail": violation.detail})

@@ -3,9 +3,7 @@
 from collections.abc import Iterator
 from functools import lru_cache
 from math import inf
-from typing import Any, NamedTuple
-
-import msgspec
+from typing import NamedTuple
 
 from raftstore.checking import worker
 from raftstore.checking.validator import Validator, decode
@@ -14,6 +12,7 @@ from raftstore.checking.worker import Candidate
 from raftstore.model.errors import SchemaViolation
 from raftstore.model.keys import prefixes_of
 from raftstore.model.limits import KIB
+from raftstore.state.schemas import SCHEMAS
 from raftstore.state.state import State
 
 # A schema's weight times a value's bytes. This much takes 4 ms at worst, and usually a few microseconds.
@@ -23,19 +22,11 @@ MAX_INLINE_SCHEMA_BYTES = 8 * KIB
 BATCH_BYTES = 64 * KIB
 
 
-class _Secrecy(msgspec.Struct, rename="camel"):
-    write_only: Any = False
-
-
 class Rule(NamedTuple):
     text: bytes
     weight: float = inf
     # Only a schema whose weight is known is compiled in this process.
     validator: Validator | None = None
-
-    @property
-    def is_secret(self) -> bool:
-        return b"writeOnly" in self.text and msgspec.json.decode(self.text, type=_Secrecy).write_only is True
 
 
 def compile_schema(text: bytes) -> Rule:
@@ -46,7 +37,7 @@ def compile_schema(text: bytes) -> Rule:
 
 
 def rules_for(state: State, key: str) -> list[Rule]:
-    return [_rule_of(text) for prefix in prefixes_of(key) if (text := state.schemas.get(prefix))]
+    return [_rule_of(text) for prefix in prefixes_of(key) if (text := state[SCHEMAS].get(prefix))]
 
 
 def cost_of(rules: list[Rule], value: bytes) -> float:

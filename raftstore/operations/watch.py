@@ -17,6 +17,7 @@ from raftstore.operations.attempt import Attempt, Stream, new_deadline_ms, opera
 from raftstore.operations.paging import op_of, shown
 from raftstore.state.documents import Row, Summary
 from raftstore.state.keys import ROW_OVERHEAD_BYTES, check_continuous
+from raftstore.state.secrets import was_secret
 from raftstore.storage import history
 from raftstore.storage.database import read_summary
 from raftstore.storage.history import revision_of
@@ -65,7 +66,7 @@ async def _events(attempt: Attempt, watcher: Watcher) -> AsyncGenerator[bytes, N
     try:
         # The first `progress` comes at once, so that an EventSource has an id to resume from.
         quiet_until_ms, behind_until = 0.0, 0
-        while not hub.is_closed and monotonic_ms() - node.led_at_ms < LEADERLESS_MS:
+        while not hub.is_closed and monotonic_ms() - node.view.led_at_ms < LEADERLESS_MS:
             if watcher.is_behind:
                 watcher.is_behind = False
                 # Every revision after this one is on its way to `parcels`.
@@ -92,7 +93,7 @@ async def _events(attempt: Attempt, watcher: Watcher) -> AsyncGenerator[bytes, N
                 yield events
             if not (watcher.parcels or watcher.is_behind or watcher.revision < behind_until):
                 watcher.woken.clear()
-                due_ms = min(quiet_until_ms, node.led_at_ms + LEADERLESS_MS)
+                due_ms = min(quiet_until_ms, node.view.led_at_ms + LEADERLESS_MS)
                 timer = node.loop.call_later(max(due_ms - monotonic_ms(), 1) / 1000, watcher.woken.set)
                 await watcher.woken.wait()
                 timer.cancel()
@@ -119,7 +120,7 @@ def _past(watcher: Watcher, until: int, db: Database) -> tuple[list[Row], int]:
 def _render_parcel(attempt: Attempt, parcel: SharedChanges, after: int) -> bytes:
     if revision_of(parcel.rows[0][0]) <= after:
         return _render(attempt, [row for row in parcel.rows if revision_of(row[0]) > after])
-    if (sees_secrets := attempt.principal.rights.sees_secrets) not in parcel.rendered:
+    if (sees_secrets := attempt.principal.shows_secrets) not in parcel.rendered:
         parcel.rendered[sees_secrets] = _render(attempt, parcel.rows)
     return parcel.rendered[sees_secrets]
 
@@ -129,7 +130,7 @@ def _render(attempt: Attempt, rows: list[Row]) -> bytes:
     for revision, group in groupby(rows, lambda row: revision_of(row[0])):
         changes = []
         for _, key, value, *_ in group:
-            is_secret = attempt.node.state.is_secret(key, revision)
+            is_secret = was_secret(attempt.node.state, key, revision)
             changes.append(
                 replies.Change(
                     key=key, op=op_of(value), raw=shown(attempt, key, value, is_secret), secret=is_secret

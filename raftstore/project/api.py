@@ -7,6 +7,7 @@ from django.core.exceptions import SuspiciousOperation
 from django.http import Http404
 from django.urls import path, re_path
 from drf_spectacular.views import SpectacularSwaggerSplitView
+from msgspec.structs import replace
 from rest_framework import exceptions
 from rest_framework.authentication import BaseAuthentication, SessionAuthentication
 from rest_framework.negotiation import DefaultContentNegotiation
@@ -40,7 +41,7 @@ class TokenAuthentication(BaseAuthentication):
 class AdminSessionAuthentication(SessionAuthentication):
     def authenticate(self, request: Request) -> tuple[Any, Credentials] | None:
         found = super().authenticate(request)
-        return found and (found[0], found[0].credentials)
+        return found and (found[0], replace(found[0].credentials, must_reveal=True))
 
     def enforce_csrf(self, request: Any) -> None:
         """On Django's own request, since DRF's would hand the body to a parser that is not ours."""
@@ -87,7 +88,7 @@ class BaseView(APIView):
             exc = errors.MethodNotAllowed(str(exc.detail), allow=self.allowed_methods)
         elif isinstance(exc, SuspiciousOperation | exceptions.APIException):
             exc = errors.Invalid(str(exc))
-        exc = http.as_store_error(exc)
+        exc = http.as_store_error(exc, _headers(self.request))
         is_page = isinstance(getattr(self.request, "accepted_renderer", None), BrowsableAPIRenderer)
         content_type = None if is_page else http.PROBLEM
         return Response(
@@ -132,7 +133,8 @@ class EndpointView(BaseView):
         if isinstance(reply, Stream):
             scope[pool.STREAM] = reply
             return Response()
-        return Response(reply, http.status_of(call, reply), headers={"Cache-Control": "no-store"})
+        described = {n.decode(): v.decode() for n, v in http.reply_headers(reply) if n != b"content-type"}
+        return Response(reply, http.status_of(call.route.status, reply), headers=described)
 
     get = put = post = patch = delete = options = serve
 

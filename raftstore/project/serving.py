@@ -27,7 +27,7 @@ def make_django(node: Node) -> Callable[[Any, Any], Iterable[bytes]]:
 
     def django(environ: Any, start_response: Any) -> Iterable[bytes]:
         # For each request, so that a rotation of the secret ends every session at once.
-        settings.SECRET_KEY = node.thread.keychain.current.signing_key
+        settings.SECRET_KEY = node.keychain.current.signing_key
         return handler(environ, start_response)
 
     return django

@@ -19,7 +19,7 @@ from raftstore.model.rights import Rights
 from raftstore.node.thread import monotonic_ms
 from raftstore.operations.local import LocalStore
 from raftstore.operations.principal import Credentials
-from raftstore.state.documents import AccountRecord
+from raftstore.state.accounts import ACCOUNTS, AccountRecord
 
 # Long enough for an election, and short enough that pages stay quick without a quorum.
 QUORUM_WAIT_MS = 1000
@@ -67,7 +67,7 @@ class NodeGate:
 def find_user(name: str) -> NodeUser | None:
     """Catches up first, so that a login or a logout on another node counts here at once."""
     has_quorum = _catch_up()
-    account = LocalStore.dispatcher.node.state.accounts.get(f"user:{name}")
+    account = LocalStore.dispatcher.node.state[ACCOUNTS].get(f"user:{name}")
     return NodeUser(name, account, has_quorum) if account and account.active else None
 
 
@@ -91,7 +91,7 @@ def _session_user(request: HttpRequest) -> NodeUser | AnonymousUser:
 
 def _catch_up() -> bool:
     node, now_ms = LocalStore.dispatcher.node, monotonic_ms()
-    if node.driver.raft.leader or now_ms - node.led_at_ms < QUORUM_WAIT_MS:
+    if now_ms - node.view.led_at_ms < QUORUM_WAIT_MS:
         with suppress(Unavailable):
             LocalStore(Credentials(is_operator=True), now_ms + QUORUM_WAIT_MS).call(WhoAmI())
             return True

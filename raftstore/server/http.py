@@ -1,19 +1,29 @@
 """Requests and replies in HTTP's terms, for the DRF views and the fast lane alike."""
 
 import logging
+import re
 from codecs import BOM_UTF8
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 from urllib.parse import parse_qsl, unquote_to_bytes
 
 import msgspec
 
 from raftstore.model import requests
-from raftstore.model.errors import Internal, Invalid, MethodNotAllowed, NotFound, StoreError, TooLarge
+from raftstore.model.errors import (
+    Conflict,
+    Internal,
+    Invalid,
+    MethodNotAllowed,
+    NotFound,
+    PreconditionFailed,
+    StoreError,
+    TooLarge,
+)
 from raftstore.model.keys import check_prefix
 from raftstore.model.limits import MAX_NAME_CHARS, MAX_NESTING, MAX_PREFIXES, REQUEST_TIMEOUT_S
 from raftstore.model.names import check_text
-from raftstore.model.replies import Accepted
+from raftstore.model.replies import Accepted, Item
 from raftstore.model.rights import Acting
 from raftstore.operations import OPERATIONS
 from raftstore.operations.attempt import new_deadline_ms
@@ -29,6 +39,8 @@ PROBLEM = "application/problem+json"
 CHECK_CREDENTIALS = requests.WhoAmI(consistency="local")
 _ROOT = requests.API_ROOT.encode()
 _ACTING, _HOST = requests.ACTING_HEADER.lower().encode(), requests.HOST_HEADER.lower().encode()
+_PRECONDITIONS = frozenset((b"if-match", b"if-none-match"))
+_METHOD = requests.METHOD_HEADER.lower().encode()
 TIMEOUT = requests.TIMEOUT_HEADER.lower().encode()
 
 
@@ -72,6 +84,8 @@ class Endpoint:
             raise Invalid("The request holds text that is not valid UTF-8.") from None
         except RecursionError:
             raise Invalid(f"The body is nested deeper than the limit of {MAX_NESTING} levels.") from None
+        if (b"if-match" in headers or b"if-none-match" in headers) and isinstance(request, requests.Write):
+            _add_precondition(request, headers)
         return request
 
     def _query_fields(self, query: bytes) -> dict[str, Any]:
@@ -111,9 +125,18 @@ def parse(method: str, raw_path: bytes, query: bytes, headers: Headers, body: by
         raise NotFound(
             f"There is no endpoint {raw_path[:200].decode('latin-1')}. See {requests.API_ROOT}docs."
         )
+    if method == "POST" and _METHOD in headers:
+        method = headers[_METHOD].decode("latin-1")
+        if method not in ("PUT", "DELETE"):
+            raise Invalid(f"The header {requests.METHOD_HEADER} takes PUT or DELETE.")
     if (endpoint := methods.get("GET" if method == "HEAD" else method)) is None:
         raise MethodNotAllowed(f"This endpoint takes {', '.join(methods)}.", allow=list(methods))
     return endpoint.parse(rest, query, headers, body)
+
+
+def credential_headers(headers: Headers) -> tuple[bytes | None, ...]:
+    """All that `credentials` reads."""
+    return headers.get(b"authorization"), headers.get(_ACTING), headers.get(_HOST)
 
 
 def credentials(headers: Headers, client: tuple[str, int] | None) -> Credentials:
@@ -142,22 +165,29 @@ def deadline_ms(headers: Headers) -> float:
     return new_deadline_ms(min(int(given) / 1000, REQUEST_TIMEOUT_S))
 
 
-def status_of(request: requests.Request[Any], reply: object) -> int:
-    return 202 if isinstance(reply, Accepted) else request.route.status
+def status_of(usual: int, reply: object) -> int:
+    return 202 if isinstance(reply, Accepted) else usual
 
 
-def as_store_error(error: Exception) -> StoreError:
+def reply_headers(reply: object) -> HeaderList:
+    """A key's entity tag is its revision."""
+    return [*JSON_HEADERS, (b"etag", b'"%d"' % reply.revision)] if isinstance(reply, Item) else JSON_HEADERS
+
+
+def as_store_error(error: Exception, headers: Iterable[bytes] = ()) -> StoreError:
+    if isinstance(error, Conflict) and "key" in error.facts and not _PRECONDITIONS.isdisjoint(headers):
+        return PreconditionFailed(error.detail, **error.facts)
     if isinstance(error, StoreError):
         return error
     logger.error("A request failed", exc_info=error)
     return Internal("The node failed. Its log says why.")
 
 
-def problem(error: Exception) -> HttpReply:
+def problem(error: Exception, headers: Iterable[bytes] = ()) -> HttpReply:
     # The traceback ties the request's body into a cycle, and the garbage collector runs seldom.
-    error = as_store_error(error).with_traceback(None)
-    headers = encoded({"Content-Type": PROBLEM} | problem_headers(error))
-    return error.status, headers, msgspec.json.encode(error.to_problem())
+    error = as_store_error(error, headers).with_traceback(None)
+    described = encoded({"Content-Type": PROBLEM} | problem_headers(error))
+    return error.status, described, msgspec.json.encode(error.to_problem())
 
 
 def encoded(headers: dict[str, str]) -> HeaderList:
@@ -170,6 +200,25 @@ def problem_headers(error: StoreError) -> dict[str, str]:
         405: {"Allow": ", ".join(error.facts.get("allow", ()))},
         429: {"Retry-After": "1"},
     }.get(error.status, {})
+
+
+def _add_precondition(request: requests.Write[Any], headers: Headers) -> None:
+    """A condition that cannot be honoured is refused, since ignoring it would overwrite the key."""
+    if not isinstance(request, requests.PutKey | requests.DeleteKey) or getattr(request, "apply_at", None):
+        raise Invalid(
+            "If-Match and If-None-Match go only with a put or delete of one key that applies at once."
+        )
+    if request.if_revision is not None or headers.keys() >= _PRECONDITIONS:
+        raise Invalid("Give only one of If-Match, If-None-Match and `if_revision`.")
+    if headers.get(b"if-none-match") == b"*":
+        request.if_revision = 0
+    elif tag := re.fullmatch(rb'"([1-9][0-9]{0,14})"', headers.get(b"if-match", b"")):
+        request.if_revision = int(tag[1])
+    else:
+        raise PreconditionFailed(
+            'If-Match takes the ETag of a key, which is its revision in quotes, such as "7". '
+            "If-None-Match takes *."
+        )
 
 
 def _acting(header: bytes) -> Acting:

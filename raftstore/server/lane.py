@@ -6,16 +6,20 @@ takes plain calls off the connection itself, and the ASGI entry the rest. `?form
 
 import asyncio
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, cast
 
 import msgspec
+from msgspec import Struct
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
 from raftstore.model import requests
 from raftstore.model.errors import StoreError
 from raftstore.model.limits import KIB
+from raftstore.node.node import Callback, awaitable
 from raftstore.operations.attempt import Stream
 from raftstore.operations.dispatcher import Dispatcher
+from raftstore.operations.principal import Credentials
 from raftstore.server import http
 from raftstore.server.connection import Connection, header_lines
 
@@ -23,7 +27,17 @@ MAX_SHORTCUT_BYTES = 64 * KIB
 _ROOT = requests.API_ROOT.encode()
 _HOT_PATHS = (_ROOT + b"keys/", _ROOT + b"txn")
 _JSON_LINES = header_lines(http.JSON_HEADERS)
+_REPLY = b"%bDate: %b\r\n%bcontent-length: %d\r\n\r\n%b"
 _encode = msgspec.json.Encoder().encode
+
+
+class HttpCall(Struct, gc=False):
+    method: str
+    path: bytes
+    query: bytes
+    headers: http.Headers
+    body: bytes = b""
+    status: int = 200
 
 
 def takes(path: bytes, query: bytes, headers: http.Headers) -> bool:
@@ -35,6 +49,24 @@ def takes(path: bytes, query: bytes, headers: http.Headers) -> bool:
     return has_token and is_endpoint and not asks_for_view
 
 
+def submit(dispatcher: Dispatcher, call: HttpCall, credentials: Credentials, respond: Callback) -> None:
+    """Gives `respond` the reply or an exception. A caller who is not let in learns only that."""
+    headers = call.headers
+    try:
+        request = http.parse(call.method, call.path, call.query, headers, call.body)
+        deadline_ms = http.deadline_ms(headers) if http.TIMEOUT in headers else None
+    except Exception as error:
+        refusal = error
+
+        def refuse(checked: Any) -> None:
+            respond(checked if isinstance(checked, Exception) else refusal)
+
+        dispatcher.submit(http.CHECK_CREDENTIALS, credentials, None, None, refuse)
+    else:
+        call.status = request.route.status
+        dispatcher.submit(request, credentials, http.idempotency_key(headers), deadline_ms, respond)
+
+
 async def answer(
     dispatcher: Dispatcher,
     method: str,
@@ -44,22 +76,18 @@ async def answer(
     body: bytes,
     client: tuple[str, int] | None,
 ) -> http.HttpReply | Stream:
+    call = HttpCall(method, path, query, headers, body)
     try:
-        credentials = http.credentials(headers, client)
-        try:
-            request = http.parse(method, path, query, headers, body)
-        except StoreError:
-            await dispatcher.run(http.CHECK_CREDENTIALS, credentials)
-            raise
-        deadline_ms = http.deadline_ms(headers) if http.TIMEOUT in headers else None
-        reply = await dispatcher.run(request, credentials, http.idempotency_key(headers), deadline_ms)
+        reply = await awaitable(partial(submit, dispatcher, call, http.credentials(headers, client)))
     except Exception as error:
-        return http.problem(error)
-    return (
-        reply
-        if isinstance(reply, Stream)
-        else (http.status_of(request, reply), http.JSON_HEADERS, _encode(reply))
-    )
+        reply = error
+    return reply if isinstance(reply, Stream) else _encoded(call, reply)
+
+
+def _encoded(call: HttpCall, reply: Any) -> http.HttpReply:
+    if isinstance(reply, Exception):
+        return http.problem(reply, call.headers)
+    return http.status_of(call.status, reply), http.reply_headers(reply), _encode(reply)
 
 
 @dataclass(slots=True)
@@ -74,26 +102,22 @@ class _Cycle:
 
 
 class Shortcut(Connection):
-    """One task serves all of a connection's small calls on keys, and each reply is one write."""
+    """A small call on keys starts in the parser's callback, and its reply is one write."""
 
-    _call: tuple[str, bytes, bytes, http.Headers] | None = None
-    _task: asyncio.Task[None] | None = None
+    _call: HttpCall | None = None
+    _answering: HttpCall
+    _credential_headers: tuple[bytes | None, ...] = ()
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self._dispatcher: Dispatcher = self.config.app.dispatcher  # type: ignore[union-attr]
         self._own_cycle = _Cycle()
-        self._arrived: asyncio.Future[Any] = self.loop.create_future()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
-        if not self._arrived.done():
-            self._arrived.set_result(None)
 
     def on_message_begin(self) -> None:
-        self.url, self.headers, self._body, self.header_bytes = b"", [], b"", 0
+        self.url, self.headers, self.header_bytes = b"", [], 0
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        self.headers.append((name.lower(), value))
+        self.headers.append((name.lower(), value.rstrip(b" \t")))
 
     def on_headers_complete(self) -> None:
         url, given, headers, method = self.url, self.headers, dict(self.headers), self.parser.get_method()
@@ -116,7 +140,7 @@ class Shortcut(Connection):
             and self.parser.get_http_version() == "1.1"
             and not self.flow.write_paused
         ):
-            self._call = (method.decode(), path, query, headers)
+            self._call = HttpCall(method.decode(), path, query, headers)
             return
         self._call = None
         if self.parser.should_upgrade():
@@ -129,34 +153,36 @@ class Shortcut(Connection):
 
     def on_body(self, body: bytes) -> None:
         if self._call:
-            self._body += body
+            self._call.body += body
         else:
             self.header_bytes = None
             super().on_body(body)
 
     def on_message_complete(self) -> None:
         self.is_idle = False
-        if not self._call:
+        if not (call := self._call):
             self.header_bytes = None
             return None if self.parser.should_upgrade() else super().on_message_complete()
-        self.cycle = cast(Any, self._own_cycle)
+        self.cycle, self._answering = cast(Any, self._own_cycle), call
         self._own_cycle.response_complete = False
-        self._task = self._task or self.loop.create_task(self._serve())
-        return self._arrived.set_result((*self._call, self._body, self.client))
+        if (given := http.credential_headers(call.headers)) != self._credential_headers:
+            try:
+                self._credentials = http.credentials(call.headers, self.client)
+            except StoreError as error:
+                return self._respond(error)
+            self._credential_headers = given
+        return submit(self._dispatcher, call, self._credentials, self._respond)
 
-    async def _serve(self) -> None:
-        dispatcher, cycle, transport = self.config.app.dispatcher, self._own_cycle, self.transport  # type: ignore[union-attr]
-        while call := await self._arrived:
-            self._arrived = self.loop.create_future()
-            status, headers, body = cast(http.HttpReply, await answer(dispatcher, *call))
-            if transport.is_closing():
-                return
-            lines = _JSON_LINES if headers is http.JSON_HEADERS else header_lines(headers)
-            transport.write(
-                b"%b%bcontent-length: %d\r\n\r\n%b" % (STATUS_LINE[status], lines, len(body), body)
-            )
-            cycle.response_complete = True
-            if not cycle.keep_alive:
-                transport.close()
-            elif self.pipeline:
-                self.on_response_complete()
+    def _respond(self, reply: Any) -> None:
+        transport, cycle = self.transport, self._own_cycle
+        if transport.is_closing():
+            return
+        status, headers, body = _encoded(self._answering, reply)
+        lines = _JSON_LINES if headers is http.JSON_HEADERS else header_lines(headers)
+        date = self.server_state.default_headers[0][1]
+        transport.write(_REPLY % (STATUS_LINE[status], date, lines, len(body), body))
+        cycle.response_complete = True
+        if not cycle.keep_alive:
+            transport.close()
+        elif self.pipeline:
+            self.on_response_complete()

@@ -14,7 +14,7 @@ ROLES = ("leader", "follower", "candidate", "learner")
 
 
 def render(dispatcher: Dispatcher) -> bytes:
-    own = generate_latest(_Gauges(dispatcher)) + generate_latest(dispatcher.node.thread.recorder.registry)
+    own = generate_latest(_Gauges(dispatcher)) + generate_latest(dispatcher.node.metrics)
     return own + generate_latest(PROCESS_COLLECTOR)
 
 
@@ -24,20 +24,21 @@ class _Gauges(Collector):
 
     def collect(self) -> Iterator[Metric]:
         node, peers = self.dispatcher.node, self.dispatcher.peers
-        raft, state, space = node.driver.raft, node.state, peers.space
+        view, state, space = node.view, node.state, peers.space
         role = GaugeMetricFamily("raftstore_role", "1 for this node's role", labels=["role"])
         for name in ROLES:
-            role.add_metric([name], raft.role_name == name)
+            role.add_metric([name], view.role == name)
         yield role
         commit_index = max(
-            [raft.commit_index, *(report.commit_index for report in peers.last_reports.values())]
+            [view.commit_index, *(report.commit_index for report in peers.last_reports.values())]
         )
-        applied_index = state.summary.position.index
+        applied_index = view.applied_index
         for name, meaning, value in (
-            ("term", "The current term", raft.term),
-            ("has_leader", "1 if this node knows a leader", raft.leader is not None),
+            ("term", "The current term", view.term),
+            ("has_leader", "1 if this node knows a leader", view.leader_id is not None),
             ("lag_entries", "Entries committed but not applied here", max(commit_index - applied_index, 0)),
             ("applied_index", "The last log index applied", applied_index),
+            ("cluster_version", "The version of the cluster's formats", state.summary.version),
             ("revision", "The revision applied", state.summary.revision),
             ("keys", "Keys present", len(state.keys.records)),
             ("watchers", "Open watches", len(node.watches.watchers)),

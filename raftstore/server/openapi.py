@@ -12,6 +12,10 @@ from raftstore.model.errors import ERRORS
 from raftstore.server.http import ENDPOINTS, PROBLEM, Endpoint
 
 _REFERENCE = "#/components/schemas/{name}"
+_CODES = {
+    str(status): " or ".join(error.code for error in ERRORS if error.status == status)
+    for status in sorted({error.status for error in ERRORS})
+}
 _PROBLEM_SCHEMA = {
     "type": "object",
     "required": ["title", "status", "code", "detail"],
@@ -34,6 +38,7 @@ def describe_api() -> dict[str, Any]:
         *(endpoint.request_type for endpoint in endpoints),
         *reply_types,
         replies.Accepted,
+        replies.Preview,
         replies.Event,
         replies.Progress,
     ]
@@ -44,10 +49,8 @@ def describe_api() -> dict[str, Any]:
         paths.setdefault(requests.API_ROOT + endpoint.route.path, {})[endpoint.route.method.lower()] = (
             operation
         )
-    problems = {
-        error.code: {"description": error.code, "content": {PROBLEM: {"schema": _reference("Problem")}}}
-        for error in ERRORS
-    }
+    content = {PROBLEM: {"schema": _reference("Problem")}}
+    problems = {status: {"description": codes, "content": content} for status, codes in _CODES.items()}
     return {
         "openapi": "3.1.0",
         "info": {"title": "raftstore", "version": __version__},
@@ -72,8 +75,11 @@ def _operation(endpoint: Endpoint, schema: dict[str, Any]) -> dict[str, Any]:
         )
     if issubclass(request_type, requests.Write):
         parameters.append({"name": "Idempotency-Key", "in": "header", "schema": {"type": "string"}})
-    responses = {str(error.status): {"$ref": f"#/components/responses/{error.code}"} for error in ERRORS}
+    responses: dict[str, Any] = {status: {"$ref": f"#/components/responses/{status}"} for status in _CODES}
     responses[str(route.status)] = _response(route.reply)
+    if issubclass(request_type, requests.KeyWrite):
+        either = {"anyOf": [_reference(route.reply.__name__), _reference("Preview")]}
+        responses["200"]["content"] = {"application/json": {"schema": either}}
     if request_type is requests.PutKey:
         responses["202"] = _response(replies.Accepted)
     operation = {

@@ -13,14 +13,13 @@ from functools import partial
 from typing import Any
 
 import uvicorn
-from msgspec.structs import replace
 
 from raftstore.model import requests
 from raftstore.model.errors import OutcomeUnknown, Overloaded, StoreError, Unavailable
-from raftstore.node.driver.host import Tuning
 from raftstore.node.node import Node
 from raftstore.node.peers.addresses import check_certificate, listen_on
 from raftstore.node.quota import Quota
+from raftstore.node.tuning import Tuning
 from raftstore.operations.dispatcher import Dispatcher
 from raftstore.operations.local import LocalStore
 from raftstore.operations.principal import Credentials
@@ -45,6 +44,10 @@ class _Server(uvicorn.Server):
         for number in (signal.SIGINT, signal.SIGTERM):
             self._node.loop.add_signal_handler(number, setattr, self, "should_exit", True)
         yield
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await self.on_tick(0)  # sets the date, which even the first reply needs
+        await super().startup(sockets)
 
     async def on_tick(self, counter: int) -> bool:
         return await super().on_tick(counter) or self._node.stopped.is_set()
@@ -95,7 +98,7 @@ async def serve(
     _tune_interpreter()
     # Only now, so that while the data loads a client is refused at once, and turns to another node.
     listener = listen_on(addresses.listen)
-    node.thread.start()
+    node.start()
     logger.info("Serving %s, with peers at %s", addresses.url, addresses.peer_listen)
     chores = (
         dispatcher.peers.keep_informed,
@@ -109,7 +112,7 @@ async def serve(
         for task in tasks:
             task.cancel()
         await node.stop()
-    return node.thread.failure
+    return node.failure
 
 
 def _tune_interpreter() -> None:
@@ -125,7 +128,7 @@ async def _stop_on_error(node: Node, chore: Callable[[], Awaitable[None]]) -> No
     try:
         await chore()
     except Exception as error:
-        node.on_raft(partial(node.thread.stop, error))
+        node.fail(error)
 
 
 async def _announce_move(dispatcher: Dispatcher) -> None:
@@ -140,5 +143,5 @@ async def _announce_move(dispatcher: Dispatcher) -> None:
             logger.error("The cluster refused this node's new addresses: %s", error)
             return
         else:
-            identity = replace(identity, has_moved=False)
-            await asyncio.to_thread(dispatcher.node.directory.save_identity, identity)
+            await asyncio.to_thread(dispatcher.node.directory.update_identity, has_moved=False)
+            return

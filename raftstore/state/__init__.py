@@ -1,7 +1,9 @@
-"""Commands and the deterministic state machine. Imports `raft` and `model`.
+"""The deterministic state machine, with one module for each feature. Imports `raft` and `model`.
 
 Applying reads no clock or disk, and neither validates nor decrypts: all that is done before proposing.
+Importing a feature registers its actions and tables.
 """
 
-# Of commands, documents and the tables that hold them. Data of a later version is refused.
-FORMAT_VERSION = 1
+from raftstore.state import accounts, history, keys, members, schedules, schemas, secrets, timers, upgrades
+
+__all__ = ["accounts", "history", "keys", "members", "schedules", "schemas", "secrets", "timers", "upgrades"]

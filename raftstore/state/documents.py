@@ -1,10 +1,9 @@
-"""What the state holds, and what it hands to the checkpoint."""
+"""What all features share of the state, and what it hands to the checkpoint."""
 
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
-from raftstore.model.rights import Rights
 from raftstore.raft.log import Position
 from raftstore.raft.membership import Membership, NodeId
 
@@ -12,8 +11,6 @@ from raftstore.raft.membership import Membership, NodeId
 PLACE_BITS = 14
 # No JSON text starts with this byte.
 SEALED = b"\0"
-# A key whose `secret_until` is this is secret now.
-FOREVER = 2**62
 
 # id, key, value (None for a deletion), author, person, time_ms, comment (in a revision's first row only)
 Row = tuple[int, str, bytes | None, str, str, int, str]
@@ -28,7 +25,7 @@ class Record(Struct, frozen=True, gc=False):
     author: str
 
 
-class KeyOp(Struct, frozen=True, array_like=True, gc=False):
+class KeyOp(Struct, frozen=True, array_like=True, forbid_unknown_fields=True, gc=False):
     """A put, or without a value a delete. With `secret` None the key stays as secret as it is."""
 
     key: str
@@ -41,7 +38,7 @@ class KeyOp(Struct, frozen=True, array_like=True, gc=False):
         return self.secret is None and self.value is not None and not self.value.startswith(SEALED)
 
 
-class Signature(Struct, frozen=True, array_like=True, gc=False):
+class Signature(Struct, frozen=True, array_like=True, forbid_unknown_fields=True, gc=False):
     """Who asks, and why. `stamp` is the version of their account that was checked; the cluster's own is 0."""
 
     author: str
@@ -50,40 +47,21 @@ class Signature(Struct, frozen=True, array_like=True, gc=False):
     comment: str = ""
 
 
-class AccountRecord(Struct, frozen=True):
-    """A token or a user. `proof` is a hash of the token or password.
-
-    `created` and `stamp` are the log indexes of its first and last change. Sessions carry `epoch`.
-    """
-
-    proof: str
-    rights: Rights
-    active: bool = True
-    expires_ms: int | None = None
-    epoch: str = ""
-    created_ms: int = 0
-    created: int = 0
-    stamp: int = 0
-
-    def is_valid(self, time_ms: float) -> bool:
-        return self.active and (self.expires_ms is None or time_ms < self.expires_ms)
+CLUSTER = Signature("system:cluster")
+OPERATOR = Signature("system:operator")
 
 
-class Temporary(Struct, frozen=True):
+class Expiry(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
+    """When a temporary value ends, and what its key then goes back to."""
+
     due_ms: int
     way_back: KeyOp
-    by: Signature
 
 
-class Scheduled(Struct, frozen=True):
-    """One that has failed stays, with its `failure`, until it is dismissed."""
+class RevisionNote(Struct, frozen=True, omit_defaults=True):
+    """What the history says of a revision beside its changes. Most have none."""
 
-    due_ms: int
-    op: KeyOp
-    ttl_ms: int | None
-    if_revision: int | None
-    by: Signature
-    failure: str = ""
+    cause: Literal["", "scheduled", "ended"] = ""
 
 
 class Keyring(Struct, frozen=True):
@@ -104,7 +82,7 @@ class Receipt(Struct, frozen=True, array_like=True, gc=False):
     outcome: int | dict[str, Any]
 
 
-class Summary(Struct):
+class Summary(Struct, omit_defaults=True):
     """All of the state that is not a table.
 
     History is kept from `oldest_revision`. What followed a revision below `floor_revision` is unknown,
@@ -125,13 +103,24 @@ class Summary(Struct):
     schedule_stamp: int = 0
     first_receipt: int = 0
     digest: int = 0
+    version: int = 1
+    # The clusters that this one was restored or recovered from, oldest first.
+    ancestors: tuple[str, ...] = ()
+    # Deletions up to this revision may have been forgotten.
+    deletions_floor: int = 0
+    # How far `time_ms` has stepped back in all. The sum of the two never falls.
+    setback_ms: int = 0
+    oldest_audit_ms: int = 0
 
 
 class Delta(Struct):
-    """What has changed since the last checkpoint. A document that is None has been deleted."""
+    """What has changed since the last checkpoint. A document or an expiry that is None has been deleted."""
 
     rows: list[Row] = []
     documents: dict[tuple[str, str], bytes | None] = {}
     receipts: list[Receipt] = []
     audit: list[AuditRow] = []
+    notes: dict[int, RevisionNote] = {}
+    # By the key and revision of the temporary value.
+    expiries: dict[tuple[str, int], Expiry | None] = {}
     size_bytes: int = 0

@@ -1,48 +1,167 @@
-"""Applies what changes keys: writes, temporary changes and scheduled ones."""
+"""Changes to keys, for good or for a time. Whatever changes a key does it through `write_revision`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from sys import intern
 
 from msgspec.structs import replace
 
-from raftstore.model.errors import Compacted, Conflict, NotFound, StoreError, TooLarge
+from raftstore.model.errors import Compacted, Conflict, NotFound, TooLarge
 from raftstore.model.keys import spans
 from raftstore.model.limits import MAX_KEYS_PER_REVISION
-from raftstore.state.commands import FinishTemporary, Stale, WriteKeys
-from raftstore.state.documents import (
-    FOREVER,
-    PLACE_BITS,
-    KeyOp,
-    Record,
-    Scheduled,
-    Signature,
-    Summary,
-    Temporary,
-)
+from raftstore.state import secrets, versions
+from raftstore.state.actions import Action, Stale
+from raftstore.state.documents import PLACE_BITS, Expiry, KeyOp, Record, RevisionNote, Signature, Summary
 from raftstore.state.state import State
+from raftstore.state.timers import Timer, timer_table
 
-MAX_TIMERS_PER_ENTRY = 1000
 ROW_OVERHEAD_BYTES = 300
+# Deleted keys are remembered for checks of a prefix.
+MAX_DELETIONS = 5 * MAX_KEYS_PER_REVISION
+ENDED = RevisionNote("ended")
 
 
-def apply_write(state: State, write: WriteKeys, by: Signature) -> int:
-    for key, revision in write.key_checks:
-        check_key_revision(state, key, revision)
-    for prefix, revision in write.prefix_checks:
-        check_unchanged(state, prefix, revision)
-    if write.planned_at and state.keys.last_change(write.planned_at[0]) > write.planned_at[1]:
-        raise Stale
-    ops = write.ops
-    if write.clear:
-        cleared = islice(state.keys.within(spans(write.clear)), MAX_KEYS_PER_REVISION + 1)
-        ops = list(({key: KeyOp(key, None) for key in cleared} | {op.key: op for op in ops}).values())
-    ops = [op for op in ops if op.value is not None or op.key in state.keys.records]
-    if len(ops) > MAX_KEYS_PER_REVISION:
-        raise too_many_keys()
-    if write.must_exist and not ops:
-        raise no_such_key(write.ops[0].key)
-    return commit(state, ops, by, write.ttl_ms)
+class Temporary(Timer, frozen=True):
+    way_back: KeyOp
+    by: Signature
+
+    @property
+    def waiting_op(self) -> KeyOp:
+        return self.way_back
+
+    def fire(self, state: State, name: str, sealed: secrets.Sealed) -> None:
+        op = secrets.as_stored(state, self.way_back, sealed)
+        write_revision(state, [op], replace(self.by, comment="A temporary change ended"), note=ENDED)
+
+    def step_back(self, state: State, name: str, by_ms: int) -> None:
+        """One that began by the wrong clock keeps the time that it had left."""
+        if (record := state.keys.records.get(name)) is None or record.time_ms > state.summary.time_ms:
+            _set_temporary(state, name, replace(self, due_ms=self.due_ms - by_ms))
+
+
+TEMPORARIES = timer_table("temporary", Temporary)
+
+
+class WriteKeys(Action, frozen=True, tag="Write"):
+    """One revision: deletes what is under `clear`, then applies `ops`, which name each key once.
+
+    A check that fails is the caller's conflict. `planned_at` is like a prefix check, but makes it stale.
+    `expiries` are for values that an undo brings back, and that were temporary.
+    """
+
+    ops: list[KeyOp]
+    schemas_stamp: int
+    key_checks: tuple[tuple[str, int], ...] = ()
+    prefix_checks: tuple[tuple[str, int], ...] = ()
+    clear: tuple[str, ...] = ()
+    must_exist: bool = False
+    ttl_ms: int | None = None
+    planned_at: tuple[str, int] | None = None
+    expiries: tuple[Expiry, ...] = ()
+
+    def is_stale(self, state: State) -> bool:
+        return self.schemas_stamp != state.summary.schemas_stamp or secrets.is_outdated(state, self.ops)
+
+    def carried(self) -> Sequence[KeyOp]:
+        return self.ops
+
+    def may_seal(self) -> Iterable[str]:
+        return [op.key for op in self.ops if op.secret]
+
+    def changes(self, state: State) -> list[KeyOp]:
+        for key, revision in self.key_checks:
+            check_key_revision(state, key, revision)
+        for prefix, revision in self.prefix_checks:
+            check_unchanged(state, prefix, revision)
+        if self.planned_at and state.may_have_changed(*self.planned_at):
+            raise Stale
+        ops = self.ops
+        if self.clear:
+            cleared = islice(state.keys.within(spans(self.clear)), MAX_KEYS_PER_REVISION + 1)
+            ops = list(({key: KeyOp(key, None) for key in cleared} | {op.key: op for op in ops}).values())
+        if len(ops) != 1 or ops[0].value is None:
+            ops = [op for op in ops if op.value is not None or op.key in state.keys.records]
+        if len(ops) > MAX_KEYS_PER_REVISION:
+            raise too_many_keys()
+        if self.must_exist and not ops:
+            raise no_such_key(self.ops[0].key)
+        return ops
+
+    def apply(self, state: State, index: int, by: Signature) -> None:
+        write_revision(state, self.changes(state), by, self.ttl_ms)
+        for expiry in self.expiries:
+            _set_temporary(state, expiry.way_back.key, Temporary(expiry.due_ms, expiry.way_back, by))
+
+
+class FinishTemporary(Action, frozen=True, tag="EndTemporary"):
+    """Takes a temporary change back now or, with `keep`, makes it permanent."""
+
+    key: str
+    keep: bool = False
+    if_revision: int | None = None
+    sealed: dict[bytes, bytes] = {}
+
+    def may_seal(self) -> Iterable[str]:
+        return (self.key,)
+
+    def changes(self, state: State) -> list[KeyOp]:
+        if (temporary := state[TEMPORARIES].get(self.key)) is None:
+            raise NotFound(f"The key {self.key!r} has no temporary change.")
+        check_key_revision(state, self.key, self.if_revision)
+        return [] if self.keep else [secrets.as_stored(state, temporary.way_back, self.sealed)]
+
+    def apply(self, state: State, index: int, by: Signature) -> None:
+        write_revision(state, self.changes(state), by, note=ENDED)
+        if self.keep:
+            _set_temporary(state, self.key, None)
+        state.audit(by, "temporary.keep" if self.keep else "temporary.end", self.key)
+
+
+def write_revision(
+    state: State, ops: list[KeyOp], by: Signature, ttl_ms: int | None = None, note: RevisionNote | None = None
+) -> None:
+    """Makes the operations one revision, if there are any."""
+    if not ops:
+        return
+    summary, delta, temporaries = state.summary, state.delta, state[TEMPORARIES]
+    revision = summary.revision = summary.revision + 1
+    row_id, author, comment, time_ms = revision << PLACE_BITS, intern(by.author), by.comment, summary.time_ms
+    for op in ops:
+        key, value = op.key, op.value
+        temporary = None if ttl_ms is None else Temporary(time_ms + ttl_ms, _way_back(state, key), by)
+        if value is None:
+            state.keys.delete(key, revision)
+        else:
+            state.keys.put(key, Record(value, revision, time_ms, author))
+            delta.size_bytes += len(value)
+        if temporary:
+            _set_temporary(state, key, temporary)
+        elif key in temporaries:
+            state.set(TEMPORARIES, key, None)
+        if op.secret is not None:
+            secrets.mark(state, key, op.secret, revision)
+        delta.rows.append((row_id, key, value, author, by.person, time_ms, comment))
+        row_id, comment = row_id + 1, ""
+    delta.size_bytes += len(ops) * ROW_OVERHEAD_BYTES
+    if note and summary.version >= versions.HISTORY_IS_MARKED:
+        delta.notes[revision] = note
+    if len(state.keys.deleted) > MAX_DELETIONS:
+        bound_deletions(state)
+
+
+def bound_deletions(state: State) -> None:
+    summary, deleted = state.summary, state.keys.deleted
+    while len(deleted) > MAX_DELETIONS and summary.version >= versions.DELETIONS_ARE_BOUNDED:
+        summary.deletions_floor = next(iter(deleted.values()))
+        state.keys.forget_deletions(summary.deletions_floor)
+
+
+def mark_history(state: State, key: str) -> None:
+    """Has the history say whether the key's present value is temporary."""
+    if state.summary.version >= versions.HISTORY_IS_MARKED:
+        temporary = state[TEMPORARIES].get(key)
+        expiry = Expiry(temporary.due_ms, temporary.way_back) if temporary else None
+        state.delta.expiries[key, state.keys.revision_of(key)] = expiry
 
 
 def too_many_keys() -> TooLarge:
@@ -56,6 +175,7 @@ def no_such_key(key: str) -> NotFound:
 
 
 def check_key_revision(state: State, key: str, expected: int | None) -> None:
+    """A failed scheduled change stores this message, so its wording is part of the digest."""
     if expected is not None and (current := state.keys.revision_of(key)) != expected:
         found = f"is at revision {current}" if current else "does not exist"
         wanted = f"revision {expected}" if expected else "no such key"
@@ -75,7 +195,8 @@ def check_continuous(summary: Summary, after: int) -> int:
 
 
 def check_unchanged(state: State, prefix: str, after: int) -> None:
-    if after >= state.summary.revision:
+    summary = state.summary
+    if after >= summary.revision:
         return
     if (latest := state.keys.last_change(prefix)) > after:
         raise Conflict(
@@ -83,89 +204,21 @@ def check_unchanged(state: State, prefix: str, after: int) -> None:
             prefix=prefix,
             revision=latest,
         )
-    check_continuous(state.summary, after)
+    if check_continuous(summary, after) < summary.deletions_floor:
+        raise Compacted(
+            f"Over {MAX_DELETIONS:,} keys were deleted after revision {after}, and some may have been "
+            f"under {prefix!r}. Read the keys again.",
+            oldest_revision=summary.deletions_floor,
+        )
 
 
-def commit(state: State, ops: list[KeyOp], by: Signature, ttl_ms: int | None = None) -> int:
-    """Makes the operations one revision, if there are any. Returns the revision that the state is then at."""
-    summary, delta = state.summary, state.delta
-    if not ops:
-        return summary.revision
-    revision = summary.revision = summary.revision + 1
-    row_id, author, comment, time_ms = revision << PLACE_BITS, intern(by.author), by.comment, summary.time_ms
-    for op in ops:
-        key, value = op.key, op.value
-        if ttl_ms is not None:
-            state.set(state.temporaries, key, Temporary(time_ms + ttl_ms, _way_back(state, key), by))
-        elif key in state.temporaries:
-            state.set(state.temporaries, key, None)
-        if op.secret is not None and op.secret != state.is_secret(key):
-            state.set(state.secret_until, key, FOREVER if op.secret else revision)
-        if value is None:
-            state.keys.delete(key, revision)
-        else:
-            state.keys.put(key, Record(value, revision, time_ms, author))
-            delta.size_bytes += len(value)
-        delta.rows.append((row_id, key, value, author, by.person, time_ms, comment))
-        row_id, comment = row_id + 1, ""
-    delta.size_bytes += len(ops) * ROW_OVERHEAD_BYTES
-    return revision
-
-
-def end_temporary(state: State, end: FinishTemporary, by: Signature) -> int:
-    if (temporary := state.temporaries.get(end.key)) is None:
-        raise NotFound(f"The key {end.key!r} has no temporary change.")
-    check_key_revision(state, end.key, end.if_revision)
-    if not end.keep:
-        return commit(state, [temporary.way_back], by)
-    state.set(state.temporaries, end.key, None)
-    return state.summary.revision
-
-
-def fire_timers(state: State) -> None:
-    for _ in range(MAX_TIMERS_PER_ENTRY):
-        if not state.timers or state.timers[0][0] > state.summary.time_ms:
-            return
-        _, kind, name = state.timers[0]
-        if kind == state.temporaries.kind:
-            temporary = state.temporaries[name]
-            commit(state, [temporary.way_back], replace(temporary.by, comment="A temporary change ended"))
-        else:
-            _fire_scheduled(state, name, state.scheduled[name])
-
-
-def sealed_by_timers(state: State, time_ms: int) -> Iterator[str]:
-    """The keys that the timers due by then make secret."""
-    for _, kind, name in state.timers.irange(maximum=(time_ms + 1, "", "")):
-        op = state.temporaries[name].way_back if kind == state.temporaries.kind else state.scheduled[name].op
-        if op.secret:
-            yield op.key
-
-
-def _fire_scheduled(state: State, name: str, change: Scheduled) -> None:
-    try:
-        _check_still_allowed(state, change)
-        check_key_revision(state, change.op.key, change.if_revision)
-    except StoreError as error:
-        state.set(state.scheduled, name, replace(change, failure=error.detail))
-    else:
-        state.set(state.scheduled, name, None)
-        commit(state, [change.op], change.by, change.ttl_ms)
-
-
-def _check_still_allowed(state: State, change: Scheduled) -> None:
-    author, op = change.by.author, change.op
-    if not change.by.stamp:
-        return
-    account = state.accounts.get(author)
-    if account is None or account.created > change.by.stamp or not account.is_valid(state.summary.time_ms):
-        raise StoreError(f"{author} has been revoked, deactivated or has expired.")
-    if not account.rights.may_write(op.key) or (op.secret is False and not account.rights.sees_secrets):
-        raise StoreError(f"{author} no longer has the right to make this change to {op.key!r}.")
+def _set_temporary(state: State, key: str, temporary: Temporary | None) -> None:
+    state.set(TEMPORARIES, key, temporary)
+    mark_history(state, key)
 
 
 def _way_back(state: State, key: str) -> KeyOp:
     """What the key held before its first temporary change."""
-    earlier, record = state.temporaries.get(key), state.keys.records.get(key)
+    earlier, record = state[TEMPORARIES].get(key), state.keys.records.get(key)
     way_back = earlier.way_back if earlier else KeyOp(key, record.value if record else None)
-    return replace(way_back, secret=True) if state.is_secret(key) else way_back
+    return replace(way_back, secret=True) if secrets.is_secret_to_apply(state, key) else way_back

@@ -1,11 +1,12 @@
 """The present keys, in order, and when absent ones were deleted."""
 
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from operator import attrgetter
 from zlib import crc32
 
-from sortedcontainers import SortedDict, SortedList
+from sortedcontainers import SortedList
 
 from raftstore.model.keys import Span, spans
 from raftstore.state.documents import Record
@@ -17,14 +18,16 @@ class Keyspace:
         self.size_bytes = 0
         self.digest = 0
         self._order: SortedList[str] = SortedList()
-        self._deleted: SortedDict[str, int] = SortedDict()
+        # The revision that deleted each, earliest first.
+        self.deleted: OrderedDict[str, int] = OrderedDict()
+        self._deleted_order: SortedList[str] = SortedList()
 
     def put(self, key: str, record: Record) -> None:
         name = key.encode()
         if (old := self.records.get(key)) is None:
             self._order.add(key)
-            if key in self._deleted:
-                del self._deleted[key]
+            if key in self.deleted:
+                self._forget(key)
         else:
             self._count(name, old, -1)
         self._count(name, record, 1)
@@ -34,10 +37,13 @@ class Keyspace:
         if (old := self.records.pop(key, None)) is not None:
             self._order.remove(key)
             self._count(key.encode(), old, -1)
-        self._deleted[key] = revision
+        if self.deleted.pop(key, None) is None:
+            self._deleted_order.add(key)
+        self.deleted[key] = revision
 
     def forget_deletions(self, through_revision: int) -> None:
-        self._deleted = SortedDict({key: at for key, at in self._deleted.items() if at > through_revision})
+        while self.deleted and self.deleted[key := next(iter(self.deleted))] <= through_revision:
+            self._forget(key)
 
     def revision_of(self, key: str) -> int:
         return record.revision if (record := self.records.get(key)) else 0
@@ -46,8 +52,10 @@ class Keyspace:
         """The latest revision that put or deleted anything under the prefix."""
         ranges = spans([prefix])
         puts = map(attrgetter("revision"), map(self.records.__getitem__, self.within(ranges)))
-        deleted = (key for low, high in ranges for key in self._deleted.irange(low, high, (True, False)))
-        return max(chain(puts, map(self._deleted.__getitem__, deleted)), default=0)
+        deleted = (
+            key for low, high in ranges for key in self._deleted_order.irange(low, high, (True, False))
+        )
+        return max(chain(puts, map(self.deleted.__getitem__, deleted)), default=0)
 
     def within(self, ranges: Iterable[Span]) -> Iterator[str]:
         return chain.from_iterable(self._order.irange(low, high, (True, False)) for low, high in ranges)
@@ -56,6 +64,10 @@ class Keyspace:
         return sum(
             max(self._order.bisect_left(high) - self._order.bisect_left(low), 0) for low, high in ranges
         )
+
+    def _forget(self, key: str) -> None:
+        del self.deleted[key]
+        self._deleted_order.remove(key)
 
     def _count(self, name: bytes, record: Record, sign: int) -> None:
         self.size_bytes += sign * (len(name) + len(record.value))

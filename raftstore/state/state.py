@@ -4,55 +4,67 @@ Only the Raft thread changes or walks it. Another thread may look up one name in
 """
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from copy import copy
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 from zlib import crc32
 
 import msgspec
 from sortedcontainers import SortedList
 
-from raftstore.state.documents import (
-    FOREVER,
-    PLACE_BITS,
-    AccountRecord,
-    Delta,
-    Receipt,
-    Record,
-    Row,
-    Scheduled,
-    Summary,
-    Temporary,
-)
+from raftstore.state import version1
+from raftstore.state.documents import PLACE_BITS, Delta, Receipt, Record, Row, Signature, Summary
 from raftstore.state.keyspace import Keyspace
 
 T = TypeVar("T")
 
 
-class Table(dict[str, T], Generic[T]):
-    """Documents of one kind, by name. Change it through `State.set`."""
+class Index(Generic[T]):
+    """Names a dictionary that each state has: `state[index]`. It is derived from tables, and not stored."""
 
-    def __init__(self, kind: str, document_type: type[T]) -> None:
-        self.kind, self.document_type = kind, document_type
+    ALL: ClassVar[list["Index[Any]"]] = []
+
+    def __init__(self) -> None:
+        self.ALL.append(self)
+
+
+class Table(Index[T]):
+    """Documents of one kind, by name. Change them through `State.set`. `kind` is stored, so it never changes.
+
+    `on_change` is given the state, the name, and the old and the new document. It keeps indexes up to date.
+    """
+
+    BY_KIND: ClassVar[dict[str, "Table[Any]"]] = {}
+
+    def __init__(
+        self,
+        kind: str,
+        document_type: type[T],
+        on_change: Callable[["State", str, T | None, T | None], None] | None = None,
+    ) -> None:
+        super().__init__()
+        self.kind, self.on_change = kind, on_change
+        self.decode = msgspec.msgpack.Decoder(document_type).decode
+        self.BY_KIND[kind] = self
 
 
 class State:
     def __init__(self, summary: Summary) -> None:
         self.summary = summary
         self.keys = Keyspace()
-        self.accounts = Table("account", AccountRecord)
-        self.schemas = Table("schema", bytes)
-        self.temporaries = Table("temporary", Temporary)
-        self.scheduled = Table("scheduled", Scheduled)
-        # A key's values from before this revision are secret.
-        self.secret_until = Table("secret", int)
-        self.token_names: dict[str, str] = {}
+        # When it is due, and the kind and name of the document.
         self.timers: SortedList[tuple[int, str, str]] = SortedList()
         self.receipts: dict[bytes, Receipt] = {}
         self.receipt_order: deque[Receipt] = deque()
         self.delta = Delta()
+        self._contents: dict[Index[Any], dict[str, Any]] = {index: {} for index in Index.ALL}
+        # The size and checksum of each document as it is stored, which a later release need not reproduce.
+        self._sums: dict[tuple[str, str], tuple[int, int]] = {}
         self._document_bytes = 0
         self._document_digest = 0
+
+    def __getitem__(self, index: Index[T]) -> dict[str, T]:
+        return self._contents[index]
 
     @classmethod
     def load(
@@ -65,16 +77,18 @@ class State:
         """The state again, from each key's last row and from what else the deltas held."""
         state = cls(summary)
         authors: dict[str, str] = {}
+        deletions, floor = [], max(summary.floor_revision, summary.deletions_floor)
         for row_id, key, value, author, _, time_ms, _ in latest_rows:
             revision = row_id >> PLACE_BITS
             if value is not None:
                 state.keys.put(key, Record(value, revision, time_ms, authors.setdefault(author, author)))
-            elif revision > summary.floor_revision:
-                state.keys.delete(key, revision)
-        tables: list[Table[Any]] = [table for table in vars(state).values() if isinstance(table, Table)]
-        by_kind = {table.kind: table for table in tables}
+            elif revision > floor:
+                deletions.append((revision, key))
+        for revision, key in sorted(deletions):
+            state.keys.delete(key, revision)
         for kind, name, body in documents:
-            state.set(by_kind[kind], name, msgspec.msgpack.decode(body, type=by_kind[kind].document_type))
+            table = Table.BY_KIND[kind]
+            state._replace(table, name, table.decode(body), body)
         for receipt in receipts:
             state.remember(receipt)
         state.delta = Delta()
@@ -89,21 +103,22 @@ class State:
     def live_bytes(self) -> int:
         return self.keys.size_bytes + self._document_bytes
 
-    def is_secret(self, key: str, revision: int = FOREVER - 1) -> bool:
-        """Whether the key's value of that revision is secret; by default, whether its next one is."""
-        return revision < self.secret_until.get(key, 0)
+    def may_have_changed(self, prefix: str, after: int) -> bool:
+        return max(self.keys.last_change(prefix), self.summary.deletions_floor) > after
 
     def set(self, table: Table[T], name: str, document: T | None) -> None:
-        if (old := table.get(name)) is not None:
-            self._count(table, name, old, -1)
         body = None
-        if document is None:
-            table.pop(name, None)
-        else:
-            table[name] = document
-            body = self._count(table, name, document, 1)
+        if document is not None:
+            is_old = self.summary.version == 1
+            body = msgspec.msgpack.encode(version1.document(table.kind, document) if is_old else document)
             self.delta.size_bytes += len(body)
+        self._replace(table, name, document, body)
         self.delta.documents[table.kind, name] = body
+
+    def audit(self, by: Signature, action: str, subject: str, detail: str = "") -> None:
+        self.delta.audit.append(
+            (action, subject, detail, by.author, by.person, self.summary.time_ms, by.comment)
+        )
 
     def remember(self, receipt: Receipt) -> None:
         self.receipts[receipt.key] = receipt
@@ -115,16 +130,16 @@ class State:
         delta, self.delta = self.delta, Delta()
         return copy(self.summary), delta
 
-    def _count(self, table: Table[T], name: str, document: T, sign: int) -> bytes:
-        """Adds the document to all that is derived from the tables, or takes it away."""
-        body = msgspec.msgpack.encode(document)
-        self._document_bytes += sign * len(body)
-        self._document_digest += sign * crc32(body, crc32(name.encode()))
-        if isinstance(document, Temporary) or (isinstance(document, Scheduled) and not document.failure):
-            (self.timers.add if sign > 0 else self.timers.remove)((document.due_ms, table.kind, name))
-        elif isinstance(document, AccountRecord) and name.startswith("token:"):
-            if sign > 0:
-                self.token_names[document.proof] = name
-            else:
-                del self.token_names[document.proof]
-        return body
+    def _replace(self, table: Table[T], name: str, document: T | None, body: bytes | None) -> None:
+        documents, place = self[table], (table.kind, name)
+        old, (old_size, old_checksum) = documents.get(name), self._sums.pop(place, (0, 0))
+        size = checksum = 0
+        if document is None or body is None:
+            documents.pop(name, None)
+        else:
+            documents[name] = document
+            size, checksum = self._sums[place] = len(body), crc32(body, crc32(name.encode()))
+        self._document_bytes += size - old_size
+        self._document_digest += checksum - old_checksum
+        if table.on_change:
+            table.on_change(self, name, old, document)

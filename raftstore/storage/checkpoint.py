@@ -15,6 +15,7 @@ from sqlite_utils import Database
 from raftstore.model.keys import spans
 from raftstore.model.limits import MIB
 from raftstore.raft.log import Position
+from raftstore.state import versions
 from raftstore.state.documents import PLACE_BITS, Delta, Receipt, Summary
 from raftstore.state.state import State
 from raftstore.storage import database
@@ -79,7 +80,9 @@ class SqliteCheckpoint:
     def save(self, summary: Summary, delta: Delta) -> None:
         db, documents = self._db, delta.documents.items()
         with db.atomic():
+            database.migrate(db, summary.version)
             _insert(db, "changes", delta.rows)
+            _save_marks(db, delta)
             _insert(db, "audit", [(None, *row) for row in delta.audit])
             _insert(
                 db, "documents", [(*name, body) for name, body in documents if body is not None], "REPLACE"
@@ -98,6 +101,8 @@ class SqliteCheckpoint:
         db = self._db
         [start] = db.execute("SELECT swept_id FROM summary").fetchone()
         boundary = self.summary().oldest_revision << PLACE_BITS
+        if self._sweep_audit():
+            return True
         if start >= boundary:
             return False
         [end] = db.execute(
@@ -123,10 +128,23 @@ class SqliteCheckpoint:
                 "DELETE FROM changes WHERE id >= :start AND id < :end AND length(value) IS NULL", window
             )
             db.execute("UPDATE summary SET swept_id = :end", window)
+            if end == boundary:
+                _sweep_marks(db, boundary >> PLACE_BITS)
         db.executescript("PRAGMA incremental_vacuum")
         if end == boundary:
             db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         return bool(end < boundary)
+
+    def _sweep_audit(self) -> bool:
+        db, oldest_ms = self._db, self.summary().oldest_audit_ms
+        first = "SELECT id FROM audit WHERE time_ms < ? ORDER BY id LIMIT ?"
+        if (
+            oldest_ms
+            and db.execute(f"DELETE FROM audit WHERE id IN ({first})", [oldest_ms, ROWS_PER_SWEEP]).rowcount
+        ):
+            db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(PASSIVE)")
+            return True
+        return False
 
     def export(self) -> Export:
         return copy_database(self.path, self._outgoing)
@@ -152,7 +170,6 @@ class SqliteCheckpoint:
         """One transaction rather than a rename, so that readers of the history need not be stopped."""
         with database.reading(copy, IMMUTABLE) as source:
             source.conn.backup(self._db.conn)
-        database.migrate(self._db)
         self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
@@ -191,6 +208,26 @@ def copy_database(path: Path, to: Path) -> Export:
         to.unlink(missing_ok=True)
         raise OSError(errno.EIO, f"cannot copy the database: {error}", str(to)) from error
     return Export(position, to.stat().st_size)
+
+
+def _save_marks(db: Database, delta: Delta) -> None:
+    encode, expiries = msgspec.msgpack.encode, delta.expiries.items()
+    _insert(db, "notes", [(revision, encode(note)) for revision, note in delta.notes.items()])
+    _insert(db, "expiries", [(*place, encode(expiry)) for place, expiry in expiries if expiry], "REPLACE")
+    for place in (place for place, expiry in expiries if expiry is None):
+        db.execute("DELETE FROM expiries WHERE key = ? AND revision = ?", place)
+
+
+def _sweep_marks(db: Database, oldest_revision: int) -> None:
+    """An expiry stays as long as its value does, since an undo may bring that back."""
+    if database.version_of(db) >= versions.HISTORY_IS_MARKED:
+        db.execute("DELETE FROM notes WHERE revision < ?", [oldest_revision])
+        db.execute(
+            f"""DELETE FROM expiries WHERE revision < ? AND NOT EXISTS (SELECT 1 FROM changes
+                WHERE key = expiries.key
+                AND id >= revision << {PLACE_BITS} AND id < (revision + 1) << {PLACE_BITS})""",
+            [oldest_revision],
+        )
 
 
 def _insert(db: Database, table: str, rows: Sequence[tuple[Any, ...]], verb: str = "INSERT") -> None:

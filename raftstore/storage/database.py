@@ -11,14 +11,15 @@ from pathlib import Path
 import msgspec
 from sqlite_utils import Database, Migrations
 
-from raftstore.state import FORMAT_VERSION
 from raftstore.state.documents import Summary
+from raftstore.state.versions import LATEST_VERSION
 from raftstore.storage.errors import check_version
 
-migrations = Migrations("raftstore")
+# By cluster version. A file gets each only with the save that raises it, so until then 0.1.0 can open it.
+MIGRATIONS = {1: Migrations("raftstore"), 2: Migrations("raftstore-2")}
 
 
-@migrations()
+@MIGRATIONS[1]()
 def create_tables(db: Database) -> None:
     signed = {"author": str, "person": str, "time_ms": int, "comment": str}
     changes = db.create_table("changes", {"id": int, "key": str, "value": bytes} | signed, pk="id")
@@ -31,6 +32,12 @@ def create_tables(db: Database) -> None:
     db.create_table("receipts", {"id": int, "last_index": int, "body": bytes}, pk="id")
     # One row. Compaction has dealt with the changes below `swept_id`.
     db.create_table("summary", {"body": bytes, "swept_id": int}).insert({"swept_id": 0})
+
+
+@MIGRATIONS[2]()
+def mark_history(db: Database) -> None:
+    db.create_table("notes", {"revision": int, "body": bytes}, pk="revision")
+    db.create_table("expiries", {"key": str, "revision": int, "body": bytes}, pk=("key", "revision"))
 
 
 def connect(path: Path, mode: str) -> Database:
@@ -54,17 +61,24 @@ def open_for_writing(path: Path, *, create: bool = False) -> Database:
         "secure_delete = ON",  # compacted values leave the file; builds of SQLite differ in their default
     ):
         db.execute(f"PRAGMA {pragma}")
-    migrate(db)
+    migrate(db, 1)
     return db
 
 
-def migrate(db: Database) -> None:
-    migrations.apply(db)
-    db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+def version_of(db: Database) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])
+
+
+def migrate(db: Database, version: int) -> None:
+    """All or nothing, also as part of the caller's transaction."""
+    for step in range(version_of(db) + 1, version + 1):
+        with db.atomic():
+            MIGRATIONS[step].apply(db)
+            db.execute(f"PRAGMA user_version = {step}")
 
 
 def check_format(db: Database, path: Path) -> None:
-    check_version(path, db.execute("PRAGMA user_version").fetchone()[0], FORMAT_VERSION)
+    check_version(path, version_of(db), LATEST_VERSION)
 
 
 @contextmanager

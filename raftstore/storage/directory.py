@@ -12,19 +12,21 @@ retired        why this node must not run again, if so
 import fcntl
 import os
 import shutil
+import threading
 from contextlib import closing
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from raftstore.model.flushing import flush_path
+from raftstore.state.versions import LATEST_VERSION
 from raftstore.storage.errors import Damage, StorageError, check_version
 from raftstore.storage.folder import DiskFolder, write_whole
 from raftstore.storage.wal import Wal
 
-VERSION = 1
 T = TypeVar("T")
 
 
@@ -46,7 +48,8 @@ class NodeIdentity(Struct, frozen=True):
     addresses: Addresses
     # From a change of addresses until the cluster has recorded it.
     has_moved: bool = False
-    version: int = VERSION
+    # The latest cluster version that the node has agreed to. An earlier release refuses the directory.
+    version: int = 1
 
 
 class Secret(Struct, frozen=True):
@@ -65,6 +68,7 @@ class DataDirectory:
         self.path = path
         self.database = path / "state.sqlite3"
         self.wal_folder = DiskFolder(path / "wal")
+        self._updating = threading.Lock()
 
     def __enter__(self) -> Self:
         self._lock = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
@@ -111,12 +115,16 @@ class DataDirectory:
                 f"{self.path} holds no node. Start a cluster with raft_init, or join one with raft_join. "
                 "If this node's directory was wiped, first remove it with raft_member remove NAME."
             )
-        check_version(self.path / "node.json", self._read("node.json", _Versioned).version, VERSION)
+        check_version(self.path / "node.json", self._read("node.json", _Versioned).version, LATEST_VERSION)
         return self._read("node.json", NodeIdentity)
 
     def save_identity(self, identity: NodeIdentity) -> None:
         self._write("node.json", identity)
         (self.path / "joining.json").unlink(missing_ok=True)
+
+    def update_identity(self, **changes: Any) -> None:
+        with self._updating:
+            self.save_identity(replace(self.identity, **changes))
 
     @property
     def secrets(self) -> list[Secret]:

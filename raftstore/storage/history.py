@@ -5,10 +5,13 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+import msgspec
 from sqlite_utils import Database
 
 from raftstore.model.keys import Span
-from raftstore.state.documents import PLACE_BITS, AuditRow, Row
+from raftstore.state import versions
+from raftstore.state.documents import PLACE_BITS, AuditRow, Expiry, RevisionNote, Row
+from raftstore.storage.database import version_of
 
 # Up to this many rows are quicker to read than the keys of a large prefix.
 FEW_ROWS = 10_000
@@ -20,6 +23,10 @@ PERSON = "person:"
 _NAMES = """WITH RECURSIVE names(key) AS (
     SELECT min(key) FROM changes WHERE key >= :low
     UNION ALL SELECT (SELECT min(key) FROM changes WHERE key > names.key) FROM names WHERE key < :high)"""
+
+
+_decode_note = msgspec.msgpack.Decoder(RevisionNote).decode
+_decode_expiry = msgspec.msgpack.Decoder(Expiry).decode
 
 
 class Step(NamedTuple):
@@ -148,15 +155,35 @@ def rows_between(db: Database, ranges: list[Span], after: int, through: int) -> 
 
 
 def first_revision_at(db: Database, time_ms: float, latest: int) -> int:
-    """The first revision made at or after the time. Times never decrease, so it is found by bisection."""
+    """The first revision made at or after the time. Times fall only after a wrong clock, so it bisects."""
 
     def is_late_enough(revision: int) -> bool:
-        found = db.execute(
-            "SELECT time_ms FROM changes WHERE id >= ? ORDER BY id LIMIT 1", [first_id(revision)]
-        )
-        return all(made_ms >= time_ms for (made_ms,) in found)
+        return (made_ms := time_of(db, revision)) is None or made_ms >= time_ms
 
     return bisect_left(range(latest + 1), True, key=is_late_enough)
+
+
+def time_of(db: Database, revision: int) -> int | None:
+    """Of the first revision that is kept from that one on."""
+    found = db.execute("SELECT time_ms FROM changes WHERE id >= ? ORDER BY id LIMIT 1", [first_id(revision)])
+    return next((made_ms for (made_ms,) in found), None)
+
+
+def note(db: Database, revision: int) -> RevisionNote:
+    body = _mark(db, "notes WHERE revision = ?", revision)
+    return _decode_note(body) if body else RevisionNote()
+
+
+def expiry(db: Database, key: str, revision: int) -> Expiry | None:
+    """Of the value that the key got at that revision, if it was temporary."""
+    body = _mark(db, "expiries WHERE key = ? AND revision = ?", key, revision)
+    return _decode_expiry(body) if body else None
+
+
+def _mark(db: Database, source: str, *given: object) -> bytes | None:
+    if version_of(db) < versions.HISTORY_IS_MARKED:
+        return None
+    return next((body for (body,) in db.execute(f"SELECT body FROM {source}", given)), None)
 
 
 def audit_rows(db: Database, before_id: int) -> Iterator[tuple[int, AuditRow]]:

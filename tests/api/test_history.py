@@ -156,3 +156,16 @@ def test_a_new_cluster_is_empty_and_compaction_drops_only_the_past(tmp_path):
         api.refused(400, "POST", "compact", {"before": 6})
         assert cluster.client().compact(datetime(2200, 1, 1, tzinfo=UTC)) == 5
         assert api.values("") == {"a": 5, "c": 1}
+
+
+def test_compaction_drops_the_audit_log_only_when_asked(tmp_path):
+    with Cluster(tmp_path) as cluster:
+        api = Api(cluster.form(1).nodes[0])
+        api.granted(read=["a"])
+        wait_until(lambda: api.put("a", 1) and api.get("a")["updated_at"] > api.items("audit")[0]["at"])
+        api.ok("POST", "compact", {"before": api.revision})
+        assert "token.create" in [item["action"] for item in api.items("audit")]
+
+        api.ok("POST", "compact", {"before": api.revision, "audit": True})
+
+        assert [item["action"] for item in api.items("audit")] == ["history.compact"] * 2

@@ -15,7 +15,7 @@ ALL = range(2**62)
 def history_of(changes):
     """One revision for each key and author, from revision 1."""
     db = Database(memory=True)
-    database.migrate(db)
+    database.migrate(db, 2)
     rows = [(first_id(n), key, b"%d" % n, author, "", n, "") for n, (key, author) in enumerate(changes, 1)]
     db.conn.executemany("INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
     return db

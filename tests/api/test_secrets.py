@@ -2,7 +2,9 @@ import uuid
 
 import pytest
 
+from raftstore.storage import database
 from tests.api.lanes import Api, delete, later, put, stored_bytes
+from tests.cluster.harness import wait_until
 
 
 @pytest.fixture
@@ -166,3 +168,39 @@ def test_no_file_or_backup_holds_a_secret_whichever_node_wrote_it(shared_cluster
     for copy in copies:
         assert plain.encode() in copy
         assert hidden.encode() not in copy and token.encode() not in copy
+
+
+def test_a_write_only_schema_makes_an_existing_key_secret_at_once_and_for_good(api, prefix, hidden):
+    reader = api.granted(write=[prefix])
+    api.put(prefix, hidden)
+    api.ok("PUT", f"keys/{prefix}", {"value": hidden, "apply_at": later(600)})
+
+    done = api.ok("PUT", f"schemas/{prefix}", {"schema": {"writeOnly": True}})
+
+    assert "unencrypted" in done["warning"]
+    for _ in ("with the schema", "without it"):
+        for path in ("keys", "history", "scheduled", "folders"):
+            assert hidden not in reader.send("GET", path, prefix=prefix).text
+        assert reader.items("secrets", prefix=prefix) == [prefix]
+        api.send("DELETE", f"schemas/{prefix}")
+    reader.put(prefix, hidden + "next")
+    assert reader.get(prefix)["secret"] and (hidden + "next").encode() not in stored_bytes(api.node)
+
+
+def test_a_scheduled_value_is_stored_encrypted_if_its_key_has_become_secret(fast, node, prefix, hidden):
+    fast.ok("PUT", f"keys/{prefix}", {"value": hidden, "apply_at": later(1)})
+    fast.put(prefix, "now secret", secret=True)
+
+    wait_until(lambda: fast.items("history", key=prefix)[0]["value"] == hidden, "the scheduled change")
+
+    with database.reading(node.data_dir / "state.sqlite3") as db:
+        assert all(
+            hidden.encode() not in row["value"] for row in db["changes"].rows_where("key = ?", [prefix])
+        )
+
+
+def test_a_setting_that_is_declared_as_plain_cannot_be_made_secret(api, prefix):
+    api.ok("PUT", f"schemas/{prefix}", {"schema": {"x-raftstore-declared": True}})
+
+    assert "secret=True" in api.refused(422, "PUT", f"keys/{prefix}", {"value": 1, "secret": True})["detail"]
+    api.refused(422, "POST", "txn", {"ops": [put(prefix, 1, secret=True)]})

@@ -5,7 +5,7 @@ import re
 import httpx
 import pytest
 
-from tests.api.lanes import Api
+from tests.api.lanes import Api, Events
 
 PASSWORD = "a long enough password"
 
@@ -106,3 +106,23 @@ def test_the_docs_page_needs_nothing_but_the_node(browser):
     replies = [browser.get(link) for link in links]
     assert {reply.status_code for reply in replies} == {200}
     assert any("/api/v1/openapi.json" in reply.text for reply in replies)
+
+
+def test_a_session_sees_a_secret_only_by_a_reveal_that_is_on_record(browser, fast, prefix):
+    fast.put(prefix, "hush", secret=True)
+
+    for path in (f"keys/{prefix}", f"keys?prefix={prefix}", f"history?key={prefix}", "diff?from_revision=0"):
+        assert "hush" not in browser.get(f"/api/v1/{path}").raise_for_status().text
+    with (
+        fast.watch(prefix=prefix) as open_watch,
+        browser.stream("GET", f"/api/v1/watch?prefix={prefix}") as masked,
+    ):
+        revision = fast.put(prefix, "hush again")
+        assert open_watch.take(1)[0]["changes"][0]["value"] == "hush again"
+        assert "value" not in Events(masked).take(1)[0]["changes"][0]
+
+    assert (
+        browser.post("/api/v1/reveal", json={"key": prefix}, headers=browser.csrf).json()["value"]
+        == "hush again"
+    )
+    assert fast.items("audit", limit=1)[0]["detail"] == f"revision {revision}"

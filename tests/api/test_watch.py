@@ -132,9 +132,12 @@ def test_an_open_watch_reads_what_a_snapshot_brought_from_the_history():
 
     async def story():
         loop = asyncio.get_running_loop()
-        node = SimpleNamespace(state=state, watches=hub, led_at_ms=inf, loop=loop, read=read, query=query)
+        node = SimpleNamespace(state=state, watches=hub, loop=loop, read=read, query=query)
+        node.view, node.look_up = SimpleNamespace(led_at_ms=inf), lambda find, *rest: rest[-1](find(state))
         operator, request = Credentials(is_operator=True), requests.Watch(after=0)
-        call = Attempt(node, None, None, request, operator, identify(state, operator), inf, True)
+        call = Attempt(
+            node, None, None, request, operator, inf, None, None, identify(state, operator), is_fresh=True
+        )
         async with aclosing((await watch(call, request)).chunks) as chunks:
             before = await anext(chunks)
             state.summary.revision = 4

@@ -8,7 +8,8 @@ import pytest
 
 from raftstore.model import requests
 from raftstore.model.limits import MIB
-from raftstore.node.driver.host import Tuning
+from raftstore.node.tuning import Tuning
+from raftstore.state.schemas import SCHEMAS
 from raftstore.storage.checkpoint import SqliteCheckpoint
 from raftstore.storage.wal import SEGMENT_BYTES
 from tests.cluster.harness import free_port, refusal, wait_until
@@ -34,6 +35,45 @@ def test_leadership_goes_to_the_node_that_is_named(three):
     assert f"{heir.name} leads" in three.manage_here("raft_member", "transfer", heir.name).stdout
     assert json.loads(three.manage_here("raft_member", "transfer", "--json").stdout)["leader"] != heir.name
     assert "There is no member named 'n9'" in three.refusal("raft_member", "transfer", "n9")
+
+
+def test_a_removal_with_a_used_idempotency_key_is_refused_and_removes_nobody(three):
+    node, other = three.followers()
+    headers = {"Idempotency-Key": "used"}
+    node.http.put("keys/used", json={"value": 1}, headers=headers).raise_for_status()
+
+    assert node.http.delete(f"members/{other.name}", headers=headers).status_code == 409
+
+    assert len(node.status()["nodes"]) == 3 and other.is_running
+
+
+def test_a_transfer_to_a_frozen_node_is_refused_and_does_not_happen_when_it_thaws(three):
+    leader, frozen = three.leader(), three.followers()[0]
+    term = leader.status()["term"]
+    frozen.freeze()
+    try:
+        assert leader.http.post("transfer", json={"name": frozen.name}).status_code == 409
+    finally:
+        frozen.thaw()
+
+    frozen.client().put("thawed", 1)
+    assert (three.leader(), leader.status()["term"]) == (leader, term)
+
+
+def test_a_leader_whose_clock_is_a_day_ahead_fires_no_timer_early_and_holds_none_back(three):
+    leader = three.leader()
+    store = leader.client()
+    store.put("clock/long", 1, ttl=3600)
+    leader.inject(clock_s=86_400)
+    wait_until(lambda: any("clock" in warning for warning in leader.status()["warnings"]), "the skew")
+    store.put("clock/short", 1, ttl=0.2)
+    wait_until(lambda: not store.list("clock/short").items, "the short change to end")
+    leader.inject()
+
+    store.put("clock/short", 1, ttl=0.2)
+
+    wait_until(lambda: not store.list("clock/short").items, "the next one to end")
+    assert store.get("clock/long").value == 1
 
 
 def test_a_join_is_safe_to_repeat_and_a_learner_does_not_vote(three):
@@ -145,7 +185,7 @@ def test_a_node_whose_state_has_drifted_stops_and_the_status_names_it(three):
     node.stop()
     with closing(SqliteCheckpoint(node.data_dir / "state.sqlite3")) as checkpoint:
         state = checkpoint.load()
-        state.set(state.schemas, "only/here", b"{}")
+        state.set(SCHEMAS, "only/here", b"{}")
         checkpoint.save(*state.take_delta())
 
     assert "its state has drifted" in node.fails_to_start()

@@ -104,7 +104,9 @@ def test_a_restore_brings_back_one_moment_with_history_secrets_and_accounts(thre
     assert status["cluster_id"] != three.cluster_id and [node["name"] for node in status["nodes"]] == [
         "restored"
     ]
-    assert restored.list().items == store.list(revision=status["revision"] - REVISION_JUMP).items
+    saved = next(restored.history()).revision
+    assert restored.list().items == store.list(revision=saved).items
+    assert status["revision"] >= saved + REVISION_JUMP and status["ancestors"] == [three.cluster_id]
     assert [(change.revision, change.comment) for change in restored.history("marker")] == [
         (before, "Kept in history")
     ]
@@ -116,6 +118,20 @@ def test_a_restore_brings_back_one_moment_with_history_secrets_and_accounts(thre
     assert new.http.get("watch", params={"after": before}).status_code == 410
     assert "another cluster" in three.refusal("raft_join", new.peer, *three.nodes[0].options)
     new.kill()
+
+
+def test_restoring_one_backup_twice_uses_no_revision_twice(three, backup):
+    first, second = three.new_node("first"), three.new_node("second")
+    three.manage_here("raft_restore", backup, *first.options)
+    seen = first.start().client().put("k", "first life").revision
+    first.kill()
+
+    three.manage_here("raft_restore", backup, *second.options)
+
+    assert second.start().client().put("k", "second life").revision > seen
+    assert second.http.get("watch", params={"after": seen}).status_code == 410
+    assert second.http.put("keys/k", json={"value": 1, "if_revision": seen}).status_code == 409
+    second.kill()
 
 
 def test_a_survivor_of_a_lost_majority_becomes_a_new_cluster(three, monkeypatch):
@@ -139,7 +155,7 @@ def test_a_survivor_of_a_lost_majority_becomes_a_new_cluster(three, monkeypatch)
     with pytest.raises(Compacted):
         next(watch)
     assert store.get("shop/page_size").revision == written.revision
-    assert store.put("shop/page_size", 60).revision == written.revision + REVISION_JUMP + 1
+    assert store.put("shop/page_size", 60).revision > written.revision + REVISION_JUMP
     assert survivor.status()["cluster_id"] != three.cluster_id
     old.wait_until_up()
     wait_until(

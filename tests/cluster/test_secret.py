@@ -13,7 +13,7 @@ from raftstore.model import requests
 from raftstore.node.peers import wire
 from raftstore.node.peers.addresses import split_address
 from raftstore.node.peers.operator import ask_node
-from raftstore.node.peers.questions import Report
+from raftstore.node.peers.questions import NodeReport
 from raftstore.node.vault import ClusterSecret
 from tests.api.lanes import stored_bytes
 from tests.cluster.harness import logged_in, manage_here, wait_until
@@ -43,7 +43,7 @@ def test_only_the_secret_admits_a_peer(three):
     assert admits(node, three.secret)
     assert not admits(node, "another secret")
     with pytest.raises(Unauthenticated, match="another cluster secret"):
-        ask_node(node.peer, ClusterSecret("another secret"), wire.AskReport(), Report)
+        ask_node(node.peer, ClusterSecret("another secret"), wire.AskReport(), NodeReport)
     assert manage_here("raft_secret", "show", "--data-dir", node.data_dir).stdout == f"{three.secret}\n"
     assert "--data-dir" in three.refusal("raft_secret", "show")
 

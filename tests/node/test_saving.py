@@ -1,8 +1,8 @@
 from copy import copy
 from unittest import mock
 
-from raftstore.node.driver.host import Tuning
 from raftstore.node.driver.saving import Saver
+from raftstore.node.tuning import Tuning
 from raftstore.raft.log import Position
 from raftstore.raft.membership import Membership
 from raftstore.state.documents import Keyring, Summary

@@ -1,11 +1,10 @@
 import pytest
 
 from raftstore.model.errors import Conflict
-from raftstore.node.driver.members import changed, next_voter
 from raftstore.raft.invariants import BrokenInvariant
 from raftstore.raft.log import Entry
 from raftstore.raft.membership import Member
-from raftstore.state.commands import ChangeMember
+from raftstore.state.members import ChangeMember, changed, next_voter
 from tests.raft.script import Script, led, membership
 
 

@@ -1,8 +1,12 @@
 """What applications do meanwhile: calls on two registers, and everything else that changes keys."""
 
 from raftstore.model.errors import Conflict, NotFound, OutcomeUnknown
-from raftstore.state import commands
 from raftstore.state.documents import SEALED, KeyOp
+from raftstore.state.history import CompactHistory
+from raftstore.state.keys import TEMPORARIES, FinishTemporary, WriteKeys
+from raftstore.state.schedules import SCHEDULED, Schedule, Unschedule
+from raftstore.state.schemas import SetSchema
+from raftstore.state.secrets import digest, is_secret, needs_sealing
 from tests.simulation.linearizability import Call
 from tests.simulation.machine import EPOCH_MS
 
@@ -45,7 +49,7 @@ class Clients:
 
         def plan(state):
             stamp = state.summary.schemas_stamp
-            return commands.WriteKeys([KeyOp(key, call.value)], stamp, checks, must_exist=kind == "delete")
+            return WriteKeys([KeyOp(key, call.value)], stamp, checks, must_exist=kind == "delete")
 
         def done(answer):
             if isinstance(answer, int | Conflict | NotFound):
@@ -91,11 +95,16 @@ class Clients:
         )
 
         def put(state, key=key):
-            is_sealed = state.is_secret(key) if secret is None else secret
+            is_sealed = is_secret(state, key) if secret is None else secret
             return KeyOp(key, SEALED + value if is_sealed else value, secret)
 
         def write(state, ops, **options):
-            return commands.WriteKeys(ops, state.summary.schemas_stamp, **options)
+            return WriteKeys(ops, state.summary.schemas_stamp, **options)
+
+        def finish(state):
+            op = temporary.way_back if (temporary := state[TEMPORARIES].get(key)) else None
+            sealed = {digest(op): SEALED + op.value} if op and needs_sealing(state, op) else {}
+            return FinishTemporary(key, secret is False, None, sealed)
 
         plans = [
             lambda state: write(state, [put(state)]),
@@ -106,13 +115,11 @@ class Clients:
             lambda state: write(
                 state, [put(state), put(state, other)], prefix_checks=(("app", state.summary.revision),)
             ),
-            lambda state: commands.Schedule(put(state), state.summary.schemas_stamp, due_ms),
-            lambda state: commands.Schedule(put(state), state.summary.schemas_stamp, due_ms, ttl_ms),
-            lambda state: commands.Unschedule(min(state.scheduled, default="0")),
-            lambda state: commands.FinishTemporary(key, keep=secret is False),
-            lambda state: commands.CompactHistory(state.summary.revision),
-            lambda state: commands.SetSchema(
-                "app", b"{}", state.summary.revision, state.summary.schedule_stamp
-            ),
+            lambda state: Schedule(put(state), state.summary.schemas_stamp, due_ms),
+            lambda state: Schedule(put(state), state.summary.schemas_stamp, due_ms, ttl_ms),
+            lambda state: Unschedule(min(state[SCHEDULED], default="0")),
+            finish,
+            lambda state: CompactHistory(state.summary.revision),
+            lambda state: SetSchema("app", b"{}", state.summary.revision, state.summary.schedule_stamp),
         ]
         self._write(random.choice(plans), lambda _: self._rest(self._change_settings))

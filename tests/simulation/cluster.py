@@ -1,9 +1,9 @@
 """The machines of one run, with settings drawn from its seed, and the way to ask them for something."""
 
 from raftstore.model.errors import Unavailable
-from raftstore.node.driver.host import Tuning
 from raftstore.node.driver.proposals import Proposal
 from raftstore.node.driver.reads import WaitingRead
+from raftstore.node.tuning import Tuning
 from raftstore.raft.leader import Leader
 from raftstore.raft.log import Position
 from raftstore.raft.membership import Member, Membership
@@ -11,6 +11,7 @@ from raftstore.raft.roles import Timing
 from raftstore.state.commands import Command, encode_command
 from raftstore.state.documents import Keyring, Signature, Summary
 from raftstore.state.state import State
+from raftstore.state.versions import LATEST_VERSION
 from tests.simulation.machine import Machine
 from tests.simulation.network import Network
 from tests.simulation.referee import Referee
@@ -39,7 +40,7 @@ def small_tuning(choose):
 
 
 class Cluster:
-    def __init__(self, world, size=None, tuning=None, state=None):
+    def __init__(self, world, size=None, tuning=None, state=None, version=LATEST_VERSION):
         self.world, choose = world, world.random.choice
         self.tuning, self.segment_bytes = tuning or small_tuning(choose), choose([200, 2000, 1 << 20])
         self.machines = {}
@@ -47,7 +48,9 @@ class Cluster:
         if state is None:
             size = size or choose([1, 2, 3, 3, 3, 4, 5, 5])
             members = Membership(tuple(self.new_member(voter=True) for _ in range(size)))
-            state = State(Summary("cluster", "", members, Keyring(1, "", b""), Position(1, 1)))
+            state = State(
+                Summary("cluster", "", members, Keyring(1, "", b""), Position(1, 1), version=version)
+            )
         self.referee = Referee(world, state)
         self.ledger = self.referee.ledger
         world.note(len(self.members.members), "nodes,", self.tuning)
@@ -81,7 +84,7 @@ class Cluster:
             return
         by = Signature("user:simulated", comment=f"{self.world.random.getrandbits(48):x}")
         command = Command(plan(process.driver.state), by, receipt_key)
-        data, now_ms = encode_command(command), process.monotonic_ms()
+        data, now_ms = encode_command(command, process.driver.state.summary.version), process.monotonic_ms()
         self.world.note(process.machine, "is asked for", command)
 
         def answered(answer):

@@ -2,8 +2,13 @@
 
 from raftstore.model.errors import OutcomeUnknown, StoreError
 from raftstore.raft.log import Position
-from raftstore.state import commands, machine
-from raftstore.state.commands import Stale, decode_command
+from raftstore.state import machine
+from raftstore.state.actions import Stale
+from raftstore.state.commands import decode_command
+from raftstore.state.history import CompactHistory
+from raftstore.state.members import ChangeMember
+from raftstore.state.secrets import is_secret
+from raftstore.state.timers import FireTimers
 from tests.simulation.world import check
 
 
@@ -80,18 +85,17 @@ class Ledger:
             check(kept == row or (kept and kept[0] > rows[-1][0]), f"a rescue keeps the change to {key}")
 
     def _check_secrecy(self, action):
-        if isinstance(action, commands.WriteKeys | commands.Schedule):
-            for op in machine.ops_of(action):
-                is_leaked = op.is_plain and self.state.is_secret(op.key)
-                check(not is_leaked, "no plain value enters the log for a secret key")
+        for op in action.carried():
+            is_leaked = op.is_plain and is_secret(self.state, op.key)
+            check(not is_leaked, "no plain value enters the log for a secret key")
 
     def _note_effect(self, command, outcome, has_changed):
         action = command.action
-        if isinstance(action, commands.ChangeMember):
+        if isinstance(action, ChangeMember):
             self.world.reach(f"member: {action.verb}")
-        elif isinstance(action, commands.FireTimers) and has_changed:
+        elif isinstance(action, FireTimers) and has_changed:
             self.world.reach("timer fired")
-        elif isinstance(action, commands.CompactHistory):
+        elif isinstance(action, CompactHistory):
             self.world.reach("compaction")
         if command.receipt_key in self._effective_keys:
             self.world.reach("repeat of an applied write")

@@ -6,9 +6,10 @@ from random import Random
 
 from raftstore.model.errors import OutcomeUnknown, Unavailable
 from raftstore.node.driver.driver import Driver
-from raftstore.node.driver.host import Retired
 from raftstore.node.driver.messages import LinkClosed
 from raftstore.node.driver.proposals import Proposal
+from raftstore.node.failures import Retired
+from raftstore.state.documents import SEALED
 from raftstore.storage.wal import Wal
 from tests.simulation.disk import Killed, SimulatedCheckpoint, SimulatedFolder
 
@@ -33,7 +34,7 @@ class Machine:
         self.folder = SimulatedFolder(Random(self.world.random.random()))
         self.checkpoint = SimulatedCheckpoint(self.folder, summary)
         WitnessedWal(self).create()
-        self.process = None
+        self.process, self.marked_version = None, summary.version
         self.clock_rate, self.clock_step_ms = 1, 0
         self.fsync_ms, self.stalled_until_ms = 1, 0
         # Why it will never run again; and whether the simulation has tampered with it.
@@ -87,7 +88,7 @@ class Process:
         self._jobs, self._callers = defaultdict(deque), {}
         self._timer_ms, self._paused = inf, None
         random = Random(self.world.random.random())
-        wal = WitnessedWal(machine)
+        wal, self.marked_version = WitnessedWal(machine), machine.marked_version
         self.driver = Driver(machine.id, wal, machine.checkpoint, self, self.cluster.tuning, random)
         self.raft = self.driver.raft
 
@@ -102,6 +103,12 @@ class Process:
             self.world.note(self.machine, "->", to, message)
         self.cluster.referee.on_sent(self.machine, to, message)
         self.cluster.network.send(self.machine.id, to, message)
+
+    def seal(self, key, value):
+        return SEALED + value
+
+    def mark_version(self, version):
+        self.machine.marked_version = version
 
     def run(self, worker, job, done):
         self._jobs[worker].append((job, done))

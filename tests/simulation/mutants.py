@@ -11,7 +11,6 @@ from functools import partial
 from types import CodeType
 from typing import Any, NamedTuple
 
-from raftstore.node.driver import members
 from raftstore.node.driver.drift import DriftCheck
 from raftstore.node.driver.driver import Driver
 from raftstore.node.driver.intake import Intake
@@ -25,7 +24,7 @@ from raftstore.raft.leader import Leader
 from raftstore.raft.log import Log, Tear
 from raftstore.raft.membership import Membership
 from raftstore.raft.votes import Tally
-from raftstore.state import machine
+from raftstore.state import machine, members
 from raftstore.storage import folder
 from raftstore.storage.wal import Wal
 from tests.simulation.run import simulate
@@ -162,12 +161,14 @@ MUTANTS = {
         "index, found.log.last.index))",
         "index, max(found.commit_index, summary.position.index)))",
     ),
-    "a rescued cluster uses revisions again": Mutant(Origin._succeed, " + REVISION_JUMP", ""),
+    "a rescued cluster uses revisions again": Mutant(Origin._past, "return max(", "return number or max("),
     # Membership, time and secrets
     "a membership change outlives its entry": Mutant(Log.cut_after, " if change[0] <= index", ""),
     "a move demotes a voter": Mutant(members.changed, "present, url=", "present, voter=False, url="),
     "a promotion does not wait for the change before": Mutant(
-        Intake.do_chores, "self._can_change_members(state)", "raft.can_change_members()"
+        Intake.do_chores,
+        "learner and self._can_change_members(state)",
+        "learner and raft.can_change_members()",
     ),
     "drift goes unnoticed": Mutant(DriftCheck.compare, "theirs != self._own[index]", "False"),
     "applying reads the node's clock": Mutant(
@@ -177,7 +178,7 @@ MUTANTS = {
         Intake._screen, "if self._sealing and", "if False and"
     ),
     "a plain value follows the timer that makes its key secret": Mutant(
-        Intake.do_chores, "self._sealing.update(", "list("
+        Intake._propose_chore, "if action.is_barrier:", "if False:"
     ),
 }
 

@@ -2,8 +2,9 @@
 
 from msgspec.structs import replace
 
-from raftstore.state.commands import ChangeMember
 from raftstore.state.documents import Summary
+from raftstore.state.members import ChangeMember, enrolment
+from raftstore.state.versions import LATEST_VERSION
 from raftstore.storage.wal import TEAR_FILE
 
 
@@ -51,7 +52,7 @@ class Operator:
             summary = cluster.ledger.state.summary
             cluster.add_machine(member, Summary(summary.cluster_id, "", summary.members, summary.keyring))
 
-        self._insist(ChangeMember("add", member), lay_out)
+        self._insist(ChangeMember("add", member, LATEST_VERSION), lay_out)
 
     def _remove(self, member, then):
         def removed():
@@ -62,12 +63,15 @@ class Operator:
         self._insist(ChangeMember("remove", member), removed)
 
     def _insist(self, change, then):
+        def plan(state):
+            return enrolment(state, change.member, change.version) if change.verb == "add" else change
+
         def attempt():
             if bool(self.cluster.members.get(change.member.id)) == (change.verb == "add"):
                 self.open_tasks -= 1
                 then()
             else:
-                self.cluster.propose(lambda _: change, lambda _: self.world.after(30, attempt))
+                self.cluster.propose(plan, lambda _: self.world.after(30, attempt))
 
         self.open_tasks += 1
         attempt()

@@ -88,7 +88,7 @@ def _trouble(cluster):
 
 
 def _run(world, is_rescued):
-    cluster = Cluster(world)
+    cluster = Cluster(world, version=world.random.choice([1, 2]))
     operator, clients, faults = _trouble(cluster)
     if is_rescued:
         cluster = rescue.outlive(cluster, faults)

@@ -3,11 +3,13 @@
 import pytest
 
 from raftstore.model.errors import Conflict, OutcomeUnknown, Overloaded, Unavailable
-from raftstore.node.driver.host import Tuning
+from raftstore.node.tuning import Tuning
 from raftstore.raft.messages import Append, AskReadIndex, ReadIndex
-from raftstore.state import commands
-from raftstore.state.commands import Stale
+from raftstore.state.actions import Stale
 from raftstore.state.documents import SEALED, KeyOp
+from raftstore.state.keys import FinishTemporary, WriteKeys
+from raftstore.state.members import ChangeMember
+from raftstore.state.schedules import Schedule
 from tests.simulation import trials
 from tests.simulation.cluster import Cluster
 from tests.simulation.machine import EPOCH_MS
@@ -60,7 +62,7 @@ class Story:
 
 
 def put(key, value, secret=None, **options):
-    return commands.WriteKeys([KeyOp(key, value, secret)], 0, **options)
+    return WriteKeys([KeyOp(key, value, secret)], 0, **options)
 
 
 @pytest.mark.parametrize("trial", trials.TRIALS)
@@ -189,7 +191,7 @@ def test_nothing_is_applied_while_a_snapshot_is_being_installed():
 
 def test_the_leader_is_removed_by_its_successor_and_stops():
     story = Story()
-    removal = commands.ChangeMember("remove", story.leader.member)
+    removal = ChangeMember("remove", story.leader.member)
     assert isinstance(story.ask(removal), Stale)
 
     story.until(lambda: story.cluster.leader in story.followers)
@@ -216,15 +218,15 @@ def test_a_plain_value_is_kept_out_of_the_log_behind_what_makes_its_key_secret(c
     story, sealed = Story(), KeyOp("a", SEALED + b"1", True)
     log = story.leader.process.raft.log
     if cause == "a scheduled change":
-        story.ask(commands.Schedule(sealed, 0, EPOCH_MS + int(story.world.now_ms) + 100))
+        story.ask(Schedule(sealed, 0, EPOCH_MS + int(story.world.now_ms) + 100))
     elif cause != "a write":
-        story.ask(commands.WriteKeys([sealed], 0))
+        story.ask(WriteKeys([sealed], 0))
         story.ask(put("a", b"2", False, ttl_ms=100 if cause == "a way back" else 9000))
     story.stall_all_disks(300)
     last = log.last
     if action := {
-        "a write": commands.WriteKeys([sealed], 0),
-        "an early end": commands.FinishTemporary("a"),
+        "a write": WriteKeys([sealed], 0),
+        "an early end": FinishTemporary("a"),
     }.get(cause):
         story.send(action)
     story.until(lambda: log.last > last)
@@ -256,7 +258,7 @@ def test_a_removal_counts_on_a_follower_whose_disk_is_slow_but_not_on_one_far_be
     story.ask(put("a", b"1"))
     story.world.run_for(lag_ms)
 
-    outcome = story.ask(commands.ChangeMember("remove", leaving.member))
+    outcome = story.ask(ChangeMember("remove", leaving.member))
 
     assert isinstance(outcome, Conflict) == is_refused
     assert bool(story.cluster.ledger.state.summary.members.get(leaving.member.id)) == is_refused

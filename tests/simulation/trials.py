@@ -3,8 +3,9 @@
 from copy import deepcopy
 
 from raftstore.raft.messages import Append
-from raftstore.state.commands import ChangeMember, WriteKeys
 from raftstore.state.documents import KeyOp, Record
+from raftstore.state.keys import WriteKeys
+from raftstore.state.members import ChangeMember
 from tests.simulation.world import check
 
 # Leaves room for the longest freeze or stall, and for the operator's open changes.

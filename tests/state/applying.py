@@ -3,20 +3,22 @@
 from raftstore.raft.log import Entry, Position
 from raftstore.raft.membership import Membership
 from raftstore.state import machine
-from raftstore.state.commands import OPERATOR, Command, WriteKeys, encode_command
-from raftstore.state.documents import KeyOp, Keyring, Summary
+from raftstore.state.commands import Command, encode_command
+from raftstore.state.documents import OPERATOR, KeyOp, Keyring, Summary
+from raftstore.state.keys import WriteKeys
 from raftstore.state.state import State
+from raftstore.state.versions import LATEST_VERSION
 
 
 class Applying:
-    def __init__(self):
-        self.state = State(Summary("cluster", "", Membership(), Keyring(1, "", b"")))
+    def __init__(self, version=LATEST_VERSION):
+        self.state = State(Summary("cluster", "", Membership(), Keyring(1, "", b""), version=version))
         self.time_ms = 1000
 
     def do(self, action, by=OPERATOR, receipt=(b"", b"")):
         summary = self.state.summary
         summary.position = Position(1, summary.position.index + 1)
-        entry = Entry(1, encode_command(Command(action, by, *receipt)), 0, self.time_ms)
+        entry = Entry(1, encode_command(Command(action, by, *receipt), LATEST_VERSION), 0, self.time_ms)
         return machine.apply(self.state, summary.position.index, entry)
 
     def put(self, key, value, secret=None, **options):

@@ -3,10 +3,14 @@ import pytest
 from raftstore.model.errors import Conflict, TooLarge
 from raftstore.model.limits import MAX_KEYS_PER_REVISION
 from raftstore.model.rights import Rights
-from raftstore.state import commands
-from raftstore.state.commands import FireTimers, Stale, WriteKeys
-from raftstore.state.documents import SEALED, AccountRecord, KeyOp, Signature
+from raftstore.state.accounts import ACCOUNTS, AccountRecord, SetAccount
+from raftstore.state.actions import Stale
+from raftstore.state.documents import SEALED, KeyOp, Signature
+from raftstore.state.keys import WriteKeys
 from raftstore.state.machine import RECEIPT_MS
+from raftstore.state.schedules import SCHEDULED, Schedule, Unschedule
+from raftstore.state.schemas import SetSchema
+from raftstore.state.timers import FireTimers
 from tests.state.applying import Applying
 
 
@@ -21,8 +25,8 @@ def fire_at(log, time_ms):
 
 
 def new_token(log):
-    log.do(commands.SetAccount("token:ci", AccountRecord("proof", Rights(write=("a",))), 0, "create"))
-    return Signature("token:ci", log.state.accounts["token:ci"].stamp)
+    log.do(SetAccount("token:ci", AccountRecord("proof", Rights(write=("a",))), 0, "create"))
+    return Signature("token:ci", log.state[ACCOUNTS]["token:ci"].stamp)
 
 
 def test_a_temporary_change_ends_by_the_time_in_the_entry_and_only_once(log):
@@ -41,7 +45,7 @@ def test_a_timer_that_was_cancelled_or_put_off_does_not_fire(log):
     log.put("plain", b"2")
     log.put("longer", b"1", ttl_ms=100)
     log.put("longer", b"2", ttl_ms=900)
-    log.do(commands.Unschedule(str(log.do(commands.Schedule(KeyOp("never", b"1"), 0, 1100)))))
+    log.do(Unschedule(str(log.do(Schedule(KeyOp("never", b"1"), 0, 1100)))))
     fire_at(log, 1500)
 
     assert log.values == {"plain": b"2", "longer": b"2"}
@@ -57,13 +61,13 @@ def test_time_does_not_go_back_with_a_new_leaders_clock(log):
 
 def test_a_revoked_token_neither_writes_nor_has_its_scheduled_change_applied(log):
     by = new_token(log)
-    scheduled = log.do(commands.Schedule(KeyOp("a", b"1"), 0, 1100), by)
-    log.do(commands.SetAccount("token:ci", None, by.stamp, "revoke"))
+    scheduled = log.do(Schedule(KeyOp("a", b"1"), 0, 1100), by)
+    log.do(SetAccount("token:ci", None, by.stamp, "revoke"))
     assert isinstance(log.do(WriteKeys([KeyOp("a", b"2")], 0), by), Stale)
 
     fire_at(log, 1100)
     assert log.values == {}
-    assert "revoked" in log.state.scheduled[str(scheduled)].failure
+    assert "revoked" in log.state[SCHEDULED][str(scheduled)].failure
 
 
 def test_a_repeat_gets_the_first_outcome_until_its_receipt_expires(log):
@@ -77,9 +81,9 @@ def test_a_repeat_gets_the_first_outcome_until_its_receipt_expires(log):
 
 def test_of_a_write_and_a_schema_that_race_only_the_first_wins(log):
     log.put("a/b", b"1")
-    assert isinstance(log.do(commands.SetSchema("a", b"{}", revision=0)), Stale)
+    assert isinstance(log.do(SetSchema("a", b"{}", revision=0)), Stale)
 
-    log.do(commands.SetSchema("a", b"{}", revision=1))
+    log.do(SetSchema("a", b"{}", revision=1))
     assert isinstance(log.do(WriteKeys([KeyOp("a/b", b"2")], schemas_stamp=0)), Stale)
 
 

@@ -7,10 +7,16 @@ import pytest
 
 from raftstore.model.errors import Compacted, Conflict, NotFound, StoreError
 from raftstore.model.rights import Rights
-from raftstore.state import commands
-from raftstore.state.commands import Stale
-from raftstore.state.documents import SEALED, AccountRecord, KeyOp
-from raftstore.state.state import Table
+from raftstore.state.accounts import ACCOUNTS, AccountRecord, SetAccount
+from raftstore.state.actions import Stale
+from raftstore.state.documents import SEALED, KeyOp
+from raftstore.state.history import CompactHistory
+from raftstore.state.keys import FinishTemporary, WriteKeys
+from raftstore.state.schedules import SCHEDULED, Schedule, Unschedule
+from raftstore.state.schemas import SetSchema
+from raftstore.state.secrets import is_secret
+from raftstore.state.state import Index
+from raftstore.state.timers import FireTimers
 from raftstore.storage.checkpoint import SqliteCheckpoint
 from tests.state.applying import Applying
 
@@ -73,10 +79,10 @@ def some_write(random, state, secrets=(None,)):
     ops = []
     for key in random.sample(KEYS, random.choice([1, 1, 3])):
         secret, value = random.choice(secrets), b"%d" % random.randrange(1000)
-        value = SEALED + value if (state.is_secret(key) if secret is None else secret) else value
+        value = SEALED + value if (is_secret(state, key) if secret is None else secret) else value
         ops.append(KeyOp(key, value, secret) if random.random() < 0.7 else KeyOp(key, None))
     checked = random.choice(KEYS)
-    return commands.WriteKeys(
+    return WriteKeys(
         ops,
         state.summary.schemas_stamp,
         maybe((checked, random.choice([state.keys.revision_of(checked), recent()]))),
@@ -89,18 +95,18 @@ def some_write(random, state, secrets=(None,)):
 
 def some_action(random, state, time_ms):
     summary, write = state.summary, some_write(random, state, [None, None, True, False])
-    token = state.accounts.get("token:t")
+    token = state[ACCOUNTS].get("token:t")
     account = random.choice([None, AccountRecord(str(random.random()), Rights(write=("a",)))])
     others = [
-        commands.Schedule(
-            write.ops[0], write.schemas_stamp, time_ms + 30, write.ttl_ms, random.choice([None, 0])
+        Schedule(write.ops[0], write.schemas_stamp, time_ms + 30, write.ttl_ms, random.choice([None, 0])),
+        Unschedule(min(state[SCHEDULED], default="0")),
+        FinishTemporary(random.choice(KEYS), keep=random.random() < 0.5),
+        FireTimers(),
+        SetSchema(
+            "a", random.choice([None, b"{}", b'{"writeOnly":true}']), summary.revision, summary.schedule_stamp
         ),
-        commands.Unschedule(min(state.scheduled, default="0")),
-        commands.FinishTemporary(random.choice(KEYS), keep=random.random() < 0.5),
-        commands.FireTimers(),
-        commands.SetSchema("a", random.choice([None, b"{}"]), summary.revision, summary.schedule_stamp),
-        commands.SetAccount("token:t", account, token.stamp if token else 0, "change"),
-        commands.CompactHistory(summary.revision - random.randrange(5)),
+        SetAccount("token:t", account, token.stamp if token else 0, "change"),
+        CompactHistory(summary.revision - random.randrange(5)),
     ]
     return write if random.random() < 0.5 else random.choice(others)
 
@@ -114,8 +120,8 @@ def everything(state):
         "changed": [
             max(keys.last_change(prefix), state.summary.floor_revision) for prefix in KEYS + PREFIXES
         ],
-        "tables": [table for table in vars(state).values() if isinstance(table, Table)],
-        "derived": (state.digest, state.live_bytes, list(state.timers), state.token_names),
+        "tables": [state[index] for index in Index.ALL],
+        "derived": (state.digest, state.live_bytes, list(state.timers)),
         "receipts": (state.receipts, list(state.receipt_order)),
     }
 
@@ -131,10 +137,10 @@ def test_writes_timers_and_compaction_agree_with_a_plain_model(seed):
                 write, real.time_ms
             )
         elif draw < 0.95:
-            real.do(commands.FireTimers())
+            real.do(FireTimers())
             model.fire(real.time_ms)
         else:
-            real.do(commands.CompactHistory(oldest := model.revision - random.randrange(5)))
+            real.do(CompactHistory(oldest := model.revision - random.randrange(5)))
             model.floor = max(model.floor, oldest - 1)
         assert {key: (it.value, it.revision) for key, it in real.state.keys.records.items()} == model.keys
         assert real.state.summary.revision == model.revision

@@ -10,8 +10,10 @@ from raftstore.model.backups import with_digest
 from raftstore.raft.log import Entry, Position
 from raftstore.raft.membership import Membership
 from raftstore.state import machine
-from raftstore.state.commands import OPERATOR, Command, CompactHistory, WriteKeys, encode_command
-from raftstore.state.documents import KeyOp, Keyring, Summary
+from raftstore.state.commands import Command, encode_command
+from raftstore.state.documents import OPERATOR, KeyOp, Keyring, Summary
+from raftstore.state.history import CompactHistory
+from raftstore.state.keys import WriteKeys
 from raftstore.state.state import State
 from raftstore.storage.backup import read_backup
 from raftstore.storage.checkpoint import ROWS_PER_SWEEP, SqliteCheckpoint, copy_database
@@ -27,7 +29,9 @@ class Replica:
 
     def apply(self, action):
         self.state.summary.position = position = Position(1, self.state.summary.position.index + 1)
-        machine.apply(self.state, position.index, Entry(1, encode_command(Command(action, OPERATOR)), 0, 1))
+        machine.apply(
+            self.state, position.index, Entry(1, encode_command(Command(action, OPERATOR), 1), 0, 1)
+        )
 
     def write(self, **values):
         self.apply(WriteKeys([KeyOp(key, value) for key, value in values.items()], 0))

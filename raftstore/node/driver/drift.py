@@ -1,11 +1,13 @@
-"""Compares this node's state with its peers' at the same log index, to notice if it has gone astray."""
+"""Compares this node's state with its peers' at the same log index, to notice if it has gone astray.
+
+A digest covers bytes as they are stored, so it depends on the log alone, and not on the release.
+"""
 
 from collections import Counter
 
-from raftstore.node.driver.host import Retired
 from raftstore.node.driver.messages import Digests
+from raftstore.node.failures import Retired
 from raftstore.raft.membership import Membership, NodeId
-from raftstore.state import FORMAT_VERSION
 
 KEPT_DIGESTS = 16
 
@@ -20,12 +22,10 @@ class DriftCheck:
         if len(self._own) > KEPT_DIGESTS:
             del self._own[min(self._own)]
 
-    def message(self) -> Digests:
-        return Digests(FORMAT_VERSION, dict(self._own))
+    def message(self, version: int) -> Digests:
+        return Digests(version, dict(self._own))
 
     def compare(self, sender: NodeId, digests: Digests, members: Membership) -> None:
-        if digests.version != FORMAT_VERSION:  # another release may sum its state differently
-            return
         self._peers[sender] = digests.by_index
         for index in digests.by_index.keys() & self._own.keys():
             heard = Counter(self._peers.get(voter, {}).get(index) for voter in members.voters)

@@ -7,14 +7,18 @@ from math import inf
 from random import Random
 
 from raftstore.node.driver import messages
+from raftstore.node.driver.clock import ClusterClock
 from raftstore.node.driver.drift import DriftCheck
-from raftstore.node.driver.host import Answer, Host, Retired, Tuning
+from raftstore.node.driver.host import Answer, Host
 from raftstore.node.driver.intake import Intake
 from raftstore.node.driver.messages import DriverMessage
 from raftstore.node.driver.proposals import Proposals
 from raftstore.node.driver.reads import Reads
 from raftstore.node.driver.saving import Saver
 from raftstore.node.driver.snapshots import SnapshotReceiver, SnapshotSender
+from raftstore.node.driver.upgrade import Upgrade
+from raftstore.node.failures import Retired
+from raftstore.node.tuning import Tuning
 from raftstore.raft.core import LogRolledBack, Raft
 from raftstore.raft.leader import Leader
 from raftstore.raft.log import Batch
@@ -70,6 +74,8 @@ class Driver:
         self._sender = SnapshotSender(self.raft, checkpoint, host, tuning, random)
         self._receiver = SnapshotReceiver(self.raft, checkpoint, host, self._on_installed)
         self._drift = DriftCheck()
+        self._clock = ClusterClock(host)
+        self.upgrade = Upgrade(me, tuning.version, host, self._pulse_all)
         self._intake: Intake | None = None
         self._now_ms = self._chores_due_ms = self._compare_due_ms = host.monotonic_ms()
 
@@ -91,7 +97,7 @@ class Driver:
         self._apply()
         self.proposals.dispatch(raft.leader, raft.term, self._send)
         if (intake := self._current_intake()) and intake.queue:
-            intake.admit(self.state, self._host.wall_ms())
+            intake.admit(self.state, self._cluster_time_ms())
         if has_chores := now_ms >= self._chores_due_ms:
             self._do_chores()
         self._persist()
@@ -114,6 +120,8 @@ class Driver:
         if isinstance(message, messages.Packet):
             self._receive_packet(sender, message)
             return
+        if sender not in self.upgrade.supported:  # so a candidate knows its voters' clocks before it leads
+            self._pulse(sender, wants_reply=True)
         try:
             self.raft.step(sender, message)
         except LogRolledBack as error:
@@ -131,10 +139,16 @@ class Driver:
                 self._sender.on_want(sender, packet)
             case messages.Digests():
                 self._drift.compare(sender, packet, self.raft.log.members)
+            case messages.Pulse():
+                self._clock.hear(sender, packet.wall_ms)
+                self.upgrade.hear(sender, packet)
+                if packet.wants_reply:
+                    self._pulse(sender)
             case messages.Removed():
                 raise Retired("it was removed from the cluster", is_removed=True)
             case messages.LinkClosed():
                 self.raft.link_closed(sender)
+                self.upgrade.forget(sender)
             case messages.StillReceiving():
                 self.raft.still_receiving(sender)
 
@@ -143,6 +157,18 @@ class Driver:
             self._receive_packet(to, packet)
         else:
             self._host.send(to, packet)
+
+    def _pulse(self, to: NodeId, *, wants_reply: bool = False) -> None:
+        if (supported := self._tuning.version) > 1:
+            marked = self.upgrade.marked[self.raft.me]
+            self._host.send(to, messages.Pulse(self._host.wall_ms(), supported, marked, wants_reply))
+
+    def _pulse_all(self) -> None:
+        for member in self.raft.log.members.without(self.raft.me).members:
+            self._pulse(member.id)
+
+    def _cluster_time_ms(self) -> int:
+        return self._clock.now_ms(self.raft.log.members, self.state.summary.time_ms)
 
     def _current_intake(self) -> Intake | None:
         if not isinstance(role := self.raft.role, Leader):
@@ -189,15 +215,15 @@ class Driver:
         state, log, sent = self.state, self.raft.log, self.proposals.sent
         summary, interval_ms = state.summary, self._tuning.compare_interval_ms
         index, row_count = summary.position.index, len(state.delta.rows)
-        next_mark_ms = (summary.time_ms // interval_ms + 1) * interval_ms
+        period = summary.time_ms // interval_ms
         for entry in log.between(index, self.raft.applicable_index, self._tuning.apply_bytes_per_turn):
             index += 1
             outcome = machine.apply(state, index, entry)
             if entry.proposal in sent:
                 self.proposals.on_applied(entry.proposal, outcome)
-            if entry.time_ms >= next_mark_ms:  # by the log's clock, so every node marks the same entries
+            if summary.time_ms // interval_ms != period:  # by the log's clock, so all mark the same entries
                 self._drift.mark(index, state.digest)
-                next_mark_ms = (summary.time_ms // interval_ms + 1) * interval_ms
+                period = summary.time_ms // interval_ms
         summary.position = log.position(index)
         self.proposals.on_term_applied(summary.position.term)
         self.changes += state.delta.rows[row_count:]
@@ -207,8 +233,10 @@ class Driver:
         self._chores_due_ms = now_ms + min(raft.timing.heartbeat_ms, 50)
         self.proposals.expire(now_ms)
         self.reads.expire(now_ms)
+        self.upgrade.advance(raft.log.members, self.state.summary.version)
         if intake := self._current_intake():
-            intake.do_chores(self.state, self._host.wall_ms())
+            agreed_version = self.upgrade.agreed_version(raft.log.members)
+            intake.do_chores(self.state, self._cluster_time_ms(), agreed_version, self._host.seal)
         self._sender.advance()
         raft.log.trim_through(self.saver.spare_index(raft))
         if now_ms >= self._compare_due_ms:
@@ -216,7 +244,8 @@ class Driver:
             if applied := self.state.summary.position.index:
                 self._drift.mark(applied, self.state.digest)
             for member in raft.log.members.without(raft.me).members:
-                self._host.send(member.id, self._drift.message())
+                self._host.send(member.id, self._drift.message(self.state.summary.version))
+            self._pulse_all()
 
     def _on_installed(self, state: State) -> None:
         self.state = state

@@ -4,19 +4,20 @@ from collections import deque
 from collections.abc import Callable
 
 from raftstore.model.errors import StoreError
-from raftstore.node.driver import members
-from raftstore.node.driver.host import Tuning
 from raftstore.node.driver.messages import Forward, Refused
 from raftstore.node.driver.proposals import too_many_writes
+from raftstore.node.tuning import Tuning
 from raftstore.raft.core import Raft
 from raftstore.raft.leader import Leader
 from raftstore.raft.log import Entry
 from raftstore.raft.membership import NodeId
-from raftstore.state import commands
-from raftstore.state.commands import CLUSTER, Command, Stale, decode_command, encode_command
-from raftstore.state.keys import sealed_by_timers
-from raftstore.state.machine import VALUE_ACTIONS, is_stale, ops_of
+from raftstore.state import members, timers
+from raftstore.state.actions import Action, Stale
+from raftstore.state.commands import Command, decode_proposal, encode_command
+from raftstore.state.documents import CLUSTER
+from raftstore.state.machine import is_stale
 from raftstore.state.state import State
+from raftstore.state.upgrades import RaiseVersion
 
 
 class Intake:
@@ -29,9 +30,10 @@ class Intake:
         self.queue: deque[tuple[NodeId, int, bytes]] = deque()
         self._queued_bytes = 0
         self._last_ids: dict[int, int] = {}
-        self._timers_index = self._latest_ms = 0
-        # What the entries that are not applied yet will change, with the index of the last that does.
-        self._schemas_index = 0
+        # Nothing is admitted until the first is applied, and no chore is proposed until the second is.
+        # Until its no-op is applied, the leader's state says too little about its log to screen by.
+        self._barrier_index = self._chore_index = leader.first_index
+        # The keys that entries up to this index may make secret.
         self._sealing: set[str] = set()
         self._sealing_index = 0
 
@@ -49,56 +51,65 @@ class Intake:
                 self._queued_bytes += len(command)
                 self.queue.append((sender, id_, command))
 
-    def admit(self, state: State, wall_ms: int) -> None:
-        raft, applied = self._raft, state.summary.position.index
-        # Until its no-op is applied, the leader's state says too little about its log to screen by.
-        if applied < self.leader.first_index or self.leader.handover:
-            return
-        self._latest_ms = max(self._latest_ms, wall_ms)
+    def admit(self, state: State, now_ms: int) -> None:
+        raft, applied, version = self._raft, state.summary.position.index, state.summary.version
         if applied >= self._sealing_index:
             self._sealing.clear()
         room_bytes = self._tuning.max_unapplied_bytes - raft.log.bytes_between(applied, raft.log.last.index)
         entries: list[Entry] = []
-        while self.queue and room_bytes > 0:
-            sender, id_, data = self.queue.popleft()
-            self._queued_bytes -= len(data)
-            room_bytes -= len(data)
-            command = decode_command(data)
+        while self.queue and room_bytes > 0 and applied >= self._barrier_index and not self.leader.handover:
+            sender, id_, data = self.queue[0]
+            last_index = raft.log.last.index + len(entries)
             try:
-                self._screen(state, command, raft.log.last.index + len(entries) + 1)
-                if isinstance(command.action, commands.ChangeMember):
+                command = decode_proposal(data, version)
+                if not isinstance(command.action, members.ChangeMember):
+                    self._screen(state, command, last_index + 1)
+                    entries.append(Entry(raft.term, data, id_, now_ms))
+                elif command.receipt_key and applied < last_index:
+                    # It takes effect as it is appended, so its key must be looked up in all that precedes it.
+                    self._barrier_index = last_index
+                    break
+                else:
                     raft.propose(entries)
                     entries = []
-                    self._change_members(state, command.action, Entry(raft.term, data, id_, wall_ms))
-                    break
-                entries.append(Entry(raft.term, data, id_, wall_ms))
+                    if is_stale(state, command) or command.receipt_key in state.receipts:
+                        raise Stale
+                    self._change_members(state, command.action, Entry(raft.term, data, id_, now_ms))
             except Stale:
                 self._refuse(sender, Refused(id_))
             except StoreError as error:
                 self._refuse(sender, Refused(id_, error.to_problem()))
+            self.queue.popleft()
+            self._queued_bytes -= len(data)
+            room_bytes -= len(data)
         raft.propose(entries)
 
-    def do_chores(self, state: State, wall_ms: int) -> None:
-        """Proposes what no client asks for: timers that are due, and learners that have caught up."""
-        raft, applied = self._raft, state.summary.position.index
-        if applied < self.leader.first_index or self.leader.handover:
+    def do_chores(
+        self, state: State, now_ms: int, agreed_version: int, seal: Callable[[str, bytes], bytes]
+    ) -> None:
+        """Proposes what no client asks for: a later version, timers, and the promotion of a learner."""
+        raft, summary = self._raft, state.summary
+        if summary.position.index < self._chore_index or self.leader.handover:
             return
-        self._latest_ms = max(self._latest_ms, wall_ms)
-        if (
-            state.timers
-            and state.timers[0][0] <= max(wall_ms, state.summary.time_ms)
-            and applied >= self._timers_index
-        ):
-            raft.propose(
-                [Entry(raft.term, encode_command(Command(commands.FireTimers(), CLUSTER)), 0, wall_ms)]
-            )
-            self._timers_index = self._sealing_index = raft.log.last.index
-            self._sealing.update(sealed_by_timers(state, max(self._latest_ms, state.summary.time_ms)))
         learner = members.next_voter(raft.log.members, self.leader.caught_up(raft.now_ms))
         if learner and self._can_change_members(state):
-            promotion = commands.ChangeMember("promote", learner)
-            data = encode_command(Command(promotion, CLUSTER))
-            self._change_members(state, promotion, Entry(raft.term, data, 0, wall_ms))
+            promotion = members.ChangeMember("promote", learner)
+            self._change_members(state, promotion, self._entry(promotion, summary.version, now_ms))
+        if agreed_version > summary.version and self._can_change_members(state):
+            self._propose_chore(RaiseVersion(agreed_version), agreed_version, now_ms)
+        elif timers.steps_back(state, summary.time_ms, now_ms):
+            self._propose_chore(timers.FireTimers(), summary.version, now_ms)
+        elif firing := timers.plan_firing(state, now_ms, seal):
+            self._propose_chore(firing, summary.version, now_ms)
+
+    def _propose_chore(self, action: Action, version: int, now_ms: int) -> None:
+        self._raft.propose([self._entry(action, version, now_ms)])
+        self._chore_index = self._raft.log.last.index
+        if action.is_barrier:
+            self._barrier_index = self._chore_index
+
+    def _entry(self, action: Action, version: int, now_ms: int) -> Entry:
+        return Entry(self._raft.term, encode_command(Command(action, CLUSTER), version), 0, now_ms)
 
     def _screen(self, state: State, command: Command, index: int) -> None:
         """Keeps out of the log a plain value whose key is secret by now, or about to be.
@@ -108,29 +119,15 @@ class Intake:
         action = command.action
         if is_stale(state, command):
             raise Stale
-        if isinstance(action, VALUE_ACTIONS):
-            if self._schemas_index > state.summary.position.index:
-                raise Stale
-            ops = ops_of(action)
-            if self._sealing and any(op.is_plain and op.key in self._sealing for op in ops):
-                raise Stale
-            is_temporary = action.ttl_ms is not None
-            for op in ops:
-                # A timer that restores the key's secrecy may be in the log before this entry is applied.
-                if op.secret or ((is_temporary or op.secret is False) and self._may_be_secret(state, op.key)):
-                    self._sealing.add(op.key)
-                    self._sealing_index = index
-        elif isinstance(action, commands.FinishTemporary) and self._may_be_secret(state, action.key):
-            self._sealing.add(action.key)
+        if self._sealing and any(op.is_plain and op.key in self._sealing for op in action.carried()):
+            raise Stale
+        if keys := action.may_seal():
+            self._sealing.update(keys)
             self._sealing_index = index
-        elif isinstance(action, commands.SetSchema):
-            self._schemas_index = index
+        if action.is_barrier:
+            self._barrier_index = index
 
-    def _may_be_secret(self, state: State, key: str) -> bool:
-        temporary = state.temporaries.get(key)
-        return state.is_secret(key) or key in self._sealing or bool(temporary and temporary.way_back.secret)
-
-    def _change_members(self, state: State, change: commands.ChangeMember, entry: Entry) -> None:
+    def _change_members(self, state: State, change: members.ChangeMember, entry: Entry) -> None:
         raft = self._raft
         if not self._can_change_members(state):
             raise Stale

@@ -46,10 +46,19 @@ class WantChunk(Packet, frozen=True):
 
 
 class Digests(Packet, frozen=True):
-    """The digest of the sender's state at some recent log indexes."""
+    """The digest of the sender's state at some recent log indexes. 0.1.0 compares those of version 1."""
 
     version: int
     by_index: dict[int, int]
+
+
+class Pulse(Packet, frozen=True):
+    """Each second: the sender's clock, the latest version that it supports, and its directory's mark."""
+
+    wall_ms: int
+    supported: int
+    marked: int
+    wants_reply: bool = False
 
 
 class Removed(Packet, frozen=True):
@@ -65,5 +74,5 @@ class StillReceiving(Packet, frozen=True):
 
 
 DriverMessage = (
-    Message | Forward | Refused | Chunk | WantChunk | Digests | Removed | LinkClosed | StillReceiving
+    Message | Forward | Refused | Chunk | WantChunk | Digests | Pulse | Removed | LinkClosed | StillReceiving
 )

@@ -12,11 +12,12 @@ from typing import Any
 from msgspec import Struct
 
 from raftstore.model.errors import OutcomeUnknown, Overloaded, StoreError, Unavailable
-from raftstore.node.driver.host import Answer, Tuning
+from raftstore.node.driver.host import Answer
 from raftstore.node.driver.messages import Forward, Refused
+from raftstore.node.tuning import Tuning
 from raftstore.raft.leader import MAX_APPEND_BYTES
 from raftstore.raft.membership import NodeId
-from raftstore.state.commands import Stale
+from raftstore.state.actions import Stale
 from raftstore.state.machine import Outcome
 
 

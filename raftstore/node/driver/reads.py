@@ -6,7 +6,8 @@ from typing import Any
 from msgspec import Struct
 
 from raftstore.model.errors import Overloaded, Unavailable
-from raftstore.node.driver.host import Answer, Tuning
+from raftstore.node.driver.host import Answer
+from raftstore.node.tuning import Tuning
 from raftstore.raft.core import Raft
 from raftstore.raft.membership import NodeId
 from raftstore.state.state import State

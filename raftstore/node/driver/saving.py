@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
-from raftstore.node.driver.host import Host, Tuning
+from raftstore.node.driver.host import Host
+from raftstore.node.tuning import Tuning
 from raftstore.raft.core import Raft
 from raftstore.raft.leader import Leader
 from raftstore.state.documents import Summary
@@ -74,11 +75,13 @@ class Saver:
             now_ms - self._started_ms >= self._tuning.save_interval_ms
             or state.delta.size_bytes >= self._tuning.max_unsaved_bytes // 2
             or state.summary.keyring != self.saved.keyring
+            or state.summary.version != self.saved.version
             or any(index > self.saved.position.index for index, _, _ in self._waiters)
         )
 
     def _on_saved(self, summary: Summary) -> None:
         self._needs_sweep |= summary.oldest_revision > self.saved.oldest_revision
+        self._needs_sweep |= summary.oldest_audit_ms != self.saved.oldest_audit_ms
         self.saved, self._is_busy, self._has_just_saved = summary, False, True
 
     def _on_swept(self, has_more: bool) -> None:

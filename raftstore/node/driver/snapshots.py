@@ -10,8 +10,9 @@ from functools import partial
 from random import Random
 from zlib import crc32
 
-from raftstore.node.driver.host import Host, Tuning
+from raftstore.node.driver.host import Host
 from raftstore.node.driver.messages import Chunk, WantChunk
+from raftstore.node.tuning import Tuning
 from raftstore.raft.core import Raft
 from raftstore.raft.leader import Leader
 from raftstore.raft.membership import NodeId

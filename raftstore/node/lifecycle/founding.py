@@ -16,8 +16,8 @@ from raftstore.node.peers import wire
 from raftstore.node.peers.operator import ask_node
 from raftstore.node.vault import ClusterSecret
 from raftstore.raft.membership import Member, Membership
-from raftstore.state import commands
-from raftstore.state.documents import AccountRecord, Summary
+from raftstore.state.accounts import AccountRecord, SetAccount
+from raftstore.state.documents import Summary
 from raftstore.state.state import State
 from raftstore.storage import database
 from raftstore.storage.backup import read_backup
@@ -38,13 +38,13 @@ def init(
 ) -> Summary:
     """A new cluster whose voters are these nodes. Each starts from the same checkpoint."""
     state = State(Summary("", label, Membership(), secret.wrap(1)))
-    creations = [commands.SetAccount(name, account, 0, "create") for name, account in accounts.items()]
+    creations = [SetAccount(name, account, 0, "create") for name, account in accounts.items()]
     _origin(homes.values()).found(state, creations)
     first = None
     for path, identity in homes.items():
         with DataDirectory(path).create() as directory:
             _lay_out(directory, state, secret, first)
-            directory.save_identity(identity)
+            directory.save_identity(replace(identity, version=state.summary.version))
         first = directory.database
     return state.summary
 
@@ -62,7 +62,7 @@ def join(path: Path, identity: NodeIdentity, secret: ClusterSecret, through: str
         # An empty state. The leader sends a snapshot once the node runs.
         empty = Summary(cluster.cluster_id, cluster.label, cluster.members, cluster.keyring)
         _lay_out(directory, State(empty), secret)
-        directory.save_identity(identity)
+        directory.save_identity(replace(identity, version=cluster.version))
     return cluster
 
 
@@ -106,7 +106,7 @@ def restore(backup: Path, path: Path, identity: NodeIdentity, secret: ClusterSec
     _origin([identity]).restore(state)
     with DataDirectory(path).create() as directory:
         _lay_out(directory, state, secret, backup)
-        directory.save_identity(identity)
+        directory.save_identity(replace(identity, version=state.summary.version))
     return state.summary
 
 
@@ -118,6 +118,7 @@ def recover(directory: DataDirectory) -> tuple[Summary, str | None]:
         if state.summary.position.index == 0:
             raise Invalid(f"{identity.name} never caught up, so it holds no data. Recover another node.")
         damage = _origin([identity]).recover(state, directory.wal())
+        directory.update_identity(version=state.summary.version)
         checkpoint.save(*state.take_delta())
     if damage:
         directory.wal_folder.path.rename(directory.path / f"wal-damaged-{state.summary.cluster_id}")

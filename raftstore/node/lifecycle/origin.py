@@ -3,16 +3,25 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from raftstore.model.limits import MAX_REVISION
 from raftstore.raft.log import Entry, Position
 from raftstore.raft.membership import Membership
-from raftstore.state import commands, machine
-from raftstore.state.commands import OPERATOR, Command, encode_command
+from raftstore.state import machine
+from raftstore.state.actions import Action
+from raftstore.state.commands import Command, encode_command
+from raftstore.state.documents import OPERATOR
+from raftstore.state.history import Note
 from raftstore.state.state import State
+from raftstore.state.upgrades import RaiseVersion
+from raftstore.state.versions import LATEST_VERSION
 from raftstore.storage.errors import Damage
 from raftstore.storage.wal import Wal
 
 # Added by a restore or a recovery, so that no revision that the lost cluster used is used again.
 REVISION_JUMP = 1_000_000_000
+# Faster than any cluster writes. From the start of 2026, it takes 44 years to use half of all revisions.
+REVISIONS_PER_MS = 100
+CLOCK_EPOCH_MS = 1_767_225_600_000
 
 
 class Origin(NamedTuple):
@@ -21,10 +30,14 @@ class Origin(NamedTuple):
     cluster_id: str
     members: Membership
     time_ms: int
+    version: int = LATEST_VERSION
 
-    def found(self, state: State, actions: Iterable[commands.Action]) -> None:
+    def found(self, state: State, actions: Iterable[Action]) -> None:
         summary = state.summary
-        term, data = summary.position.term + 1, (encode_command(Command(each, OPERATOR)) for each in actions)
+        if self.version > summary.version:
+            actions = [RaiseVersion(self.version), *actions]
+        term = summary.position.term + 1
+        data = (encode_command(Command(action, OPERATOR), self.version) for action in actions)
         _apply(state, [Entry(term, command, 0, self.time_ms) for command in data])
         summary.cluster_id, summary.members, summary.removed = self.cluster_id, self.members, ()
 
@@ -50,8 +63,18 @@ class Origin(NamedTuple):
 
     def _succeed(self, state: State, event: str) -> None:
         summary = state.summary
-        self.found(state, [commands.Note(event, summary.cluster_id)])
-        summary.revision = summary.floor_revision = summary.revision + REVISION_JUMP
+        summary.ancestors += (summary.cluster_id,)
+        self.found(state, [Note(event, summary.cluster_id)])
+        summary.revision = summary.floor_revision = self._past(summary.revision, len(summary.ancestors))
+
+    def _past(self, number: int, generation: int) -> int:
+        """Past all that the lost cluster, or another that was made from the same backup, can have counted to.
+
+        The clock sets two restores of one backup apart. Each generation starts one jump further from it, so
+        that it still decides for a cluster that was itself restored a moment ago.
+        """
+        by_clock = (self.time_ms - CLOCK_EPOCH_MS) * REVISIONS_PER_MS + generation * REVISION_JUMP
+        return max(number + REVISION_JUMP, min(by_clock, MAX_REVISION // 2))
 
 
 def _apply(state: State, entries: list[Entry]) -> None:

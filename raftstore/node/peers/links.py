@@ -12,9 +12,19 @@ from typing import cast
 from raftstore.node.driver.messages import LinkClosed, StillReceiving
 from raftstore.node.keychain import Keychain
 from raftstore.node.peers.addresses import listen_on, split_address
-from raftstore.node.peers.wire import MAX_FRAME_BYTES, BadFrame, FrameReader, Hello, WireMessage, frame
+from raftstore.node.peers.wire import (
+    MAX_FRAME_BYTES,
+    SINCE_VERSION,
+    BadFrame,
+    FrameReader,
+    Hello,
+    Tell,
+    WireMessage,
+    frame,
+)
 from raftstore.node.vault import ClusterSecret
 from raftstore.raft.membership import Member, NodeId
+from raftstore.state.members import too_old
 
 logger = logging.getLogger("raftstore")
 TEND_INTERVAL_S = 0.25
@@ -44,6 +54,8 @@ class Link(asyncio.Protocol):
         self.transport.write(frame(self._links.hello))
 
     def data_received(self, data: bytes) -> None:
+        if self.transport.is_closing():
+            return
         if self.is_operator and not self._links.admits(self.secret):
             self.transport.abort()
             return
@@ -58,12 +70,14 @@ class Link(asyncio.Protocol):
             self._links.warn_once(
                 f"Closed the link to {self.transport.get_extra_info('peername')[0]}: {error}"
             )
-            self.transport.abort()
+            self.transport.close()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._links.forget(self)
 
     def send(self, message: WireMessage) -> None:
+        if self.hello and self.hello.version < SINCE_VERSION.get(type(message), 1):
+            return
         if not self._unsent:
             self._links.unflushed.append(self)
         self._unsent.append(frame(message))
@@ -86,6 +100,8 @@ class Links:
         deliver: Callable[[Link, NodeId, WireMessage], None],
     ) -> None:
         self.hello, self.deliver, self._keychain = hello, deliver, keychain
+        # A peer that does not support it is refused.
+        self.cluster_version = 1
         self.open: set[Link] = set()
         self.unflushed: list[Link] = []
         self._socket = listen_on(address)
@@ -134,7 +150,8 @@ class Links:
             link.silent_for += 1
             link.outdated_for += not (link.is_operator or self.admits(link.secret))
             patience = OPERATOR_SILENCE if link.is_operator else PEER_SILENCE
-            if link.silent_for > patience or link.outdated_for > OLD_SECRET_GRACE:
+            is_too_old = link.hello is not None and link.hello.version < self.cluster_version
+            if link.silent_for > patience or link.outdated_for > OLD_SECRET_GRACE or is_too_old:
                 link.transport.abort()
         self._dialling = {peer: task for peer, task in self._dialling.items() if not task.done()}
         for peer in peers:
@@ -161,6 +178,10 @@ class Links:
             raise BadFrame(f"it belongs to cluster {hello.cluster_id}, and this is {self.hello.cluster_id}")
         if hello.node == self.hello.node:
             raise BadFrame("it has this node's own id; a data directory must not be copied")
+        if hello.version < self.cluster_version:
+            refusal = too_old(hello.version, self.cluster_version)
+            link.transport.write(frame(Tell(0, b"", refusal.to_problem())))  # an operator's command shows it
+            raise BadFrame(refusal.detail)
         link.hello = hello
         if hello.node:
             self._by_peer.setdefault(hello.node, []).append(link)

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
+from raftstore import __version__
 from raftstore.model.errors import StoreError, Unavailable
 from raftstore.model.status import Activity
 from raftstore.node.node import Node
@@ -20,9 +21,11 @@ from raftstore.node.peers import wire
 from raftstore.node.peers.links import Link
 from raftstore.node.thread import monotonic_ms
 from raftstore.raft.membership import Member, NodeId
+from raftstore.state.versions import LATEST_VERSION
 
 logger = logging.getLogger("raftstore")
 T = TypeVar("T")
+ASK_TIMEOUT_S = 1.5
 PROBE_TIMEOUT_MS = 400
 REPORT_TIMEOUT_S = 0.8
 MEASURE_INTERVAL_S = 0.5
@@ -49,13 +52,15 @@ class NodeReport(Struct, kw_only=True):
     space: Space
     activity: Activity | None
     clock_offset_ms: int = 0
+    # The first release does not name itself.
+    release: str = "0.1.0"
 
 
 class Peers:
     """On the server's loop. `operate` answers those who hold the cluster secret but are no member."""
 
     def __init__(
-        self, node: Node, operate: Callable[[wire.Enrol | wire.OperatorRequest], Awaitable[Any]]
+        self, node: Node, operate: Callable[[wire.Enrol | wire.OperatorRequest, int], Awaitable[Any]]
     ) -> None:
         self._node, self._operate = node, operate
         self.space = self._measure()
@@ -70,7 +75,7 @@ class Peers:
 
     @property
     def members(self) -> tuple[Member, ...]:
-        return self._node.driver.raft.log.members.members
+        return self._node.view.members.members
 
     async def keep_informed(self) -> None:
         while True:
@@ -98,7 +103,7 @@ class Peers:
         try:
             async with asyncio.timeout(timeout_s):
                 if member.id == node.identity.id:
-                    return msgspec.convert(await self._answer(question), reply)
+                    return msgspec.convert(await self._answer(question, LATEST_VERSION), reply)
                 if not node.thread.links.is_linked(member.id):
                     raise TimeoutError
                 tell = await self._call(member.id, question)
@@ -143,18 +148,20 @@ class Peers:
                 task.add_done_callback(self._replying.discard)
             case wire.Tell() if (future := self._asked.get(message.id)) and not future.done():
                 future.set_result(message)
-            case wire.Farewell(fault) if member := self._node.driver.raft.log.members.get(sender):
+            case wire.Farewell(fault) if member := self._node.view.members.get(sender):
                 logger.warning("Member %s has stopped because %s", member.name, fault)
                 self.faults[sender] = fault
 
     async def _reply(self, link: Link, ask: wire.Ask) -> None:
         try:
-            tell = wire.Tell(ask.id, msgspec.json.encode(await self._answer(ask.question)))
+            version = link.hello.version if link.hello else 1
+            tell = wire.Tell(ask.id, msgspec.json.encode(await self._answer(ask.question, version)))
         except StoreError as error:
             tell = wire.Tell(ask.id, b"", error.to_problem())
         self._node.on_raft(partial(link.send, tell))
 
-    async def _answer(self, question: wire.Question) -> Any:
+    async def _answer(self, question: wire.Question, version: int) -> Any:
+        """`version` is the latest that the asker supports."""
         node = self._node
         match question:
             case wire.AskReport(probe, activity):
@@ -166,13 +173,15 @@ class Peers:
                     report.activity.applications = node.watches.applications()
                 return report
             case wire.HandOver(to):
-                return await node.read(lambda _: node.driver.raft.hand_over(to), monotonic_ms() + 1000, False)
+                return await node.read(
+                    lambda _: node.thread.driver.raft.hand_over(to), monotonic_ms() + 1000, False
+                )
             case wire.OfferSecret(secret):
                 is_stored = asyncio.Event()
                 job = partial(node.thread.keychain.offer, secret)
                 node.thread.run("checkpoint", job, lambda _: node.on_server(is_stored.set))
                 return await is_stored.wait()
-        return await self._operate(question)
+        return await self._operate(question, version)
 
     def _report(self, is_ready: bool, with_activity: bool) -> NodeReport:
         thread = self._node.thread
@@ -188,6 +197,7 @@ class Peers:
             wall_ms=thread.wall_ms(),
             secret_in_force=thread.links.secret_in_force,
             space=self.space,
+            release=__version__,
             activity=Activity(list(recorder.samples), list(recorder.role_changes), [])
             if with_activity
             else None,

@@ -6,9 +6,9 @@ import msgspec
 from msgspec import Struct
 
 from raftstore.model.limits import MIB
-from raftstore.node.driver.messages import DriverMessage
+from raftstore.node.driver.messages import DriverMessage, Pulse
 from raftstore.raft.membership import Member, NodeId
-from raftstore.state import FORMAT_VERSION
+from raftstore.state.versions import LATEST_VERSION
 from raftstore.storage.directory import Secret
 
 MAX_COMMAND_BYTES = 16 * MIB
@@ -20,11 +20,11 @@ class Tagged(Struct, frozen=True, tag=True, array_like=True):
 
 
 class Hello(Tagged, frozen=True):
-    """An operator's command names no cluster and no node."""
+    """An operator's command names no cluster and no node. `version` is the latest that it supports."""
 
     cluster_id: str = ""
     node: NodeId = ""
-    version: int = FORMAT_VERSION
+    version: int = LATEST_VERSION
 
 
 class Farewell(Tagged, frozen=True):
@@ -77,6 +77,8 @@ class Tell(Tagged, frozen=True):
 
 
 WireMessage = DriverMessage | Hello | Farewell | Ask | Tell
+# The first version that knows each message. A peer closes the link on one that it cannot read.
+SINCE_VERSION: dict[type, int] = {Pulse: 2}
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(WireMessage).decode
 

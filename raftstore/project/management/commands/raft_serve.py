@@ -12,13 +12,12 @@ from msgspec.structs import replace
 
 from cluster_admin.management.base import RaftCommand
 from raftstore.model.limits import MIB
-from raftstore.node.driver.host import Retired, Tuning
+from raftstore.node.failures import Retired, describe_failure
 from raftstore.node.peers.addresses import listen_on
 from raftstore.node.quota import Quota
-from raftstore.node.thread import describe_failure
+from raftstore.node.tuning import Timing, Tuning
 from raftstore.project.management import node_options
 from raftstore.project.serving import make_django
-from raftstore.raft.roles import Timing
 from raftstore.server.server import serve
 from raftstore.storage.directory import DataDirectory
 

@@ -1,12 +1,46 @@
-"""Which changes of membership are safe."""
+"""Changes of membership, and which of them are safe."""
 
 from collections.abc import Collection
+from typing import Literal
 
 from msgspec.structs import replace
 
 from raftstore.model.errors import Conflict, NotFound
 from raftstore.raft.membership import MAX_VOTERS, Member, Membership, NodeId
-from raftstore.state.commands import ChangeMember
+from raftstore.state.actions import Action
+from raftstore.state.documents import Signature
+from raftstore.state.state import State
+
+
+class ChangeMember(Action, frozen=True, tag="ChangeMember"):
+    """The leader turns it into the entry's membership. Applying it only puts it on record.
+
+    `version` is the cluster version that a new member was found to support, if that is past the first.
+    """
+
+    verb: Literal["add", "promote", "move", "remove"]
+    member: Member
+    version: int = 0
+
+    def is_stale(self, state: State) -> bool:
+        return self.verb == "add" and max(self.version, 1) < state.summary.version
+
+    def apply(self, state: State, index: int, by: Signature) -> None:
+        member = self.member
+        state.audit(by, f"member.{self.verb}", member.name, f"{member.url} {member.peer}".strip())
+
+
+def enrolment(state: State, member: Member, supported_version: int) -> ChangeMember:
+    if supported_version < (version := state.summary.version):
+        raise too_old(supported_version, version)
+    return ChangeMember("add", member, version if version > 1 else 0)
+
+
+def too_old(supported_version: int, version: int) -> Conflict:
+    return Conflict(
+        f"The cluster is at version {version}, and that release of raftstore supports only version "
+        f"{supported_version}. Upgrade it."
+    )
 
 
 def next_voter(members: Membership, caught_up: Collection[NodeId]) -> Member | None:

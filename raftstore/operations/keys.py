@@ -1,21 +1,19 @@
 """Writing keys. Every route that writes a value works out its operation with `plan_put`."""
 
-import asyncio
-from functools import partial
 from math import ceil
 
 from raftstore.model import requests
 from raftstore.model.errors import Invalid, SchemaViolation, TooLarge
 from raftstore.model.keys import outermost, prefixes_of
 from raftstore.model.limits import KIB, MAX_KEYS_PER_REVISION, MAX_PREFIXES, MAX_TTL_S
-from raftstore.model.replies import Accepted, Done, Written
 from raftstore.model.values import check_value
-from raftstore.operations.attempt import Attempt, operation, to_ms
-from raftstore.operations.validation import rules_for, validate
-from raftstore.state import commands
+from raftstore.operations.attempt import Attempt, Plan, now_ms, operation, to_ms
+from raftstore.operations.validation import MAX_INLINE_COST, cost_of, rules_for, validate
+from raftstore.state import secrets
 from raftstore.state.documents import KeyOp
-from raftstore.state.keys import too_many_keys
-from raftstore.state.state import State
+from raftstore.state.keys import WriteKeys, too_many_keys
+from raftstore.state.schedules import Schedule
+from raftstore.state.schemas import SCHEMAS, is_declared
 
 # More than this is checked on another thread, so that small requests do not wait behind it.
 INLINE_BYTES = 32 * KIB
@@ -26,74 +24,77 @@ NOW_SECRET = (
 
 
 @operation
-async def put_key(attempt: Attempt, request: requests.PutKey) -> Written | Accepted:
+def put_key(attempt: Attempt, request: requests.PutKey) -> Plan:
     key, state = attempt.principal.writable_key(request.key), attempt.node.state
     stamp, revision = state.summary.schemas_stamp, request.if_revision
-
-    def plan() -> KeyOp:
-        return plan_put(attempt, key, check_value(request.value), request.secret)
-
-    op = plan() if len(request.value) <= INLINE_BYTES else await asyncio.to_thread(plan)
+    if len(request.value) > INLINE_BYTES:
+        attempt.may_block()
+    op = plan_put(attempt, key, check_value(request.value), request.secret)
     ttl_ms = None if request.ttl is None else ceil(request.ttl * 1000)
     check_room(attempt, [op], keeps_old=bool(request.ttl or request.apply_at))
     if request.apply_at:
         due_ms = to_ms(request.apply_at)
-        if not 0 <= due_ms <= attempt.node.thread.wall_ms() + MAX_TTL_S * 1000:
+        if not 0 <= due_ms <= now_ms() + MAX_TTL_S * 1000:
             raise Invalid("`apply_at` must be after 1970, and at most ten years ahead.")
-        return put_reply(
-            request, await attempt.propose(commands.Schedule(op, stamp, due_ms, ttl_ms, revision))
-        )
-    was_in_clear = op.secret and not state.is_secret(key) and await attempt.read(partial(_is_in_clear, key))
+        return Plan(Schedule(op, stamp, due_ms, ttl_ms, revision))
     checks = () if revision is None else ((key, revision),)
-    written = await attempt.propose(commands.WriteKeys([op], stamp, checks, ttl_ms=ttl_ms))
-    return Written(key, written, NOW_SECRET if was_in_clear else None)
-
-
-def put_reply(request: requests.PutKey, outcome: int) -> Written | Accepted:
-    return Accepted(outcome) if request.apply_at else Written(request.key, outcome)
+    warning = NOW_SECRET if op.secret and _is_in_clear(attempt, key) else None
+    return Plan(WriteKeys([op], stamp, checks, ttl_ms=ttl_ms), warning)
 
 
 @operation
-async def delete_key(attempt: Attempt, request: requests.DeleteKey) -> Done:
+def delete_key(attempt: Attempt, request: requests.DeleteKey) -> Plan:
     key = attempt.principal.writable_key(request.key)
     checks = () if request.if_revision is None else ((key, request.if_revision),)
     stamp = attempt.node.state.summary.schemas_stamp
-    return await attempt.do(commands.WriteKeys([KeyOp(key, None)], stamp, checks, must_exist=True))
+    return Plan(WriteKeys([KeyOp(key, None)], stamp, checks, must_exist=True))
 
 
 @operation
-async def txn(attempt: Attempt, request: requests.Txn) -> Done:
+def txn(attempt: Attempt, request: requests.Txn) -> Plan:
     if not request.ops:
         raise Invalid("A transaction needs at least one operation in `ops`.")
     if max(len(request.ops), len(request.checks)) > MAX_KEYS_PER_REVISION:
         raise too_many_keys()
-    size_bytes = sum(len(op.value) + 200 if isinstance(op, requests.Put) else 200 for op in request.ops)
-    write = (
-        _plan_txn(attempt, request)
-        if size_bytes <= INLINE_BYTES
-        else await asyncio.to_thread(_plan_txn, attempt, request)
-    )
+    size_bytes = sum(len(op.value) for op in request.ops if isinstance(op, requests.Put))
+    if size_bytes + 200 * (len(request.ops) + len(request.checks)) > INLINE_BYTES:
+        attempt.may_block()
+    write = _plan_txn(attempt, request)
     check_room(attempt, write.ops)
-    return await attempt.do(write)
+    return Plan(write)
 
 
 def plan_put(attempt: Attempt, key: str, value: bytes, secret: bool | None) -> KeyOp:
     """Checks a value against the key's schemas, and encrypts it if it is secret. Safe on any thread."""
     state = attempt.node.state
-    is_secret = state.is_secret(key)
-    if secret is False and not attempt.principal.rights.sees_secrets:
-        attempt.principal.require(not is_secret, "secrets")
-        secret = None
-    if state.schemas and (rules := rules_for(state, key)):
-        if any(rule.is_secret for rule in rules):
-            if secret is False:
-                detail = f"The schema of {key!r} keeps it secret, by the rule 'writeOnly'."
-                raise SchemaViolation(detail, key=key, place="", rule="writeOnly")
-            secret = True
+    if (is_secret := secrets.is_secret(state, key)) or secret is not None:
+        secret = _plan_secrecy(attempt, key, secret, is_secret)
+    if state[SCHEMAS] and (rules := rules_for(state, key)):
+        attempt.check_cost += cost_of(rules, value)
+        if attempt.check_cost > MAX_INLINE_COST:
+            attempt.may_block()
         validate(rules, key, value, is_secret=is_secret or bool(secret))
     if secret or (is_secret and secret is None):
         value = attempt.node.vault.seal(key, value)
     return KeyOp(key, value, secret)
+
+
+def _plan_secrecy(attempt: Attempt, key: str, asked: bool | None, is_secret: bool) -> bool | None:
+    """How the write marks its key, given what the caller has asked for."""
+    state, principal = attempt.node.state, attempt.principal
+    if asked is False and not principal.rights.sees_secrets:
+        principal.require(not is_secret, "secrets")
+        return None
+    if asked is False and secrets.is_write_only(state, key):
+        detail = f"The schema of {key!r} keeps it secret, by the rule 'writeOnly'."
+        raise SchemaViolation(detail, key=key, place="", rule="writeOnly")
+    if asked and not is_secret and is_declared(state, key):
+        detail = (
+            f"The application declares {key!r} as not secret, and could no longer read it. "
+            "Declare it with secret=True, and publish that first."
+        )
+        raise SchemaViolation(detail, key=key, place="", rule="writeOnly")
+    return True if asked is None and not secrets.is_marked(state, key) else asked
 
 
 def check_room(attempt: Attempt, ops: list[KeyOp], *, keeps_old: bool = False) -> None:
@@ -108,11 +109,15 @@ def check_room(attempt: Attempt, ops: list[KeyOp], *, keeps_old: bool = False) -
         attempt.quota.check(state, attempt.peers, written_bytes, written_bytes - freed_bytes)
 
 
-def _is_in_clear(key: str, state: State) -> bool:
-    return key in state.keys.records and not state.is_secret(key)
+def _is_in_clear(attempt: Attempt, key: str) -> bool:
+    state = attempt.node.state
+    if secrets.is_marked(state, key):
+        return False
+    attempt.require_fresh()
+    return key in state.keys.records
 
 
-def _plan_txn(attempt: Attempt, request: requests.Txn) -> commands.WriteKeys:
+def _plan_txn(attempt: Attempt, request: requests.Txn) -> WriteKeys:
     """Later operations win over earlier ones, so they are taken from the last."""
     principal, stamp = attempt.principal, attempt.node.state.summary.schemas_stamp
     ops: dict[str, KeyOp] = {}
@@ -140,7 +145,7 @@ def _plan_txn(attempt: Attempt, request: requests.Txn) -> commands.WriteKeys:
         raise TooLarge(f"A transaction checks at most {MAX_PREFIXES} prefixes, and deletes at most as many.")
     # The earliest revision of each prefix is the only one that can fail first.
     earliest = dict(sorted(prefix_checks, key=lambda check: -check[1]))
-    return commands.WriteKeys(
+    return WriteKeys(
         list(reversed(ops.values())),
         stamp,
         tuple(key_checks),

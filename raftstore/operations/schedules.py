@@ -4,17 +4,18 @@ from typing import Any
 
 from raftstore.model import replies, requests
 from raftstore.model.keys import prefixes_of
-from raftstore.operations.attempt import Attempt, operation, to_datetime
+from raftstore.operations.attempt import Attempt, Plan, operation, to_datetime
 from raftstore.operations.paging import keys_after, numeric_cursor, op_of, shown, take_page
-from raftstore.state import commands
+from raftstore.state import secrets
 from raftstore.state.documents import KeyOp, Signature
-from raftstore.state.machine import no_such_scheduled
+from raftstore.state.keys import TEMPORARIES, FinishTemporary
+from raftstore.state.schedules import SCHEDULED, Unschedule, no_such_scheduled
 
 
 @operation
 async def list_scheduled(attempt: Attempt, request: requests.ListScheduled) -> replies.ScheduledPage:
     visible, after = set(attempt.principal.visible(request.prefix)), numeric_cursor(request.after, 0)
-    changes = await attempt.read(lambda state: dict(state.scheduled))
+    changes = await attempt.read(lambda state: dict(state[SCHEDULED]))
     ids = sorted(
         int(name) for name, change in changes.items() if not visible.isdisjoint(prefixes_of(change.op.key))
     )
@@ -38,18 +39,18 @@ async def list_scheduled(attempt: Attempt, request: requests.ListScheduled) -> r
 
 
 @operation
-async def cancel_scheduled(attempt: Attempt, request: requests.CancelScheduled) -> replies.Done:
-    change = await attempt.read(lambda state: state.scheduled.get(request.id))
+def cancel_scheduled(attempt: Attempt, request: requests.CancelScheduled) -> Plan:
+    change = attempt.node.state[SCHEDULED].get(request.id)
     if change is None or not attempt.principal.rights.may_read(change.op.key):
         raise no_such_scheduled(request.id)
     attempt.principal.writable_key(change.op.key)
-    return await attempt.do(commands.Unschedule(request.id))
+    return Plan(Unschedule(request.id))
 
 
 @operation
 async def list_temporary(attempt: Attempt, request: requests.ListTemporary) -> replies.TemporaryPage:
     visible = attempt.principal.visible(request.prefix)
-    changes = await attempt.read(lambda state: dict(state.temporaries))
+    changes = await attempt.read(lambda state: dict(state[TEMPORARIES]))
     keys = keys_after(changes, visible, request.after)
     page, following = take_page(keys, request.limit, lambda key: len(changes[key].way_back.value or b""), str)
     items = [
@@ -62,24 +63,21 @@ async def list_temporary(attempt: Attempt, request: requests.ListTemporary) -> r
 
 
 @operation
-async def end_temporary(attempt: Attempt, request: requests.EndTemporary) -> replies.Done:
-    return await attempt.do(
-        commands.FinishTemporary(
-            attempt.principal.writable_key(request.key), request.keep, request.if_revision
-        )
-    )
-
-
-def is_secret(attempt: Attempt, op: KeyOp) -> bool:
-    return bool(op.secret) or attempt.node.state.is_secret(op.key)
+def end_temporary(attempt: Attempt, request: requests.EndTemporary) -> Plan:
+    key, node, sealed = attempt.principal.writable_key(request.key), attempt.node, {}
+    op = temporary.way_back if (temporary := node.state[TEMPORARIES].get(key)) else None
+    if op and op.value and not request.keep and secrets.needs_sealing(node.state, op):
+        sealed[secrets.digest(op)] = node.vault.seal(key, op.value)
+    return Plan(FinishTemporary(key, request.keep, request.if_revision, sealed))
 
 
 def _pending(attempt: Attempt, op: KeyOp, by: Signature) -> dict[str, Any]:
+    is_secret = secrets.must_be_hidden(attempt.node.state, op)
     return {
         "key": op.key,
         "op": op_of(op.value),
-        "raw": shown(attempt, op.key, op.value, is_secret(attempt, op)),
-        "secret": is_secret(attempt, op),
+        "raw": shown(attempt, op.key, op.value, is_secret),
+        "secret": is_secret,
         "author": by.author,
         "comment": by.comment,
         "on_behalf_of": by.person,

@@ -1,0 +1,101 @@
+"""The one place that decides what becomes of a plan: checked only, answered from a receipt, or proposed."""
+
+from functools import partial
+from typing import Any
+
+from msgspec import UNSET
+
+from raftstore.model import replies, requests
+from raftstore.model.limits import MAX_PAGE_BYTES
+from raftstore.node.node import Callback, awaitable
+from raftstore.operations.attempt import Attempt, Lookup, Plan
+from raftstore.operations.paging import op_of, shown
+from raftstore.state import secrets
+from raftstore.state.actions import Action, Stale
+from raftstore.state.commands import Command
+from raftstore.state.documents import KeyOp, Record, Signature
+from raftstore.state.machine import is_stale, recall
+from raftstore.state.state import State
+
+# An operation, what its key holds now, and whether the new and the present value are secret.
+Foreseen = tuple[KeyOp, Record | None, bool, bool]
+
+
+def commit(attempt: Attempt, plan: Plan, done: Callback) -> None:
+    """Gives `done` the reply, or an exception."""
+    request, principal, node = attempt.request, attempt.principal, attempt.node
+    comment = request.comment if isinstance(request, requests.Write) else ""
+    by = Signature(principal.author, principal.account.stamp, principal.person, comment)
+    command = Command(plan.action, by, attempt.receipt_key, attempt.fingerprint)
+    if isinstance(request, requests.KeyWrite) and request.dry_run:
+        node.encode(command)
+        look_up(attempt, Lookup(partial(_foresee, command), partial(_preview, attempt, plan)), done)
+    elif attempt.retries and (first := first_outcome(attempt)) is not None:
+        _settle(attempt, plan, done, first)
+    else:
+        node.propose(command, attempt.deadline_ms, partial(_settle, attempt, plan, done))
+
+
+async def committed(attempt: Attempt, action: Action) -> Any:
+    """For an operation that has more to do afterwards."""
+    return await awaitable(partial(commit, attempt, Plan(action)))
+
+
+def look_up(attempt: Attempt, lookup: Lookup, done: Callback) -> None:
+    def finish(found: Any) -> None:
+        try:
+            result = found if isinstance(found, Exception) else lookup.reply(found)
+        except Exception as error:
+            result = error
+        done(result)
+
+    attempt.look_up(lookup.find, finish)
+
+
+def first_outcome(attempt: Attempt) -> int | Exception | None:
+    """Of an earlier request with the same idempotency key."""
+    return recall(attempt.node.state, attempt.receipt_key, attempt.fingerprint)
+
+
+def usual_reply(request: requests.Request[Any], outcome: int, warning: str | None = None) -> Any:
+    if not isinstance(request, requests.PutKey):
+        return replies.Done(outcome, warning)
+    return replies.Accepted(outcome) if request.apply_at else replies.Written(request.key, outcome, warning)
+
+
+def _settle(attempt: Attempt, plan: Plan, done: Callback, outcome: int | Exception) -> None:
+    if isinstance(outcome, int):
+        attempt.has_effect = True
+        done(plan.reply or usual_reply(attempt.request, outcome, plan.warning))
+    else:
+        attempt.is_fresh |= not isinstance(outcome, Stale)
+        done(outcome)
+
+
+def _foresee(command: Command, state: State) -> tuple[int, list[Foreseen]]:
+    if is_stale(state, command):
+        raise Stale
+    records = state.keys.records
+    return state.summary.revision, [
+        (op, records.get(op.key), secrets.will_be_secret(state, op), secrets.is_secret(state, op.key))
+        for op in command.action.changes(state)
+    ]
+
+
+def _preview(attempt: Attempt, plan: Plan, found: tuple[int, list[Foreseen]]) -> replies.Preview:
+    preview, room_bytes = replies.Preview(found[0], [], plan.warning, dry_run=True), MAX_PAGE_BYTES
+    for op, record, will_be_secret, is_secret in found[1]:
+        previous = record.value if record else None
+        room_bytes -= len(previous or b"")
+        preview.is_abridged = room_bytes < 0
+        preview.changes.append(
+            replies.Difference(
+                key=op.key,
+                op=op_of(op.value),
+                raw=shown(attempt, op.key, op.value, will_be_secret),
+                raw_previous=UNSET if preview.is_abridged else shown(attempt, op.key, previous, is_secret),
+                secret=(will_be_secret and op.value is not None) or (is_secret and record is not None),
+                created=record is None,
+            )
+        )
+    return preview

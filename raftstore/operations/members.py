@@ -1,0 +1,113 @@
+"""The cluster's members, and which of them leads."""
+
+import asyncio
+from copy import copy
+
+from raftstore.model import replies, requests
+from raftstore.model.errors import Conflict, Invalid, OutcomeUnknown
+from raftstore.model.status import ClusterStatus
+from raftstore.node.failures import Retired
+from raftstore.node.peers import wire
+from raftstore.node.peers.addresses import check_url, split_address
+from raftstore.node.peers.questions import ASK_TIMEOUT_S
+from raftstore.node.status import cluster_status
+from raftstore.node.thread import monotonic_ms
+from raftstore.operations.attempt import Attempt, Plan, operation
+from raftstore.operations.commit import committed, first_outcome
+from raftstore.raft.membership import Member
+from raftstore.state.actions import Stale
+from raftstore.state.documents import Summary
+from raftstore.state.history import Note
+from raftstore.state.members import ChangeMember, changed, enrolment, no_such_member
+
+
+class EnrolMember(requests.Write[Summary]):
+    """Has no HTTP route: it comes over the peer link, from a node that joins."""
+
+    route = requests.Route("", "", Summary)
+    member: Member
+    cluster_id: str
+    supported_version: int
+
+
+@operation
+async def enrol(attempt: Attempt, request: EnrolMember) -> Summary:
+    state = attempt.node.state
+    if request.cluster_id not in ("", state.summary.cluster_id):
+        raise Invalid("That directory holds a node of another cluster. Use an empty directory.")
+    await committed(attempt, enrolment(state, request.member, request.supported_version))
+    return await attempt.read(lambda state: copy(state.summary))
+
+
+@operation
+def move_member(attempt: Attempt, request: requests.MoveMember) -> Plan:
+    attempt.principal.require_admin()
+    if not (request.url or request.peer):
+        raise Invalid("Give `url`, `peer` or both.")
+    url = check_url(request.url) if request.url else ""
+    if request.peer:
+        split_address(request.peer)
+    attempt.require_fresh()
+    member = _member(attempt, request.name)
+    return Plan(ChangeMember("move", Member(member.id, member.name, url=url, peer=request.peer or "")))
+
+
+@operation
+async def remove_member(attempt: Attempt, request: requests.RemoveMember) -> replies.Done:
+    attempt.principal.require_admin()
+    attempt.require_fresh()
+    node, member = attempt.node, _member(attempt, request.name)
+    removal = ChangeMember("remove", member)
+    # The leader checks too, but for a moment it still counts a node that has just died.
+    answering = await attempt.peers.reports(wire.AskReport())
+    changed(node.state.summary.members, removal, answering, ())
+    try:
+        done: replies.Done = await committed(attempt, removal)
+    except OutcomeUnknown:
+        # A node never applies its own removal. It is told of it, and stops.
+        if member.id == node.identity.id and isinstance(node.failure, Retired) and node.failure.is_removed:
+            return replies.Done(node.state.summary.revision)
+        raise
+    return done
+
+
+@operation
+async def transfer_leadership(attempt: Attempt, request: requests.TransferLeadership) -> ClusterStatus:
+    attempt.principal.require_admin()
+    attempt.require_fresh()
+    if (old := attempt.node.view.leader) is None:
+        raise Stale
+    is_repeat = request.name is None and isinstance(first_outcome(attempt), int)
+    if request.name != old.name and not is_repeat:
+        new = await _successor(attempt, old, request.name)
+        # On record first, since the handover may succeed after this request has given up on it.
+        await committed(attempt, Note("member.transfer", new.name, f"from {old.name}"))
+        if not await attempt.peers.ask(old, wire.HandOver(new.id), bool, ASK_TIMEOUT_S):
+            raise Stale
+        while (leader := attempt.node.view.leader) is None or leader.id == old.id:
+            if monotonic_ms() > attempt.deadline_ms - 1500:
+                raise OutcomeUnknown(
+                    f"{new.name} has not taken over from {old.name} so far, but it still may."
+                )
+            await asyncio.sleep(0.005)
+        if request.name and leader.id != new.id:
+            raise Stale
+    return await cluster_status(attempt.node, attempt.peers, attempt.quota)
+
+
+async def _successor(attempt: Attempt, old: Member, name: str | None) -> Member:
+    """The named voter, or else the one that is furthest along."""
+    wanted = attempt.node.view.members.without(old.id).members if name is None else [_member(attempt, name)]
+    reports = await attempt.peers.reports(wire.AskReport())
+    if running := [member for member in wanted if member.voter and member.id in reports]:
+        return max(running, key=lambda member: reports[member.id].last_index)
+    if attempt.has_effect:
+        raise OutcomeUnknown(f"{old.name} was asked to hand over, but its successor has stopped answering.")
+    who = f"{name} is not a running voter" if name else "no other voter is running"
+    raise Conflict(f"{old.name} cannot hand over: {who}.", revision=attempt.node.state.summary.revision)
+
+
+def _member(attempt: Attempt, name: str) -> Member:
+    if (member := attempt.node.state.summary.members.named(name)) is None:
+        raise no_such_member(name)
+    return member

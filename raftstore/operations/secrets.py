@@ -1,0 +1,81 @@
+"""Secret values, and the cluster secret that protects them."""
+
+import asyncio
+from copy import copy
+from itertools import islice
+
+from msgspec import Raw
+
+from raftstore.model import replies, requests
+from raftstore.model.errors import Conflict, Unavailable
+from raftstore.model.keys import overlap, spans
+from raftstore.node.peers import wire
+from raftstore.node.peers.questions import ASK_TIMEOUT_S, NodeReport
+from raftstore.node.thread import monotonic_ms
+from raftstore.node.vault import ClusterSecret, new_secret
+from raftstore.operations.attempt import Attempt, Plan, operation
+from raftstore.operations.commit import committed, first_outcome
+from raftstore.operations.paging import keys_after, take_page
+from raftstore.operations.reads import find, item_of
+from raftstore.state import secrets
+from raftstore.state.history import Note
+from raftstore.state.state import State
+from raftstore.storage.directory import Secret
+
+
+@operation
+async def reveal(attempt: Attempt, request: requests.Reveal) -> Plan:
+    key = attempt.principal.readable_key(request.key)
+    attempt.principal.require(attempt.principal.rights.sees_secrets, "secrets")
+    found = await find(attempt, key, request.revision)
+    item = item_of(attempt, found)
+    item.raw = Raw(attempt.opened(key, found[1].value))
+    attempt.receipt_key = b""  # each showing is on record
+    return Plan(Note("secret.reveal", key, f"revision {item.revision}"), reply=item)
+
+
+@operation
+async def list_secrets(attempt: Attempt, request: requests.ListSecrets) -> replies.KeyNames:
+    visible = attempt.principal.visible(request.prefix)
+
+    def names(state: State) -> set[str]:
+        covered = state.keys.within(spans(overlap(visible, secrets.secret_prefixes(state)), request.after))
+        by_schema = islice((key for key in covered if secrets.is_secret(state, key)), request.limit + 1)
+        return {*by_schema, *(key for key, until in state[secrets.MARKS].items() if until == secrets.FOREVER)}
+
+    secret = keys_after(await attempt.read(names), visible, request.after)
+    return replies.KeyNames(*take_page(secret, request.limit, len, str))
+
+
+@operation
+async def rotate_secret(attempt: Attempt, request: requests.RotateSecret) -> replies.NewSecret:
+    attempt.principal.require_admin()
+    node, peers = attempt.node, attempt.peers
+    summary = await attempt.read(lambda state: copy(state.summary))
+    if (first := first_outcome(attempt)) is None:
+        secret, generation = ClusterSecret(new_secret("rss")), summary.keyring.generation + 1
+        offer = wire.OfferSecret(Secret(generation, secret.text))
+        try:
+            # First a question that changes nothing, so that a refused rotation leaves no secret behind.
+            for question, reply in ((wire.AskReport(), NodeReport), (offer, bool)):
+                await asyncio.gather(
+                    *(peers.ask(member, question, reply, ASK_TIMEOUT_S) for member in summary.members.members)
+                )
+        except Unavailable as error:
+            detail = f"{error.detail} Every member must take the new secret: start that one, or remove it."
+            raise Conflict(detail, revision=summary.revision) from None
+        keyring = secret.wrap(generation, node.vault.keys)
+        await committed(
+            attempt, secrets.SetKeyring(keyring, tuple(member.id for member in summary.members.members))
+        )
+    elif isinstance(first, Exception):
+        raise first
+    keyring = node.state.summary.keyring
+    while monotonic_ms() < attempt.deadline_ms - 1000:
+        reports = await peers.reports(wire.AskReport())
+        if [report.secret_in_force for report in reports.values()] == [keyring.fingerprint] * len(
+            peers.members
+        ):
+            break
+        await asyncio.sleep(0.1)
+    return replies.NewSecret(node.keychain.named_by(keyring).text)

@@ -1,0 +1,132 @@
+"""Taking changes back: one revision, or all of a prefix since one."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+from sqlite_utils import Database
+
+from raftstore.model import requests
+from raftstore.model.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge
+from raftstore.model.keys import spans
+from raftstore.model.limits import MAX_KEYS_PER_REVISION, MAX_PAGE_BYTES
+from raftstore.operations.attempt import Attempt, Plan, now_ms, operation
+from raftstore.operations.history import differing, size_of
+from raftstore.operations.keys import check_room, plan_put
+from raftstore.operations.paging import take_page
+from raftstore.operations.reads import check_kept, check_revision
+from raftstore.state import secrets
+from raftstore.state.documents import Expiry, KeyOp
+from raftstore.state.keys import TEMPORARIES, WriteKeys, check_unchanged
+from raftstore.storage import history
+from raftstore.storage.database import read_summary
+from raftstore.storage.history import Step, first_id, revision_of
+
+
+@operation
+async def revert(attempt: Attempt, request: requests.Revert) -> Plan:
+    if request.revision is not None and request.prefix is None and request.to_revision is None:
+        if request.if_revision is not None or request.partial:
+            raise Invalid("`if_revision` and `partial` go with `prefix`. An undo checks its own keys.")
+        return await _undo(attempt, request.revision)
+    if request.revision is not None or request.prefix is None or (target := request.to_revision) is None:
+        raise Invalid("Give either `revision`, or both `prefix` and `to_revision`.")
+    prefix, latest = attempt.principal.writable_prefix(request.prefix), await attempt.revision()
+    check_revision(attempt.node.state.summary, target)
+    if (seen := request.if_revision) is not None:
+        await attempt.read(lambda state: check_unchanged(state, prefix, seen))
+
+    def find(db: Database) -> tuple[list[Step], bool]:
+        steps = differing(attempt, db, spans([prefix]), target, latest, True)
+        return _one_revision(step for step in steps if not _is_already_back(attempt, db, step))
+
+    steps, has_more = await attempt.query(find, latest)
+    if has_more and not request.partial:
+        raise _too_much()
+    return Plan(replace(await _plan_back(attempt, steps, latest), planned_at=(prefix, latest)))
+
+
+async def _undo(attempt: Attempt, revision: int) -> Plan:
+    latest = await attempt.revision()
+    check_revision(attempt.node.state.summary, revision)
+
+    def find(db: Database) -> list[Step]:
+        check_kept(read_summary(db), revision)
+        ids = range(first_id(revision), first_id(revision + 1))
+        steps, has_more = _one_revision(history.steps(db, spans([""]), ids, None, MAX_KEYS_PER_REVISION))
+        if not steps:
+            raise NotFound(f"Revision {revision} changed no keys.")
+        if not all(attempt.principal.rights.may_write(step.key) for step in steps):
+            raise Forbidden(
+                f"Revision {revision} changed keys that {attempt.principal.author} may not write."
+            )
+        if has_more:
+            raise _too_much()
+        # The command checks only that these are absent, which they are too if they came and went since.
+        for key in (step.key for step in steps if step.value is None):
+            if (changed := history.last_revision(db, key)) > revision:
+                detail = f"The key {key!r} has changed since revision {revision}, at {changed}."
+                raise Conflict(detail, key=key, revision=changed)
+        if all(_is_already_back(attempt, db, step) for step in steps):
+            detail = f"The value before revision {revision} was temporary, and its time is up. Set it anew."
+            raise Conflict(detail, key=steps[0].key, revision=revision)
+        return steps[::-1]
+
+    steps = await attempt.query(find, latest)
+    checks = tuple((step.key, 0 if step.value is None else revision) for step in steps)
+    return Plan(replace(await _plan_back(attempt, steps, latest), key_checks=checks))
+
+
+async def _plan_back(attempt: Attempt, steps: list[Step], latest: int) -> WriteKeys:
+    """A value that was temporary comes back only for the rest of its time."""
+    state = attempt.node.state
+    stamp, ops, expiries = state.summary.schemas_stamp, [], []
+
+    def put_back(key: str, value: bytes | None, is_secret: bool) -> KeyOp:
+        if value is None:
+            return KeyOp(key, None)
+        return plan_put(attempt, key, attempt.opened(key, value), is_secret or None)
+
+    def plan(db: Database) -> None:
+        for step in steps:
+            was_secret = secrets.was_secret(state, step.key, revision_of(step.previous_id))
+            if (expiry := _expiry_before(db, step)) is None:
+                ops.append(put_back(step.key, step.previous, was_secret))
+                continue
+            is_secret = was_secret or bool(expiry.way_back.secret) or secrets.is_secret(state, step.key)
+            way_back = put_back(step.key, expiry.way_back.value, is_secret)
+            if expiry.due_ms <= now_ms():
+                ops.append(way_back)
+            else:
+                ops.append(put_back(step.key, step.previous, is_secret))
+                expiries.append(Expiry(expiry.due_ms, way_back))
+
+    await attempt.query(plan, latest)
+    check_room(attempt, ops)
+    return WriteKeys(ops, stamp, expiries=tuple(expiries))
+
+
+def _expiry_before(db: Database, step: Step) -> Expiry | None:
+    return history.expiry(db, step.key, revision_of(step.previous_id)) if step.previous else None
+
+
+def _is_already_back(attempt: Attempt, db: Database, step: Step) -> bool:
+    """Whether the earlier value was temporary, its time is up, and the key holds its way back."""
+    state, key = attempt.node.state, step.key
+    if (expiry := _expiry_before(db, step)) is None or expiry.due_ms > now_ms() or key in state[TEMPORARIES]:
+        return False
+    record, way_back = state.keys.records.get(key), expiry.way_back.value
+    return (record and attempt.opened(key, record.value)) == (way_back and attempt.opened(key, way_back))
+
+
+def _one_revision(steps: Iterable[Step]) -> tuple[list[Step], bool]:
+    """As many as one revision can take back, and whether there are more."""
+    slim = (step._replace(value=step.value and b"?") for step in steps)
+    page, following = take_page(slim, MAX_KEYS_PER_REVISION, size_of, lambda step: step.key)
+    return page, following is not None
+
+
+def _too_much() -> TooLarge:
+    return TooLarge(
+        f"One revision puts back at most {MAX_KEYS_PER_REVISION:,} keys and {MAX_PAGE_BYTES >> 20} MiB. "
+        "Put the prefix back in parts, as raft_config revert --batches does."
+    )

@@ -1,0 +1,73 @@
+"""Tokens and users, under the names `token:NAME` and `user:NAME`."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from raftstore.model.rights import Rights
+from raftstore.state.actions import Action, Stale
+from raftstore.state.documents import Signature
+from raftstore.state.state import Index, State, Table
+
+
+class AccountRecord(Struct, frozen=True):
+    """`proof` is a hash of the token or password.
+
+    `created` and `stamp` are the log indexes of its first and last change. Sessions carry `epoch`.
+    """
+
+    proof: str
+    rights: Rights
+    active: bool = True
+    expires_ms: int | None = None
+    epoch: str = ""
+    created_ms: int = 0
+    created: int = 0
+    stamp: int = 0
+
+    def is_valid(self, time_ms: float) -> bool:
+        return self.active and (self.expires_ms is None or time_ms < self.expires_ms)
+
+
+# By proof: a token's name and account together, so that another thread finds both in one look-up.
+TOKENS = Index[tuple[str, AccountRecord]]()
+
+
+def _index_token(state: State, name: str, old: AccountRecord | None, new: AccountRecord | None) -> None:
+    if name.startswith("token:"):
+        if old:
+            del state[TOKENS][old.proof]
+        if new:
+            state[TOKENS][new.proof] = (name, new)
+
+
+ACCOUNTS = Table("account", AccountRecord, _index_token)
+
+
+class SetAccount(Action, frozen=True, tag="SetAccount"):
+    """Replaces the version with that `stamp` (0: there is none). None deletes it."""
+
+    name: str
+    account: AccountRecord | None
+    stamp: int
+    verb: str
+
+    def apply(self, state: State, index: int, by: Signature) -> None:
+        old, new = state[ACCOUNTS].get(self.name), self.account
+        if (old.stamp if old else 0) != self.stamp:
+            raise Stale
+        detail = ""
+        if new is not None:
+            created, created_ms = (old.created, old.created_ms) if old else (index, state.summary.time_ms)
+            new = replace(new, stamp=index, created=created, created_ms=created_ms)
+            detail = new.rights.describe() if new.active else "deactivated"
+        state.set(ACCOUNTS, self.name, new)
+        kind, _, name = self.name.partition(":")
+        state.audit(by, f"{kind}.{self.verb}", name, detail)
+
+
+def has_changed(state: State, by: Signature) -> bool:
+    """Whether the signer's account is no longer the one that was checked."""
+    if not by.stamp:
+        return False
+    account = state[ACCOUNTS].get(by.author)
+    return account is None or account.stamp != by.stamp

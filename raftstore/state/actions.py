@@ -1,0 +1,43 @@
+"""What an entry of the log asks of the state. Each feature defines its own actions."""
+
+from collections.abc import Iterable, Sequence
+from typing import ClassVar
+
+from msgspec import Struct
+
+from raftstore.state.documents import KeyOp, Signature
+from raftstore.state.state import State
+
+
+class Stale(Exception):
+    """The command was not applied, and never will be. It may be worked out and proposed again."""
+
+
+class Action(Struct, frozen=True, array_like=True, forbid_unknown_fields=True, gc=False):
+    """It is checked before it is proposed, and carries guards for what may change until it is applied.
+
+    A subclass names its `tag`. The tag and the order of the fields are stored, so they never change.
+    """
+
+    # Whether the leader appends nothing more until it is applied, since it changes how others are screened.
+    is_barrier: ClassVar[bool] = False
+
+    def is_stale(self, state: State) -> bool:
+        """Whether what it was worked out under has changed. The leader asks too, before it appends."""
+        return False
+
+    def carried(self) -> Sequence[KeyOp]:
+        """The operations whose values it brings into the log."""
+        return ()
+
+    def may_seal(self) -> Iterable[str]:
+        """The keys that applying it may make secret."""
+        return ()
+
+    def changes(self, state: State) -> list[KeyOp]:
+        """What applying it now would do to keys, or the error that it would meet. It changes nothing."""
+        return []
+
+    def apply(self, state: State, index: int, by: Signature) -> int | None:
+        """Makes its checks before it changes anything. Returns its outcome, if that is not the revision."""
+        raise NotImplementedError

@@ -1,0 +1,75 @@
+"""JSON Schemas by prefix. Values are checked against them before proposing, under `schemas_stamp`."""
+
+from typing import Any, ClassVar
+
+import msgspec
+from msgspec import Struct, field
+
+from raftstore.model.errors import NotFound
+from raftstore.model.keys import prefixes_of
+from raftstore.state import secrets
+from raftstore.state.actions import Action, Stale
+from raftstore.state.documents import Signature
+from raftstore.state.state import State, Table
+
+
+class _Secrecy(Struct):
+    """All that the state reads of a schema."""
+
+    write_only: Any = field(name="writeOnly", default=False)
+    is_declared: Any = field(name="x-raftstore-declared", default=False)
+
+
+_decode = msgspec.json.Decoder(_Secrecy | bool).decode
+
+
+def is_write_only(schema: bytes | None) -> bool:
+    found = schema is not None and _decode(schema)
+    return isinstance(found, _Secrecy) and found.write_only is True
+
+
+def _index_secrecy(state: State, prefix: str, _: bytes | None, schema: bytes | None) -> None:
+    if is_write_only(schema):
+        state[secrets.WRITE_ONLY][prefix] = True
+    else:
+        state[secrets.WRITE_ONLY].pop(prefix, None)
+
+
+SCHEMAS = Table("schema", bytes, _index_secrecy)
+
+
+def is_declared(state: State, key: str) -> bool:
+    """Whether an application's code has published the key as one of its settings."""
+    found = (_decode(schema) for prefix in prefixes_of(key) if (schema := state[SCHEMAS].get(prefix)))
+    return any(isinstance(each, _Secrecy) and each.is_declared is True for each in found)
+
+
+class SetSchema(Action, frozen=True, tag="SetSchema"):
+    """The values were checked against the schema as of `revision` and `schedule_stamp`. None deletes it."""
+
+    is_barrier: ClassVar[bool] = True
+
+    prefix: str
+    schema: bytes | None
+    revision: int = 0
+    schedule_stamp: int = 0
+
+    def apply(self, state: State, index: int, by: Signature) -> None:
+        prefix, schema = self.prefix, self.schema
+        if schema is None and prefix not in state[SCHEMAS]:
+            raise no_such_schema(prefix)
+        if schema is not None and (
+            self.schedule_stamp != state.summary.schedule_stamp
+            or state.may_have_changed(prefix, self.revision)
+        ):
+            raise Stale
+        if prefix in state[secrets.WRITE_ONLY] and not is_write_only(schema):
+            secrets.mark_prefix(state, prefix)
+        # In this order, a planner on another thread that reads the new stamp also reads the new schema.
+        state.set(SCHEMAS, prefix, schema)
+        state.summary.schemas_stamp = index
+        state.audit(by, "schema.put" if schema else "schema.delete", prefix, (schema or b"").decode())
+
+
+def no_such_schema(prefix: str) -> NotFound:
+    return NotFound(f"There is no schema for {prefix!r}.")

@@ -1,0 +1,147 @@
+"""The one rule for which values are secret, and the keys that encrypt them.
+
+A key is secret if a write has marked it so, or a schema over it is `writeOnly`. Every value that it has held
+is then secret too. When its secrecy ends, the values from before that moment stay secret.
+"""
+
+from collections.abc import Mapping, Sequence
+from hashlib import blake2b
+
+from raftstore.model.errors import Conflict
+from raftstore.model.keys import prefixes_of
+from raftstore.raft.membership import NodeId
+from raftstore.state import versions
+from raftstore.state.actions import Action, Stale
+from raftstore.state.documents import SEALED, KeyOp, Keyring, Signature
+from raftstore.state.state import Index, State, Table
+
+FOREVER = 2**62
+
+# By key: its values from before this revision are secret.
+MARKS = Table("secret", int)
+# The same by prefix, where a `writeOnly` schema has been.
+PREFIX_MARKS = Table("secret-prefix", int)
+# The prefixes whose schemas are `writeOnly`.
+WRITE_ONLY = Index[bool]()
+
+# Encrypted values, each under the `digest` of the plain one.
+Sealed = Mapping[bytes, bytes]
+
+
+def is_secret(state: State, key: str) -> bool:
+    """Whether the key's present value, and its next one, are secret."""
+    if not (until := _secret_until(state, key)):
+        return False
+    record = state.keys.records.get(key)
+    return until == FOREVER or (record is not None and record.revision < until)
+
+
+def was_secret(state: State, key: str, revision: int) -> bool:
+    """Whether the value that the key got at that revision is secret."""
+    return revision < _secret_until(state, key)
+
+
+def will_be_secret(state: State, op: KeyOp) -> bool:
+    """Whether the operation's value is secret once it is written."""
+    if op.secret is None:
+        return is_secret(state, op.key)
+    return op.secret or is_write_only(state, op.key)
+
+
+def must_be_hidden(state: State, op: KeyOp) -> bool:
+    """Whether a value that waits for a timer is secret until then."""
+    return bool(op.secret) or is_secret(state, op.key)
+
+
+def is_marked(state: State, key: str) -> bool:
+    return state[MARKS].get(key) == FOREVER
+
+
+def is_write_only(state: State, key: str) -> bool:
+    prefixes = state[WRITE_ONLY]
+    return bool(prefixes) and any(prefix in prefixes for prefix in prefixes_of(key))
+
+
+def secret_prefixes(state: State) -> list[str]:
+    """Outside these, only a key in `MARKS` can be secret."""
+    return [*state[WRITE_ONLY], *state[PREFIX_MARKS]]
+
+
+def is_secret_to_apply(state: State, key: str) -> bool:
+    return is_secret(state, key) if _schemas_count(state) else is_marked(state, key)
+
+
+def is_outdated(state: State, ops: Sequence[KeyOp]) -> bool:
+    """Whether a value is encrypted, or is not, for a secrecy that its key no longer has."""
+    if not (state[MARKS] or (_schemas_count(state) and _has_prefixes(state))):
+        return False
+    for op in ops:
+        if (
+            op.secret is None
+            and op.value is not None
+            and op.value.startswith(SEALED) != is_secret_to_apply(state, op.key)
+        ):
+            return True
+    return False
+
+
+def mark(state: State, key: str, secret: bool, revision: int) -> None:
+    if secret != is_marked(state, key):
+        state.set(MARKS, key, FOREVER if secret else revision)
+
+
+def mark_prefix(state: State, prefix: str) -> None:
+    """Its schema is about to stop being `writeOnly`."""
+    if _schemas_count(state):
+        state.set(PREFIX_MARKS, prefix, state.summary.revision + 1)
+
+
+def needs_sealing(state: State, op: KeyOp) -> bool:
+    """Whether a value that has waited for a timer is plain, and its key has become secret meanwhile."""
+    is_plain = op.value is not None and not op.value.startswith(SEALED)
+    return is_plain and state.summary.version >= versions.TIMERS_SEAL and will_be_secret(state, op)
+
+
+def digest(op: KeyOp) -> bytes:
+    return blake2b(b"%b\0%b" % (op.key.encode(), op.value or b""), digest_size=16).digest()
+
+
+def as_stored(state: State, op: KeyOp, sealed: Sealed) -> KeyOp:
+    """Apply holds no key, so the entry has to bring the encrypted value if one is needed."""
+    if not needs_sealing(state, op):
+        return op
+    if (value := sealed.get(digest(op))) is None:
+        raise Stale
+    return KeyOp(op.key, value, True)
+
+
+class SetKeyring(Action, frozen=True, tag="SetKeyring"):
+    """`holders` are the members that have stored the keyring's secret."""
+
+    keyring: Keyring
+    holders: tuple[NodeId, ...]
+
+    def apply(self, state: State, index: int, by: Signature) -> None:
+        summary = state.summary
+        if any(member.id not in self.holders for member in summary.members.members):
+            raise Stale
+        if self.keyring.generation != summary.keyring.generation + 1:
+            raise Conflict("The cluster secret was rotated meanwhile.", revision=summary.revision)
+        summary.keyring = self.keyring
+        state.audit(by, "secret.rotate", "cluster")
+
+
+def _has_prefixes(state: State) -> bool:
+    return bool(state[WRITE_ONLY]) or bool(state[PREFIX_MARKS])
+
+
+def _schemas_count(state: State) -> bool:
+    return state.summary.version >= versions.SCHEMAS_MAKE_SECRET
+
+
+def _secret_until(state: State, key: str) -> int:
+    until, write_only, former = state[MARKS].get(key, 0), state[WRITE_ONLY], state[PREFIX_MARKS]
+    if write_only or former:
+        for prefix in prefixes_of(key):
+            until = max(until, FOREVER if prefix in write_only else former.get(prefix, 0))
+    return until

@@ -1,0 +1,103 @@
+"""The one queue of timers, and the log's time. A timer is a document that an entry fires once it is due."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import ClassVar, TypeVar
+
+from msgspec import Struct
+
+from raftstore.model.limits import MIB
+from raftstore.state import secrets, versions
+from raftstore.state.actions import Action, Stale
+from raftstore.state.documents import KeyOp, Signature
+from raftstore.state.state import State, Table
+
+MAX_TIMERS_PER_ENTRY = 1000
+MAX_SEALED_BYTES = 4 * MIB
+# The log's time waits for a leader whose clock is up to this far behind it. Past that, it steps back.
+MAX_HELD_MS = 1000
+
+
+class Timer(Struct, frozen=True):
+    due_ms: int
+
+    @property
+    def is_waiting(self) -> bool:
+        return True
+
+    @property
+    def waiting_op(self) -> KeyOp | None:
+        """What firing it writes."""
+        return None
+
+    def fire(self, state: State, name: str, sealed: secrets.Sealed) -> None:
+        """Takes itself out of the queue, by deleting or replacing its document."""
+        raise NotImplementedError
+
+    def step_back(self, state: State, name: str, by_ms: int) -> None:
+        """The log's time has just gone back so far. A timer for a time of day stays as it is."""
+
+
+D = TypeVar("D", bound=Timer)
+
+
+def timer_table(kind: str, document_type: type[D]) -> Table[D]:
+    def requeue(state: State, name: str, old: D | None, new: D | None) -> None:
+        if old and old.is_waiting:
+            state.timers.remove((old.due_ms, kind, name))
+        if new and new.is_waiting:
+            state.timers.add((new.due_ms, kind, name))
+
+    return Table(kind, document_type, requeue)
+
+
+class FireTimers(Action, frozen=True, tag="FireTimers"):
+    """Fires the timers that are due by the entry's own time, so a late or repeated one does no harm."""
+
+    # A timer may make any key secret.
+    is_barrier: ClassVar[bool] = True
+
+    sealed: dict[bytes, bytes] = {}
+
+    def apply(self, state: State, index: int, by: Signature) -> None:
+        for _ in range(MAX_TIMERS_PER_ENTRY):
+            if not (first := next(_due(state, state.summary.time_ms), None)):
+                return
+            try:
+                first[1].fire(state, first[0], self.sealed)
+            except Stale:  # the next entry brings its encrypted value
+                return
+
+
+def plan_firing(state: State, now_ms: int, seal: Callable[[str, bytes], bytes]) -> FireTimers | None:
+    """The leader's entry for the timers that are due, if any are."""
+    due = [
+        timer for _, timer in islice(_due(state, max(now_ms, state.summary.time_ms)), MAX_TIMERS_PER_ENTRY)
+    ]
+    sealed, size_bytes = {}, 0
+    for op in (timer.waiting_op for timer in due):
+        if op and op.value and size_bytes < MAX_SEALED_BYTES and secrets.needs_sealing(state, op):
+            sealed[secrets.digest(op)] = seal(op.key, op.value)
+            size_bytes += len(op.value)
+    return FireTimers(sealed) if due else None
+
+
+def steps_back(state: State, from_ms: int, to_ms: int) -> bool:
+    return from_ms - to_ms > MAX_HELD_MS and state.summary.version >= versions.TIME_STEPS_BACK
+
+
+def step_back(state: State, to_ms: int) -> None:
+    """Follows a clock that has been corrected. Otherwise one wrong entry would hold every timer back."""
+    summary = state.summary
+    if steps_back(state, summary.time_ms, to_ms):
+        by_ms, summary.time_ms = summary.time_ms - to_ms, to_ms
+        summary.setback_ms += by_ms
+        for _, kind, name in list(state.timers):
+            state[Table.BY_KIND[kind]][name].step_back(state, name, by_ms)
+
+
+def _due(state: State, time_ms: int) -> Iterator[tuple[str, Timer]]:
+    for due_ms, kind, name in state.timers:
+        if due_ms > time_ms:
+            return
+        yield name, state[Table.BY_KIND[kind]][name]
