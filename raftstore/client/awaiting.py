@@ -3,8 +3,8 @@
 import asyncio
 import time
 from collections.abc import Collection, Coroutine, Sequence
-from contextlib import suppress
-from typing import Any, NamedTuple, TypeVar
+from contextlib import AsyncExitStack, suppress
+from typing import Any, TypeVar
 
 import httpcore
 
@@ -13,13 +13,30 @@ from raftstore.client.resolving import Lookup
 from raftstore.client.transport import NOT_CONNECTED, Transport, headers_of, share_s
 
 T = TypeVar("T")
-# Further calls wait their turn. The pool's work for each grows with the number of its connections.
+# Further calls wait their turn, so that a burst of tasks does not open a connection for each.
 MAX_CALLS = 32
 
 
-class LoopShare(NamedTuple):
-    pool: httpcore.AsyncConnectionPool
-    turns: asyncio.Semaphore
+class LoopShare:
+    """A client's connections on one event loop.
+
+    Each request has a pool to itself, since a pool's work for one grows with the square of its connections.
+    """
+
+    def __init__(self, pool_options: dict[str, Any]) -> None:
+        self.turns = asyncio.Semaphore(MAX_CALLS)
+        self.pools: list[httpcore.AsyncConnectionPool] = []
+        self._spare: list[httpcore.AsyncConnectionPool] = []
+        self._options = pool_options
+
+    def borrow(self, until: AsyncExitStack) -> httpcore.AsyncConnectionPool:
+        if not self._spare:
+            self.pools.append(
+                httpcore.AsyncConnectionPool(network_backend=_AwaitingBackend(), **self._options)
+            )
+            self._spare.append(self.pools[-1])
+        until.callback(self._spare.append, pool := self._spare.pop())
+        return pool
 
 
 class AwaitingNetwork(Transport):
@@ -33,20 +50,23 @@ class AwaitingNetwork(Transport):
         if (loop := asyncio.get_running_loop()) not in self._shares:
             for ended in [other for other in list(self._shares) if other.is_closed()]:
                 self._shares.pop(ended, None)
-            pool = httpcore.AsyncConnectionPool(network_backend=_AwaitingBackend(), **self._pool_options)
-            self._shares[loop] = LoopShare(pool, asyncio.Semaphore(MAX_CALLS))
+            self._shares[loop] = LoopShare(self._pool_options)
         return self._shares[loop]
 
     async def close(self) -> None:
         if share := self._shares.pop(asyncio.get_running_loop(), None):
-            await share.pool.aclose()
+            for pool in share.pools:
+                await pool.aclose()
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
     async def send(self, call: HttpCall) -> "_AwaitingResponse":
-        with self.failures():
-            return _AwaitingResponse(self, await self.share.pool.handle_async_request(self._request(call)))
+        async with AsyncExitStack() as held:
+            with self.failures():
+                response = await self.share.borrow(held).handle_async_request(self._request(call))
+            held.push_async_callback(response.aclose)
+            return _AwaitingResponse(self, response, held.pop_all())
 
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         return asyncio.create_task(work)
@@ -56,16 +76,16 @@ class AwaitingNetwork(Transport):
 
 
 class _AwaitingResponse:
-    def __init__(self, transport: Transport, response: httpcore.Response) -> None:
+    def __init__(self, transport: Transport, response: httpcore.Response, held: AsyncExitStack) -> None:
         self.status, self.headers = response.status, headers_of(response)
-        self._transport, self._response, self._parts = transport, response, response.aiter_stream()
+        self._transport, self._held, self._parts = transport, held, response.aiter_stream()
 
     async def read(self) -> bytes:
         with self._transport.failures():
             return await anext(self._parts, b"")
 
     async def aclose(self) -> None:
-        await self._response.aclose()
+        await self._held.aclose()
 
 
 class _AwaitingBackend(httpcore.AnyIOBackend):

@@ -143,7 +143,8 @@ class Nodes:
 
     async def _ask_cluster(self, url: str, errand: _Errand) -> ListedCluster | StoreError:
         try:
-            answer = await self._attempt(url, errand, errand.timeout_s)
+            # It gives up just before the survey does, which can then name the cause.
+            answer = await self._attempt(url, errand, 0.9 * errand.timeout_s)
             return messages.decode_reply(url, answer.content, ListedCluster)
         except StoreError as error:
             return error
