@@ -8,7 +8,7 @@ from raftstore.model.errors import Forbidden
 from raftstore.model.moments import Moment
 from raftstore.model.reprs import describe
 from raftstore.model.rights import Rights
-from raftstore.model.values import decode_value
+from raftstore.model.values import JsonType, decode_value
 
 OpName = Literal["put", "delete"]
 
@@ -36,10 +36,14 @@ class Valued(Reply, kw_only=True):
 
 
 class Item(Valued, kw_only=True):
+    """A secret's `type` is given to those who may write it, so that they can keep to it."""
+
     revision: int
     updated_at: Moment
     updated_by: str
+    on_behalf_of: str = ""
     expires_at: Moment | None = None
+    type: JsonType | None = None
 
 
 class Page(Reply):
@@ -117,7 +121,10 @@ class Differences(Reply):
 
 
 class HistoryItem(Difference, kw_only=True):
-    """`cause` marks a scheduled change, or the end of a temporary one. A temporary value has `expires_at`."""
+    """`cause` marks a scheduled change, or the end of a temporary one. A temporary value has `expires_at`.
+
+    `folded` counts the further changes of its revision that the request's `fold` has left out.
+    """
 
     revision: int
     author: str
@@ -126,6 +133,7 @@ class HistoryItem(Difference, kw_only=True):
     on_behalf_of: str = ""
     cause: Literal["", "scheduled", "ended"] = ""
     expires_at: Moment | None = None
+    folded: int = 0
 
 
 class HistoryPage(Reply):
@@ -167,6 +175,7 @@ class Progress(Reply):
 class Schema(Reply):
     prefix: str
     raw: Raw = field(name="schema")
+    version: str = ""
 
     @property
     def schema(self) -> Any:
@@ -187,10 +196,13 @@ class PendingChange(Valued, kw_only=True):
 
 
 class ScheduledItem(PendingChange, kw_only=True):
+    """`reason` says why it has failed, and `obstacle` why it will if things stay as they are."""
+
     id: int
     apply_at: Moment
     status: Literal["pending", "failed"]
     reason: str = ""
+    obstacle: str = ""
     ttl: float | None = None
     if_revision: int | None = None
 
@@ -220,6 +232,7 @@ class AccountInfo(Reply):
     active: bool
     created_at: Moment
     expires_at: Moment | None
+    version: str = ""
 
 
 class Accounts(Reply):

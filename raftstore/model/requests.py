@@ -198,12 +198,21 @@ class History(Paged[replies.HistoryPage]):
     author: str | None = None
     since: str | None = None
     until: str | None = None
+    fold: Limit | None = None
 
 
 class Audit(Paged[replies.AuditPage]):
-    """List changes to schemas, accounts and members, and reveals of secrets, newest first."""
+    """List changes to schemas, accounts and members, and reveals of secrets, newest first.
+
+    `action` is one such as `token.create`, or a kind such as `token`. `subject` is part of a key or a name.
+    """
 
     route = Route("GET", "audit", replies.AuditPage)
+    action: str = ""
+    subject: str = ""
+    author: str = ""
+    since: Moment | None = None
+    until: Moment | None = None
 
 
 class Diff(Paged[replies.Differences]):
@@ -307,6 +316,7 @@ class PutSchema(Write[replies.Done]):
     route = Route("PUT", "schemas/{prefix}", replies.Done)
     schema: Raw
     prefix: str = ""
+    if_version: str | None = None
 
 
 class DeleteSchema(Write[replies.Done]):
@@ -314,6 +324,7 @@ class DeleteSchema(Write[replies.Done]):
 
     route = Route("DELETE", "schemas/{prefix}", replies.Done)
     prefix: str = ""
+    if_version: str | None = None
 
 
 class Grant(Write[R], kw_only=True):
@@ -349,6 +360,7 @@ class RevokeToken(Write[replies.Done]):
 
     route = Route("DELETE", "tokens/{name}", replies.Done)
     name: str = ""
+    if_version: str | None = None
 
 
 class ListUsers(Read[replies.Accounts]):
@@ -371,6 +383,7 @@ class UpdateUser(Grant[replies.Done]):
     route = Route("PUT", "users/{name}", replies.Done)
     name: str = ""
     active: bool = True
+    if_version: str | None = None
 
 
 class DeleteUser(Write[replies.Done]):
@@ -378,6 +391,7 @@ class DeleteUser(Write[replies.Done]):
 
     route = Route("DELETE", "users/{name}", replies.Done)
     name: str = ""
+    if_version: str | None = None
 
 
 class SetPassword(Write[replies.Done]):
@@ -387,6 +401,7 @@ class SetPassword(Write[replies.Done]):
     password: str
     name: str = ""
     old_password: str | None = None
+    if_version: str | None = None
 
 
 class EndSessions(Write[replies.Done]):

@@ -98,8 +98,8 @@ class Node:
             raise UpgradePending(error.detail + waiting, nodes=names) from None
         if len(data) > MAX_COMMAND_BYTES:
             raise TooLarge(
-                f"One revision holds at most {MAX_COMMAND_BYTES >> 20} MiB. "
-                "Split the change, as --batches does."
+                f"One revision holds at most {MAX_COMMAND_BYTES >> 20} MiB. Split the change.",
+                option="batches",
             )
         return data
 

@@ -48,7 +48,7 @@ async def cluster_status(node: Node, peers: Peers, quota: Quota, *, activity: bo
     troubles = [
         trouble
         for member, status in zip(members.members, nodes, strict=True)
-        if (trouble := _trouble(member, status, is_ready=member.id in ready or not leader))
+        if (trouble := _trouble(member, status, is_ready=member.id in ready, has_quorum=leader is not None))
     ]
     if members != committed:
         troubles.append("A change of membership is waiting for a majority to store it.")
@@ -95,13 +95,15 @@ def _add_figures(status: NodeStatus, report: NodeReport, commit_index: int) -> N
     status.free_bytes = report.space.free_bytes
 
 
-def _trouble(member: Member, status: NodeStatus, *, is_ready: bool) -> str | None:
+def _trouble(member: Member, status: NodeStatus, *, is_ready: bool, has_quorum: bool) -> str | None:
     name = member.name
     if status.fault:
         return f"{name} has stopped because {status.fault}. Its log says what to do."
+    if not (status.reachable or has_quorum):
+        return f"{name} does not answer. Start it, or if most nodes are lost for good, use raft_recover."
     if not status.reachable:
         return f"{name} does not answer. Start it, or if it is lost run raft_member remove {name}."
-    if not is_ready:
+    if has_quorum and not is_ready:
         return f"{name} is catching up, or cannot reach the leader."
     if not member.voter:
         return f"{name} is a learner. It votes once it has caught up and the cluster has three members."

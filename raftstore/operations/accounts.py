@@ -1,8 +1,10 @@
 """Tokens and users."""
 
 import secrets
+from hashlib import sha256
 from typing import Any
 
+import msgspec
 from django.contrib.auth.hashers import PBKDF2PasswordHasher, check_password, make_password
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
@@ -29,7 +31,7 @@ def user_account(password: str, rights: Rights) -> AccountRecord:
     try:
         validate_password(check_text("password", password))
     except ValidationError as error:
-        raise Invalid(" ".join(error.messages)) from None
+        raise Invalid(" ".join(error.messages), field="password") from None
     return AccountRecord(make_password(password, hasher=PBKDF2PasswordHasher()), rights, epoch=_new_epoch())
 
 
@@ -57,7 +59,7 @@ def create_token(attempt: Attempt, request: requests.CreateToken) -> Plan:
     attempt.principal.require_admin()
     expires_ms = to_ms(request.expires_at) if request.expires_at else None
     if expires_ms is not None and not 0 < expires_ms - now_ms() <= 10 * MAX_TTL_S * 1000:
-        raise Invalid("`expires_at` must be in the future, by at most a hundred years.")
+        raise Invalid("`expires_at` must be in the future, by at most a hundred years.", field="expires_at")
     token = new_secret("rst")
     account = token_account(token, _rights(request), expires_ms)
     # The first reply's token cannot be shown again, so a repeat must count as another request.
@@ -68,7 +70,7 @@ def create_token(attempt: Attempt, request: requests.CreateToken) -> Plan:
 @operation
 def revoke_token(attempt: Attempt, request: requests.RevokeToken) -> Plan:
     attempt.principal.require_admin()
-    name, old = _existing(attempt, "token", request.name)
+    name, old = _existing(attempt, "token", request.name, request.if_version)
     return Plan(SetAccount(name, None, old.stamp, "revoke"))
 
 
@@ -83,7 +85,7 @@ def create_user(attempt: Attempt, request: requests.CreateUser) -> Plan:
 def update_user(attempt: Attempt, request: requests.UpdateUser) -> Plan:
     attempt.principal.require_admin()
     rights = _rights(request)
-    name, old = _existing(attempt, "user", request.name)
+    name, old = _existing(attempt, "user", request.name, request.if_version)
     new = replace(
         old, rights=rights, active=request.active, epoch=old.epoch if request.active else _new_epoch()
     )
@@ -93,7 +95,7 @@ def update_user(attempt: Attempt, request: requests.UpdateUser) -> Plan:
 @operation
 def delete_user(attempt: Attempt, request: requests.DeleteUser) -> Plan:
     attempt.principal.require_admin()
-    name, old = _existing(attempt, "user", request.name)
+    name, old = _existing(attempt, "user", request.name, request.if_version)
     return Plan(SetAccount(name, None, old.stamp, "delete"))
 
 
@@ -102,10 +104,10 @@ def set_password(attempt: Attempt, request: requests.SetPassword) -> Plan:
     if request.old_password is None or request.name != attempt.credentials.user:
         attempt.principal.require_admin()
     attempt.require_fresh()  # or a wrong password would be hashed twice
-    name, old = _existing(attempt, "user", request.name)
+    name, old = _existing(attempt, "user", request.name, request.if_version)
     attempt.may_block()
     if request.old_password is not None and not check_password(request.old_password, old.proof):
-        raise Forbidden("The old password is wrong.")
+        raise Forbidden("The old password is wrong.", field="old_password")
     new = user_account(request.password, old.rights)
     return Plan(SetAccount(name, replace(new, active=old.active), old.stamp, "password"))
 
@@ -129,6 +131,7 @@ async def _list(attempt: Attempt, kind: str) -> replies.Accounts:
                 account.is_valid(now_ms()),
                 to_datetime(account.created_ms),
                 None if account.expires_ms is None else to_datetime(account.expires_ms),
+                _version_of(account),
             )
             for name, account in sorted(accounts.items())
             if name.startswith(kind)
@@ -140,15 +143,25 @@ def _creation(attempt: Attempt, kind: str, name: str, account: AccountRecord) ->
     author, state = f"{kind}:{check_name(name)}", attempt.node.state
     if author in state[ACCOUNTS]:
         detail = f"There is already a {kind} named {name!r}. Remove it first, or choose another name."
-        raise Conflict(detail, revision=state.summary.revision)
+        raise Conflict(detail, revision=state.summary.revision, field="name")
     return SetAccount(author, account, 0, "create")
 
 
-def _existing(attempt: Attempt, kind: str, name: str) -> tuple[str, AccountRecord]:
+def _existing(
+    attempt: Attempt, kind: str, name: str, if_version: str | None = None
+) -> tuple[str, AccountRecord]:
+    """The check holds when the command is applied too, since that is stale if the account has changed."""
     author = f"{kind}:{name}"
     if (account := attempt.node.state[ACCOUNTS].get(author)) is None:
         raise NotFound(f"There is no {kind} named {name!r}.")
+    if if_version and (version := _version_of(account)) != if_version:
+        raise Conflict(f"The {kind} {name!r} has changed since it was read.", version=version)
     return author, account
+
+
+def _version_of(account: AccountRecord) -> str:
+    """Unlike its stamp, this stays the same when the user logs out."""
+    return sha256(msgspec.json.encode((account.created, account.rights, account.active))).hexdigest()[:16]
 
 
 def _rights(grant: requests.Grant[Any]) -> Rights:

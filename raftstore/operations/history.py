@@ -10,6 +10,7 @@ from raftstore.model import replies, requests
 from raftstore.model.errors import Invalid
 from raftstore.model.keys import Span, only, spans
 from raftstore.model.limits import MAX_REVISION
+from raftstore.model.names import check_text
 from raftstore.operations.attempt import Attempt, operation, to_datetime, to_ms
 from raftstore.operations.commit import committed
 from raftstore.operations.paging import numeric_cursor, op_of, shown, take_page
@@ -44,8 +45,8 @@ async def list_history(attempt: Attempt, request: requests.History) -> replies.H
         first = max(read_summary(db).oldest_revision, 0 if since is None else _first_at(db, since, latest))
         end = latest + 1 if until is None else min(latest + 1, _first_at(db, until, latest, past=True))
         ids = range(first_id(first), min(first_id(end), before_id))
-        found = history.steps(db, ranges, ids, request.author, request.limit + 1)
-        page, following = take_page(found, request.limit, size_of, lambda step: step.id)
+        found = history.folded_steps(db, ranges, ids, request.author, request.limit + 1, request.fold)
+        page, following = take_page(found, request.limit, size_of, lambda step: step.cursor)
         return replies.HistoryPage([_history_item(attempt, db, step) for step in page], following)
 
     return await attempt.query(find, latest)
@@ -57,9 +58,16 @@ async def list_audit(attempt: Attempt, request: requests.Audit) -> replies.Audit
     before_id = numeric_cursor(request.after, LAST_ID)
     await attempt.revision()
     await attempt.node.saved(attempt.deadline_ms)
+    times_ms = range(
+        to_ms(request.since) if request.since else 0, to_ms(request.until) + 1 if request.until else LAST_ID
+    )
+    texts = {name: check_text(name, getattr(request, name)) for name in ("action", "subject", "author")}
     page, following = await attempt.query(
         lambda db: take_page(
-            history.audit_rows(db, before_id), request.limit, lambda row: len(row[1][2]), lambda row: row[0]
+            history.audit_rows(db, before_id, times_ms, **texts),
+            request.limit,
+            lambda row: len(row[1][2]),
+            lambda row: row[0],
         ),
         0,
     )
@@ -134,6 +142,7 @@ def _history_item(attempt: Attempt, db: Database, step: Step) -> replies.History
         at=to_datetime(step.time_ms),
         comment=step.comment,
         on_behalf_of=step.person,
+        folded=step.folded,
         cause=history.note(db, revision).cause,
         expires_at=to_datetime(expiry.due_ms) if expiry else None,
     )

@@ -69,19 +69,23 @@ class Principal(Struct, frozen=True, gc=False):
 
     def require(self, is_allowed: bool, right: str) -> None:
         if not is_allowed:
-            raise Forbidden(
-                f"This needs the {right} right, which {self.person or self.author} does not have."
-            )
+            own = self.account.rights
+            lacking = self._lacking(own.admin or bool(getattr(own, right, False)))
+            raise Forbidden(f"This needs the {right} right, which {lacking} does not have.")
 
     def require_admin(self) -> None:
         self.require(self.rights.admin, "admin")
 
     def _allow(self, is_allowed: bool, verb: str, name: str) -> str:
         if not is_allowed:
-            raise Forbidden(
-                f"{self.person or self.author} may not {verb} {repr(name) if name else 'the keys'}."
-            )
+            own = self.account.rights
+            lacking = self._lacking(own.may_write(name) if verb.startswith("write") else own.may_read(name))
+            raise Forbidden(f"{lacking} may not {verb} {repr(name) if name else 'the keys'}.")
         return name
+
+    def _lacking(self, account_has_it: bool) -> str:
+        """Whom to name in a refusal: the person only if the token that acts for them has the right."""
+        return self.person if self.person and account_has_it else self.author
 
 
 _OPERATOR_ACCOUNT = AccountRecord("", EVERYTHING)

@@ -10,6 +10,7 @@ from raftstore.model import requests
 from raftstore.model.errors import Compacted, Invalid, NotFound
 from raftstore.model.keys import Span, check_prefix, only, spans
 from raftstore.model.replies import Child, Folder, Item, Page
+from raftstore.model.values import json_type
 from raftstore.operations.attempt import Attempt, Lookup, operation, to_datetime
 from raftstore.operations.paging import shown, take_page
 from raftstore.state.documents import Record, Summary
@@ -146,9 +147,9 @@ def _present(state: State, key: str) -> Found:
 
 def _as_of(db: Database, ranges: list[Span], revision: int) -> Iterator[Found]:
     check_kept(read_summary(db), revision)  # a compaction may have come since the first check
-    for row_id, key, value, author, _, time_ms, _ in history.latest_rows(db, ranges, revision):
+    for row_id, key, value, author, person, time_ms, _ in history.latest_rows(db, ranges, revision):
         if value is not None:
-            yield key, Record(value, history.revision_of(row_id), time_ms, author), None
+            yield key, Record(value, history.revision_of(row_id), time_ms, author, person), None
 
 
 def _size(found: Found) -> int:
@@ -162,6 +163,7 @@ def _page(found: Iterator[Found], limit: int) -> tuple[list[Found], str | None]:
 def item_of(attempt: Attempt, found: Found) -> Item:
     key, record, due_ms = found
     is_secret = was_secret(attempt.node.state, key, record.revision)
+    tells_type = is_secret and attempt.principal.rights.may_write(key)
     return Item(
         key=key,
         raw=shown(attempt, key, record.value, is_secret),
@@ -169,5 +171,7 @@ def item_of(attempt: Attempt, found: Found) -> Item:
         revision=record.revision,
         updated_at=to_datetime(record.time_ms),
         updated_by=record.author,
+        on_behalf_of=record.person,
+        type=json_type(attempt.opened(key, record.value)) if tells_type else None,
         expires_at=None if due_ms is None else to_datetime(due_ms),
     )

@@ -3,13 +3,15 @@
 from typing import Any
 
 from raftstore.model import replies, requests
+from raftstore.model.errors import StoreError
 from raftstore.model.keys import prefixes_of
 from raftstore.operations.attempt import Attempt, Plan, operation, to_datetime
 from raftstore.operations.paging import keys_after, numeric_cursor, op_of, shown, take_page
 from raftstore.state import secrets
 from raftstore.state.documents import KeyOp, Signature
-from raftstore.state.keys import TEMPORARIES, FinishTemporary
-from raftstore.state.schedules import SCHEDULED, Unschedule, no_such_scheduled
+from raftstore.state.keys import TEMPORARIES, FinishTemporary, check_key_revision
+from raftstore.state.schedules import SCHEDULED, Scheduled, Unschedule, no_such_scheduled
+from raftstore.state.state import State
 
 
 @operation
@@ -30,6 +32,7 @@ async def list_scheduled(attempt: Attempt, request: requests.ListScheduled) -> r
             apply_at=to_datetime(change.due_ms),
             status="failed" if change.failure else "pending",
             reason=change.failure,
+            obstacle="" if change.failure else _obstacle(attempt.node.state, change),
             ttl=change.ttl_ms and change.ttl_ms / 1000,
             if_revision=change.if_revision,
         )
@@ -69,6 +72,15 @@ def end_temporary(attempt: Attempt, request: requests.EndTemporary) -> Plan:
     if op and op.value and not request.keep and secrets.needs_sealing(node.state, op):
         sealed[secrets.digest(op)] = node.vault.seal(key, op.value)
     return Plan(FinishTemporary(key, request.keep, request.if_revision, sealed))
+
+
+def _obstacle(state: State, change: Scheduled) -> str:
+    try:
+        change.check_still_allowed(state, change.due_ms)
+        check_key_revision(state, change.op.key, change.if_revision)
+    except StoreError as error:
+        return error.detail
+    return ""
 
 
 def _pending(attempt: Attempt, op: KeyOp, by: Signature) -> dict[str, Any]:

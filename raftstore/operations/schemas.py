@@ -18,7 +18,14 @@ from raftstore.state import secrets
 from raftstore.state.documents import KeyOp
 from raftstore.state.keys import TEMPORARIES
 from raftstore.state.schedules import SCHEDULED
-from raftstore.state.schemas import SCHEMAS, SetSchema, is_write_only, no_such_schema
+from raftstore.state.schemas import (
+    SCHEMAS,
+    SetSchema,
+    check_version,
+    is_write_only,
+    no_such_schema,
+    version_of,
+)
 from raftstore.state.state import State
 
 VALUES_PER_STEP = 10_000
@@ -38,7 +45,12 @@ async def list_schemas(attempt: Attempt, request: requests.ListSchemas) -> repli
         for prefix in schemas
         if any(is_under(prefix, part) or is_under(part, prefix) for part in visible)
     ]
-    return replies.Schemas([replies.Schema(prefix, Raw(schemas[prefix])) for prefix in sorted(prefixes)])
+    return replies.Schemas(
+        [
+            replies.Schema(prefix, Raw(schemas[prefix]), version_of(schemas[prefix]))
+            for prefix in sorted(prefixes)
+        ]
+    )
 
 
 @operation
@@ -47,13 +59,14 @@ async def get_schema(attempt: Attempt, request: requests.GetSchema) -> replies.S
     is_visible = bool(attempt.principal.visible(prefix))
     if (schema := await attempt.read(lambda state: state[SCHEMAS].get(prefix))) is None or not is_visible:
         raise no_such_schema(prefix)
-    return replies.Schema(prefix, Raw(schema))
+    return replies.Schema(prefix, Raw(schema), version_of(schema))
 
 
 @operation
 def delete_schema(attempt: Attempt, request: requests.DeleteSchema) -> Plan:
     attempt.principal.require_admin()
-    return Plan(SetSchema(check_prefix(request.prefix), None))
+    prefix = check_prefix(request.prefix)
+    return Plan(SetSchema(prefix, None, if_version=_guard(attempt, prefix, request.if_version)))
 
 
 @operation
@@ -78,6 +91,7 @@ async def put_schema(attempt: Attempt, request: requests.PutSchema) -> Plan:
 
     # The steps need not show one moment: the command is stale if anything changes after the first.
     revision, schedule_stamp, ways_back, scheduled = await attempt.read(waiting)
+    guard = _guard(attempt, prefix, request.if_version)
     found = await check("way back", ways_back) + await check("scheduled value", scheduled)
     after, hides_plain = None, False
     while len(found) <= MAX_LISTED and (ops := await attempt.read(partial(present, after))):
@@ -89,7 +103,15 @@ async def put_schema(attempt: Attempt, request: requests.PutSchema) -> Plan:
         more = ", and more" if len(found) > MAX_LISTED else ""
         detail = f"The schema is broken by {listed}{more}. Change those first."
         raise Conflict(detail, revision=revision, violations=found[:MAX_LISTED])
-    return Plan(SetSchema(prefix, schema, revision, schedule_stamp), NOW_SECRET if hides_plain else None)
+    return Plan(
+        SetSchema(prefix, schema, revision, schedule_stamp, guard), NOW_SECRET if hides_plain else None
+    )
+
+
+def _guard(attempt: Attempt, prefix: str, if_version: str | None) -> str | None:
+    """What apply is to check again. Until every node runs 0.2.0, a command cannot carry it."""
+    check_version(attempt.node.state, prefix, if_version)
+    return if_version if attempt.node.state.summary.version > 1 else None
 
 
 def _violations(

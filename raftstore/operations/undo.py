@@ -128,5 +128,6 @@ def _one_revision(steps: Iterable[Step]) -> tuple[list[Step], bool]:
 def _too_much() -> TooLarge:
     return TooLarge(
         f"One revision puts back at most {MAX_KEYS_PER_REVISION:,} keys and {MAX_PAGE_BYTES >> 20} MiB. "
-        "Put the prefix back in parts, as raft_config revert --batches does."
+        "Put the prefix back in parts.",
+        option="batches",
     )

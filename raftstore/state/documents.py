@@ -23,6 +23,7 @@ class Record(Struct, frozen=True, gc=False):
     revision: int
     time_ms: int
     author: str
+    person: str = ""
 
 
 class KeyOp(Struct, frozen=True, array_like=True, forbid_unknown_fields=True, gc=False):

@@ -132,7 +132,7 @@ def write_revision(
         if value is None:
             state.keys.delete(key, revision)
         else:
-            state.keys.put(key, Record(value, revision, time_ms, author))
+            state.keys.put(key, Record(value, revision, time_ms, author, by.person))
             delta.size_bytes += len(value)
         if temporary:
             _set_temporary(state, key, temporary)

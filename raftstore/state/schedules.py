@@ -33,7 +33,7 @@ class Scheduled(Timer, frozen=True):
 
     def fire(self, state: State, name: str, sealed: secrets.Sealed) -> None:
         try:
-            self.check_still_allowed(state)
+            self.check_still_allowed(state, state.summary.time_ms)
             check_key_revision(state, self.op.key, self.if_revision)
         except StoreError as error:
             state.set(SCHEDULED, name, replace(self, failure=error.detail))
@@ -42,13 +42,13 @@ class Scheduled(Timer, frozen=True):
             state.set(SCHEDULED, name, None)
             write_revision(state, [op], self.by, self.ttl_ms, RevisionNote("scheduled"))
 
-    def check_still_allowed(self, state: State) -> None:
+    def check_still_allowed(self, state: State, time_ms: int) -> None:
         """Its failure is stored, so the wording of these errors is part of the digest."""
         author, op = self.by.author, self.op
         if not self.by.stamp:
             return
         account = state[ACCOUNTS].get(author)
-        if account is None or account.created > self.by.stamp or not account.is_valid(state.summary.time_ms):
+        if account is None or account.created > self.by.stamp or not account.is_valid(time_ms):
             raise StoreError(f"{author} has been revoked, deactivated or has expired.")
         if not account.rights.may_write(op.key) or (op.secret is False and not account.rights.sees_secrets):
             raise StoreError(f"{author} no longer has the right to make this change to {op.key!r}.")

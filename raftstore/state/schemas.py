@@ -1,11 +1,12 @@
 """JSON Schemas by prefix. Values are checked against them before proposing, under `schemas_stamp`."""
 
+from hashlib import sha256
 from typing import Any, ClassVar
 
 import msgspec
 from msgspec import Struct, field
 
-from raftstore.model.errors import NotFound
+from raftstore.model.errors import Conflict, NotFound
 from raftstore.model.keys import prefixes_of
 from raftstore.state import secrets
 from raftstore.state.actions import Action, Stale
@@ -44,6 +45,15 @@ def is_declared(state: State, key: str) -> bool:
     return any(isinstance(each, _Secrecy) and each.is_declared is True for each in found)
 
 
+def version_of(schema: bytes | None) -> str:
+    return "none" if schema is None else sha256(schema).hexdigest()[:16]
+
+
+def check_version(state: State, prefix: str, expected: str | None) -> None:
+    if expected and (version := version_of(state[SCHEMAS].get(prefix))) != expected:
+        raise Conflict(f"The schema of {prefix!r} has changed since it was read.", version=version)
+
+
 class SetSchema(Action, frozen=True, tag="SetSchema"):
     """The values were checked against the schema as of `revision` and `schedule_stamp`. None deletes it."""
 
@@ -53,9 +63,11 @@ class SetSchema(Action, frozen=True, tag="SetSchema"):
     schema: bytes | None
     revision: int = 0
     schedule_stamp: int = 0
+    if_version: str | None = None
 
     def apply(self, state: State, index: int, by: Signature) -> None:
         prefix, schema = self.prefix, self.schema
+        check_version(state, prefix, self.if_version)
         if schema is None and prefix not in state[SCHEMAS]:
             raise no_such_schema(prefix)
         if schema is not None and (

@@ -78,10 +78,11 @@ class State:
         state = cls(summary)
         authors: dict[str, str] = {}
         deletions, floor = [], max(summary.floor_revision, summary.deletions_floor)
-        for row_id, key, value, author, _, time_ms, _ in latest_rows:
+        for row_id, key, value, author, person, time_ms, _ in latest_rows:
             revision = row_id >> PLACE_BITS
             if value is not None:
-                state.keys.put(key, Record(value, revision, time_ms, authors.setdefault(author, author)))
+                author, person = authors.setdefault(author, author), authors.setdefault(person, person)
+                state.keys.put(key, Record(value, revision, time_ms, author, person))
             elif revision > floor:
                 deletions.append((revision, key))
         for revision, key in sorted(deletions):

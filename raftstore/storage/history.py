@@ -2,6 +2,7 @@
 
 import json
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -41,6 +42,13 @@ class Step(NamedTuple):
     person: str
     time_ms: int
     comment: str
+    # The changes of its revision that come after it in a list, and are left out.
+    folded: int = 0
+
+    @property
+    def cursor(self) -> int:
+        """The id below which a list goes on."""
+        return first_id(revision_of(self.id)) if self.folded else self.id
 
 
 def first_id(revision: int) -> int:
@@ -77,7 +85,7 @@ def differences(db: Database, ranges: Iterable[Span], old: int, new: int) -> Ite
             Step._make,
             db.execute(
                 f"""{_NAMES if are_far_apart else written}
-                SELECT coalesce(new.id, 0), names.key, new.value, old.id, old.value, '', '', 0, ''
+                SELECT coalesce(new.id, 0), names.key, new.value, old.id, old.value, '', '', 0, '', 0
                 FROM names
                 LEFT JOIN changes AS old ON old.id = {_last_id("names", ":old")}
                 LEFT JOIN changes AS new ON new.id = {_last_id("names", ":new")}
@@ -91,12 +99,35 @@ def steps(db: Database, ranges: list[Span], ids: range, author: str | None, limi
     """Up to `limit` changes with these ids, newest first."""
     found = db.execute(
         f"""SELECT new.id, new.key, new.value, old.id, old.value, new.author, new.person, new.time_ms,
-            (SELECT comment FROM changes WHERE id = new.id >> {PLACE_BITS} << {PLACE_BITS})
+            (SELECT comment FROM changes WHERE id = new.id >> {PLACE_BITS} << {PLACE_BITS}), 0
         FROM changes AS new LEFT JOIN changes AS old ON old.id = {_last_id("new", "new.id")}
         WHERE new.id IN (SELECT value FROM json_each(?)) ORDER BY new.id DESC""",
         [json.dumps(_newest_ids(db, ranges, ids, author, limit) if ranges else [])],
     )
     return map(Step._make, found)
+
+
+def folded_steps(
+    db: Database, ranges: list[Span], ids: range, author: str | None, limit: int, fold: int | None
+) -> Iterator[Step]:
+    """Like `steps`, but at most `fold` of each revision. The rest of that revision is counted, not read."""
+    in_ranges, bounds = _any_range(ranges)
+    count = f"SELECT count(*) FROM changes NOT INDEXED WHERE id >= :start AND id < :stop AND {in_ranges}"
+    while limit:
+        listed: Counter[int] = Counter()
+        for step in steps(db, ranges, ids, author, limit):
+            listed[start := first_id(revision_of(step.id))] += 1
+            if listed[start] == fold:
+                step = step._replace(
+                    folded=db.execute(count, bounds | {"start": start, "stop": step.id}).fetchone()[0]
+                )
+            yield step
+            limit -= 1
+            if step.folded:
+                ids = range(ids.start, start)
+                break
+        else:
+            return
 
 
 def _newest_ids(db: Database, ranges: list[Span], ids: range, author: str | None, limit: int) -> list[int]:
@@ -186,8 +217,22 @@ def _mark(db: Database, source: str, *given: object) -> bytes | None:
     return next((body for (body,) in db.execute(f"SELECT body FROM {source}", given)), None)
 
 
-def audit_rows(db: Database, before_id: int) -> Iterator[tuple[int, AuditRow]]:
-    for row in db.execute("SELECT * FROM audit WHERE id < ? ORDER BY id DESC", [before_id]):
+def audit_rows(
+    db: Database,
+    before_id: int,
+    times_ms: range = range(2**62),
+    action: str = "",
+    subject: str = "",
+    author: str = "",
+) -> Iterator[tuple[int, AuditRow]]:
+    """Newest first. An empty filter matches every row. The log is small enough to need no index."""
+    query = f"""SELECT * FROM audit WHERE id < :before AND time_ms >= :start AND time_ms < :stop
+        AND :action IN ('', action, substr(action, 1, instr(action, '.') - 1))
+        AND (:subject = '' OR instr(lower(subject), lower(:subject)))
+        AND :author IN ('', author, substr(author, instr(author, ':') + 1), person, '{PERSON}' || person)
+        ORDER BY id DESC"""
+    given = {"before": before_id, "start": times_ms.start, "stop": times_ms.stop}
+    for row in db.execute(query, given | {"action": action, "subject": subject, "author": author}):
         yield row[0], row[1:]
 
 

@@ -169,3 +169,16 @@ def test_compaction_drops_the_audit_log_only_when_asked(tmp_path):
         api.ok("POST", "compact", {"before": api.revision, "audit": True})
 
         assert [item["action"] for item in api.items("audit")] == ["history.compact"] * 2
+
+
+def test_folding_counts_what_it_leaves_out_and_pages_past_it(api, prefix):
+    api.put(f"{prefix}/first", 1)
+    api.txn(*(put(f"{prefix}/{n}", n) for n in range(9)), put(f"{prefix}2", 0))
+    api.txn(put(f"{prefix}/a", 1), put(f"{prefix}/b", 1))
+
+    for limit in (2, 4, 100):
+        pages = [api.ok("GET", "history", prefix=prefix, fold=2, limit=limit)]
+        while after := pages[-1]["next"]:
+            pages.append(api.ok("GET", "history", prefix=prefix, fold=2, limit=limit, after=after))
+
+        assert [item.get("folded", 0) for page in pages for item in page["items"]] == [0, 0, 0, 7, 0]

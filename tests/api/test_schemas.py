@@ -1,5 +1,6 @@
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import ANY
 
 import pytest
 
@@ -16,7 +17,7 @@ def set_schema(api, prefix, schema):
 def test_a_schema_is_set_read_listed_and_removed(api, prefix):
     set_schema(api, f"{prefix}/", SMALL)
 
-    assert api.ok("GET", f"schemas/{prefix}") == {"prefix": prefix, "schema": SMALL}
+    assert api.ok("GET", f"schemas/{prefix}") == {"prefix": prefix, "schema": SMALL, "version": ANY}
     assert [schema["prefix"] for schema in api.items("schemas", prefix=f"{prefix}/a")] == [prefix]
     api.put(f"{prefix}2", "a neighbour is free")
     api.ok("DELETE", f"schemas/{prefix}")

@@ -294,7 +294,8 @@ def test_schemas_are_set_shown_recorded_and_removed(config, refused, tmp_path):
     config("schema set @ schema.json -m Bounded")
 
     assert config("schema get @").out == '{\n  "maximum": 1.50\n}\n'
-    assert config("schema list @ --json").json["items"] == [{"prefix": "@", "schema": {"maximum": 1.5}}]
+    [listed] = config("schema list @ --json").json["items"]
+    assert (listed["prefix"], listed["schema"]) == ("@", {"maximum": 1.5})
     assert re.search("schema.put +@ +Bounded", config("audit --limit 1").out)
     config("schema delete @")
     assert "no schema" in refused("schema get @")

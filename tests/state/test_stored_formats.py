@@ -23,7 +23,7 @@ ACTIONS = {
     "Schedule": "op schemas_stamp due_ms ttl_ms if_revision",
     "Unschedule": "id",
     "FireTimers": "sealed",
-    "SetSchema": "prefix schema revision schedule_stamp",
+    "SetSchema": "prefix schema revision schedule_stamp if_version",
     "SetAccount": "name account stamp verb",
     "SetKeyring": "keyring holders",
     "Compact": "oldest_revision oldest_audit_ms",

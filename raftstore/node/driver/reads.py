@@ -74,7 +74,7 @@ class Reads:
                 self._answers.append((read.ticket, error))
 
     def expire(self, now_ms: float, cause: str = "") -> None:
-        no_quorum = "No quorum answered in time. With consistency=local this node answers from its own state"
+        no_quorum = "No quorum answered in time"
         behind = "This node has not reached the revision that the read needs"
         for reads, reason in (
             (self._unasked, no_quorum),
