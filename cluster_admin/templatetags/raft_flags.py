@@ -1,23 +1,33 @@
-"""Feature flags in templates."""
+"""Feature flags and targeted values in templates."""
 
 from typing import Any
 
 from django import template
 
-from raftstore.config.discovery import declared_fields
-from raftstore.config.flags import Flag, declared_flag
+from raftstore.config.discovery import find_targeted
+from raftstore.config.flags import Flag, Targeted
 
 register = template.Library()
 
 
 @register.simple_tag(takes_context=True)
-def flag(context: template.Context, which: Flag | str, *who: Any) -> bool:
-    """`{% flag "shop/new_checkout" as is_on %}`: for the request's user, unless someone else is given."""
-    if not isinstance(which, Flag):
-        if not declared_flag(which):
-            declared_fields()
-        if (found := declared_flag(which)) is None:
-            raise template.TemplateSyntaxError(f"No Config class declares the flag {which!r}.")
-        which = found
+def targeted(context: template.Context, which: Targeted[Any] | str, *who: Any) -> Any:
+    """`{% targeted "shop/layout" as layout %}`: for the request, unless someone else is given."""
     request = getattr(context, "request", None) or context.get("request")
-    return which.enabled_for(who[0] if who else request or context.get("user"))
+    return _declared(which).value_for(who[0] if who else request or context.get("user"))
+
+
+@register.simple_tag(takes_context=True)
+def flag(context: template.Context, which: Flag | str, *who: Any) -> Any:
+    """`{% flag "shop/new_checkout" as is_on %}`, likewise."""
+    if not isinstance(found := _declared(which), Flag):
+        raise template.TemplateSyntaxError(f"{found.key!r} is not a flag. Use the tag `targeted`.")
+    return targeted(context, found, *who)
+
+
+def _declared(which: Targeted[Any] | str) -> Targeted[Any]:
+    if (found := which if isinstance(which, Targeted) else find_targeted(which)) is None:
+        raise template.TemplateSyntaxError(
+            f"No Config class declares {which!r} as a flag or a targeted value."
+        )
+    return found

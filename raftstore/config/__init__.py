@@ -6,19 +6,26 @@ A read goes from `declarations` to `memory`. `mirror` starts the `follower`, whi
 from raftstore.config import checks  # noqa: F401
 from raftstore.config.declarations import Config, Setting
 from raftstore.config.fields import ConfigError
-from raftstore.config.flags import Flag, flag_required
+from raftstore.config.flags import Flag, Targeted, flag_evaluated, flag_required
 from raftstore.config.memory import config_changed
 from raftstore.config.mirror import Status, status, wait_for
 from raftstore.config.pinning import ConfigMiddleware, pinned
+from raftstore.config.rule_schemas import Rule, Rules
+from raftstore.model.context import Context
 
 __all__ = [
     "Config",
     "ConfigError",
     "ConfigMiddleware",
+    "Context",
     "Flag",
+    "Rule",
+    "Rules",
     "Setting",
     "Status",
+    "Targeted",
     "config_changed",
+    "flag_evaluated",
     "flag_required",
     "pinned",
     "status",

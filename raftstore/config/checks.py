@@ -14,9 +14,11 @@ from urllib.parse import urlsplit
 
 from django.conf import settings
 from django.core.checks import CheckMessage, Error, Warning, register
+from django.core.exceptions import ImproperlyConfigured
 
 from raftstore.config import options
 from raftstore.config.connection import split_urls
+from raftstore.config.contexts import context_function
 from raftstore.config.memory import memory
 from raftstore.config.override_file import OverrideFile
 from raftstore.model.errors import Invalid, StoreError
@@ -32,7 +34,7 @@ NAMES: dict[str, Callable[[str], str]] = {
     "RAFTSTORE_CONSTANCE_PREFIX": check_prefix,
 }
 KNOWN = {
-    *("RAFTSTORE_URL", "RAFTSTORE_GROUP_PREFIXES", *TOKENS, *PATHS, *SWITCHES, *NAMES),
+    *("RAFTSTORE_URL", "RAFTSTORE_GROUP_PREFIXES", "RAFTSTORE_CONTEXT", *TOKENS, *PATHS, *SWITCHES, *NAMES),
     *(f"{name}_FILE" for name in TOKENS),
 }
 # A node's, which an application's host may have as well.
@@ -86,6 +88,12 @@ def _malformed() -> Iterator[CheckMessage]:
         except StoreError as error:
             hint = "Correct it, or leave it unset."
             yield Error(f"{name} cannot be used. {error.detail}", hint, id="raftstore.E005")
+    try:
+        context_function()
+    except ImproperlyConfigured as error:
+        yield Error(
+            str(error), "Give the dotted path of a function that takes a request.", id="raftstore.E005"
+        )
 
 
 def _bad_tokens() -> Iterator[CheckMessage]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TypeVar, get_origin, 
 from msgspec import NODEFAULT
 
 from raftstore.config.fields import Field, Spec
-from raftstore.config.flags import RULE, Flag
+from raftstore.config.flags import Targeted
 from raftstore.config.memory import memory
 from raftstore.config.mirror import reader
 from raftstore.model.errors import StoreError
@@ -74,7 +74,7 @@ def _install_fields(cls: type[Config], prefix: str) -> dict[str, Field]:
     for base in reversed(cls.__mro__):
         if base is not Config:
             given |= vars(base).get("_given", vars(base))
-    fields = {}
+    fields: dict[str, Field] = {}
     for name in hints | given:
         value, hint = given.get(name, NODEFAULT), hints.get(name)
         if name.startswith("_") or ClassVar in (hint, get_origin(hint)):
@@ -83,9 +83,9 @@ def _install_fields(cls: type[Config], prefix: str) -> dict[str, Field]:
             continue
         if name == "override":
             raise TypeError(f"{cls.__name__}.override cannot be a setting, since it is the method for tests.")
-        if isinstance(value, Flag):
-            fields[name] = Field(cls, prefix, name, RULE, value.spec)
-            setattr(cls, name, value.bound_to(fields[name]))
+        if isinstance(value, Targeted):
+            setattr(cls, name, bound := value.declared_as(cls, prefix, name, hint))
+            fields[name] = bound.field
         elif name in hints:
             fields[name] = Field(cls, prefix, name, hint, value if isinstance(value, Spec) else Spec(value))
             setattr(cls, name, property(reader(fields[name]), doc=fields[name].spec.help))

@@ -1,12 +1,15 @@
 """Finds all that a project declares."""
 
 from importlib import import_module
+from typing import Any
 
 from django.conf import settings
 from django.utils.module_loading import autodiscover_modules
 
 from raftstore.config.fields import Field
+from raftstore.config.flags import Targeted
 from raftstore.config.memory import memory
+from raftstore.config.targeted_fields import TargetedField
 
 CONSTANCE_MODULE = "raftstore.config.constance"
 
@@ -17,3 +20,11 @@ def declared_fields() -> list[Field]:
     if getattr(settings, "CONSTANCE_BACKEND", "").startswith(CONSTANCE_MODULE):
         import_module(CONSTANCE_MODULE).declare_all()
     return list(memory.fields)
+
+
+def find_targeted(key: str) -> Targeted[Any] | None:
+    """The flag or targeted value that the project declares under this key."""
+    if key not in memory.by_key:
+        declared_fields()
+    fields = (field for field in memory.by_key.get(key, ()) if isinstance(field, TargetedField))
+    return next((getattr(field.owner, field.name) for field in fields), None)

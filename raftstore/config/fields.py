@@ -80,15 +80,19 @@ class Field:
 
     def parse(self, raw: bytes, *, is_secret: bool = False) -> Version:
         try:
-            conformed = self._conformer.conform_json(raw)
-            return Version(raw, freeze(self._decoder.decode(conformed)), conformed=conformed)
-        except CannotFreeze:
-            return Version(raw, conformed=conformed)
+            return self._version(raw)
         except Exception as error:  # a dataclass's __post_init__ may raise anything
             # A decoder's message can quote the value.
             reason = "" if is_secret or self.spec.secret else f": {str(error)[:300]!r}"
             where = f"{self.owner.__name__}.{self.name}"
             return Version(error=f"The value of {self.key!r} does not fit {where}{reason}.")
+
+    def _version(self, raw: bytes) -> Version:
+        conformed = self._conformer.conform_json(raw)
+        try:
+            return Version(raw, freeze(self._decoder.decode(conformed)), conformed=conformed)
+        except CannotFreeze:
+            return Version(raw, conformed=conformed)
 
     def judge(self, found: Valued | None) -> Version:
         """What the cluster's item or change means for this field."""

@@ -1,75 +1,109 @@
-"""Feature flags: on or off, or on for some people."""
+"""Feature flags and targeted values: settings whose value depends on who is asking."""
 
 from collections.abc import Callable, Mapping
+from copy import copy
 from functools import wraps
-from hashlib import sha256
-from typing import Annotated, Any, TypeVar, cast
+from typing import Any, Generic, Self, TypeVar, cast, get_args
 
 from asgiref.sync import iscoroutinefunction, sync_to_async
-from msgspec import Meta, Struct
+from django.dispatch import Signal
 
-from raftstore.config.fields import Field, Spec
-from raftstore.config.memory import memory
+from raftstore.config.contexts import context_of
+from raftstore.config.fields import UNSHARED, Spec, Version
 from raftstore.config.mirror import reader
+from raftstore.config.rule_schemas import Rules
+from raftstore.config.targeted_fields import TargetedField
+from raftstore.model.context import Context
+from raftstore.model.targeting import Decision, Targeting
 
+T = TypeVar("T")
 View = TypeVar("View", bound=Callable[..., Any])
 
-
-class Rollout(Struct, frozen=True, forbid_unknown_fields=True):
-    """On for whoever meets any of these. `users` holds user names or primary keys."""
-
-    percent: Annotated[float, Meta(ge=0, le=100)] = 0
-    users: frozenset[str | int] = frozenset()
-    groups: frozenset[str] = frozenset()
-    staff: bool = False
+# Sent with the declaring class as `sender`, and the `key`, `value`, `reason`, `rule` and `context`.
+flag_evaluated = Signal()
+_PLAIN = {value: Decision(Version(str(value).lower().encode(), value), "STATIC") for value in (True, False)}
+_NOBODY = Context()
 
 
-RULE = bool | Rollout
-
-
-class Flag:
+class Targeted(Generic[T]):
     """Reading the attribute gives this object and no value yet, so a decorator can take it at import."""
 
     key: str
-    _read: Callable[[None], bool | Rollout]
+    field: TargetedField
+    _read: Callable[[None], bool | Targeting[Version]]
 
-    def __init__(self, default: bool | Mapping[str, Any] = False, *, help: str = "") -> None:
+    def __init__(self, default: T | Rules[T], *, help: str = "", min: Any = None, max: Any = None) -> None:
+        self.spec = Spec(default, help=help, min=min, max=max)
+
+    def declared_as(self, owner: type, prefix: str, name: str, hint: Any) -> Self:
+        """A copy that reads PREFIX/NAME. Its type is in `Targeted[TYPE]`, or else is that of the default."""
+        is_flag = isinstance(self, Flag)
+        named = get_args(getattr(self, "__orig_class__", None)) or get_args(hint)
+        kind = bool if is_flag else named[0] if named else type(self.spec.default)
+        if not named and kind not in (bool, int, float, str):
+            raise TypeError(f"{owner.__name__}.{name} has no type. Declare it as Targeted[TYPE](DEFAULT).")
+        bound = copy(self)
+        bound.field = TargetedField(owner, prefix, name, kind, self.spec, is_flag=is_flag)
+        bound.key, bound._read = bound.field.key, reader(bound.field)
+        return bound
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"{self.key!r} depends on who is asking. Use its value_for().")
+
+    def value_for(self, who: object) -> T:
+        """For a request, a user, an id or a `Context`."""
+        version = self.decide(who).value
+        value: T = self.field.unpack(version) if version.value is UNSHARED else version.value
+        return value
+
+    async def avalue_for(self, who: object) -> T:
+        """For async code, which may not query for a request's user or a user's groups."""
+        current = self._read(None)
+        is_instant = (
+            isinstance(who, str | int | None) or isinstance(current, bool) or not current.needs_context
+        )
+        if is_instant and not flag_evaluated.receivers:
+            return self.value_for(who)
+        return await sync_to_async(self.value_for)(who)
+
+    def decide(self, who: object) -> Decision[Version]:
+        current = self._read(None)
+        if isinstance(current, bool):
+            decision, context = _PLAIN[current], None
+        elif current.needs_context:
+            decision = current.evaluate(context := context_of(who))
+        else:
+            decision, context = current.evaluate(_NOBODY), None
+        if flag_evaluated.receivers:
+            flag_evaluated.send_robust(
+                self.field.owner,
+                key=self.key,
+                value=self.field.unpack(decision.value),
+                reason=decision.reason,
+                rule=decision.rule,
+                context=context or context_of(who),
+            )
+        return decision
+
+
+class Flag(Targeted[bool]):
+    def __init__(self, default: bool | Rules[bool] | Mapping[str, Any] = False, *, help: str = "") -> None:
         self.spec = Spec(default, help=help)
-
-    def bound_to(self, field: Field) -> "Flag":
-        flag = Flag(self.spec.default, help=self.spec.help)
-        flag.key, flag._read = field.key, reader(field)
-        return flag
 
     def __bool__(self) -> bool:
         """Whether it is on for everyone."""
-        return self._read(None) is True
+        current = self._read(None)
+        return current if isinstance(current, bool) else all(v.value for v in current.possible_values())
 
-    def enabled_for(self, who: Any) -> bool:
-        """For a user, a request, or a string or number that identifies someone."""
-        rule = self._read(None)
-        if isinstance(rule, bool):
-            return rule
-        if hasattr(who, "META"):
-            who = getattr(who, "user", None)
-        identity = getattr(who, "pk", None) if hasattr(who, "is_authenticated") else getattr(who, "pk", who)
-        if identity is None or identity == "":
-            return False
-        return (
-            not rule.users.isdisjoint(_names(who, identity))
-            or (rule.staff and bool(getattr(who, "is_staff", False)))
-            or (rule.percent > 0 and _place(self.key, identity) < rule.percent)
-            or (bool(rule.groups) and not rule.groups.isdisjoint(_groups(who)))
-        )
+    def enabled_for(self, who: object) -> bool:
+        """For a request, a user, an id or a `Context`."""
+        current = self._read(None)
+        if (current is True or current is False) and not flag_evaluated.receivers:
+            return current
+        return self.decide(who).value.value is True
 
-    async def aenabled_for(self, who: Any) -> bool:
-        """For async code, which may not query for a request's user or a user's groups."""
-        return await sync_to_async(self.enabled_for)(who)
-
-
-def declared_flag(key: str) -> Flag | None:
-    flags = (getattr(field.owner, field.name) for field in memory.by_key.get(key, ()) if field.kind is RULE)
-    return next(flags, None)
+    async def aenabled_for(self, who: object) -> bool:
+        return await self.avalue_for(who)
 
 
 def flag_required(flag: Flag) -> Callable[[View], View]:
@@ -93,22 +127,3 @@ def flag_required(flag: Flag) -> Callable[[View], View]:
         return cast(View, wraps(view)(guarded_async if iscoroutinefunction(view) else guarded))
 
     return decorate
-
-
-def _names(who: Any, identity: Any) -> list[Any]:
-    return [identity, str(identity), who.get_username() if hasattr(who, "get_username") else None]
-
-
-def _place(key: str, identity: Any) -> float:
-    """Where someone stands for this flag, from 0 to under 100. Changing this reshuffles every rollout."""
-    digest = sha256(f"{key}\0{identity}".encode(errors="surrogatepass")).digest()
-    return int.from_bytes(digest[:4]) * 100 / 2**32
-
-
-def _groups(user: Any) -> frozenset[str]:
-    """Kept on the user object, as Django does with permissions, so a request makes one query at most."""
-    if not hasattr(user, "groups"):
-        return frozenset()
-    if not hasattr(user, "_raftstore_groups"):
-        user._raftstore_groups = frozenset(group.name for group in user.groups.all())
-    return cast(frozenset[str], user._raftstore_groups)

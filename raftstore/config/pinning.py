@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 
 from raftstore.config.memory import Pin, current_pin, memory
+from raftstore.config.visitors import Visitor
 
 Task = TypeVar("Task", bound=Callable[..., Any])
 
@@ -43,7 +44,7 @@ class pinned:
 
 
 class ConfigMiddleware:
-    """Pins each request, and the body of a streamed response with it."""
+    """Pins each request, and the body of a streamed response with it. Keeps a visitor's id in a cookie."""
 
     sync_capable = async_capable = True
 
@@ -57,11 +58,13 @@ class ConfigMiddleware:
         if self._is_async:
             return self._call_async(request)
         with pinned():
-            return _with_pinned_body(self._get_response(request))
+            visitor = Visitor(request)
+            return _with_pinned_body(visitor.answer(request, self._get_response(request)))
 
     async def _call_async(self, request: Any) -> Any:
         with pinned():
-            return _with_pinned_body(await self._get_response(request))
+            visitor = Visitor(request)
+            return _with_pinned_body(visitor.answer(request, await self._get_response(request)))
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """The schema that a declaration publishes: its type's, with what the admin needs to build a form."""
 
 from raftstore.config.fields import Field
-from raftstore.config.flags import RULE
 from raftstore.config.type_schemas import JsonSchema
 from raftstore.model.values import decode_value
 
@@ -12,8 +11,6 @@ def schema_of(field: Field) -> JsonSchema:
     schema = field.schema | {DECLARED: True}
     if field.spec.help:
         schema["description"] = str(field.spec.help)
-    if field.kind is RULE:
-        schema["x-raftstore-flag"] = True
     if field.default.raw:
         # A Decimal is a string here, so that 4.90 keeps its last digit in any JSON parser.
         schema["default"] = decode_value(field.default.conformed)

@@ -32,3 +32,8 @@ REQUEST_TIMEOUT_S = 4.5
 DEFAULT_LIVE_QUOTA_BYTES = GIB
 DEFAULT_HISTORY_QUOTA_BYTES = 8 * GIB
 DEFAULT_DISK_RESERVE_BYTES = 256 * MIB
+
+MAX_RULES = 100
+MAX_RULE_CONDITIONS = 20
+# For `starts_with`, `ends_with` and `contains`, which try each one. A list of values has no such limit.
+MAX_RULE_TEXTS = 100

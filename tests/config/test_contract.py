@@ -13,9 +13,11 @@ from msgspec import Meta
 from raftstore.checking.validator import Validator
 from raftstore.config.fields import Field, Spec
 from raftstore.config.schemas import schema_of
+from raftstore.config.targeted_fields import TargetedField
 from raftstore.model.errors import Invalid
 from raftstore.model.values import check_value, encode_value
 from tests.config.generated import ODD, SCALARS, Mode, Size, nearly, random_kind
+from tests.config.generated_rules import random_rules
 
 
 @dataclass(frozen=True)
@@ -177,3 +179,19 @@ def test_a_schema_tells_a_form_what_it_needs():
 def test_a_mistake_in_our_keywords_is_refused_with_the_schema(schema):
     with pytest.raises(Invalid, match="x-raftstore-"):
         Validator(bytes(encode_value(schema)))
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_they_agree_on_the_rules_of_flags_and_targeted_values(seed):
+    rng, verdicts = random.Random(seed), []
+    for number in range(60):
+        kind = random_kind(rng, rng.randint(0, 2)) if number % 3 else SCALARS[0]
+        field = TargetedField(Retry, "shop", "x", kind.type, Spec(kind.make(rng)), is_flag=number % 3 == 0)
+        node = Validator(bytes(encode_value(schema_of(field))))
+        stored = [kind.make(rng), *(random_rules(rng, kind.make) for _ in range(3))]
+        stored += [{"percent": 5, "users": ["ann", 7], "groups": [], "staff": True}] * field.is_flag
+        for raw in map(bytes, map(encode_value, stored)):
+            assert agreed(field, node, raw)
+            verdicts += [agreed(field, node, nearly(rng, raw)) for _ in range(15)]
+
+    assert 0.1 < sum(verdicts) / len(verdicts) < 0.9

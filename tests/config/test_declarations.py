@@ -5,7 +5,7 @@ import pickle
 import subprocess
 import sys
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, make_dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Annotated, ClassVar, Literal
@@ -13,7 +13,7 @@ from typing import Annotated, ClassVar, Literal
 import pytest
 from msgspec import Meta
 
-from raftstore.config import Config, ConfigError, Flag, Setting, status
+from raftstore.config import Config, ConfigError, Flag, Setting, Targeted, status
 from raftstore.model import requests
 from tests.cluster.harness import ROOT
 
@@ -210,6 +210,9 @@ def test_a_base_class_lends_its_settings_to_each_prefix(prefix, write):
         ("shop", {"__annotations__": {"override": int}}, "method for tests"),
         ("shop", {"x": 1}, "Shop.x has no type"),
         ("shop", {"x": Flag({"percent": 101})}, "Shop.x cannot be declared"),
+        ("shop", {"x": Targeted[int](0, min=1)}, "at least 1"),
+        ("shop", {"x": Targeted([])}, "Shop.x has no type"),
+        ("shop", {"x": Targeted[make_dataclass("Game", [("rules", str)]) | None](None)}, "told from rules"),
         ("a//b", {}, "prefix of Shop"),
     ],
 )
@@ -222,7 +225,7 @@ def test_a_type_checker_sees_the_declared_types(tmp_path):
     (tmp_path / "app.py").write_text(
         "from decimal import Decimal\n"
         "from typing import Literal, assert_type\n"
-        "from raftstore.config import Config, Flag, Setting\n"
+        "from raftstore.config import Config, Flag, Setting, Targeted\n"
         "class Shop(Config, prefix='shop'):\n"
         "    size: int = 20\n"
         "    mode: Literal['a', 'b'] = Setting('a', help='Mode')\n"
@@ -230,7 +233,11 @@ def test_a_type_checker_sees_the_declared_types(tmp_path):
         "    key: str = Setting(secret=True)\n"
         "    new = Flag(default=False)\n"
         "    wrong: int = Setting('text')\n"
+        "    layout = Targeted[Literal['grid', 'list']]('grid')\n"
+        "    mb = Targeted[int]({'rules': [{'when': {'n': {'>': 2}}, 'value': 5}], 'otherwise': 1})\n"
+        "    bad = Targeted[int]({'rules': [{'value': 'five'}], 'otherwise': 1})\n"
         "shop = Shop()\n"
+        "assert_type(shop.layout.value_for('ann'), Literal['grid', 'list'])\n"
         "assert_type((shop.size, shop.fee, shop.key), tuple[int, Decimal | None, str])\n"
         "assert_type(shop.mode, Literal['a', 'b'])\n"
         "assert_type(shop.new.enabled_for('ann'), bool)\n"
@@ -239,7 +246,7 @@ def test_a_type_checker_sees_the_declared_types(tmp_path):
     # Following every import would check Django and the client too, which takes ten times as long.
     (tmp_path / "mypy.ini").write_text(
         f"[mypy]\nmypy_path = {ROOT}\nfollow_imports = skip\nno_site_packages = True\n"
-        "[mypy-raftstore.config,raftstore.config.declarations,raftstore.config.flags]\n"
+        "[mypy-raftstore.config,raftstore.config.declarations,raftstore.config.flags,raftstore.config.rule_schemas]\n"
         "follow_imports = silent\n"
     )
 
@@ -248,4 +255,4 @@ def test_a_type_checker_sees_the_declared_types(tmp_path):
     )
 
     errors = [line.split(":")[1] for line in done.stdout.splitlines() if ": error:" in line]
-    assert errors == ["10", "15"], done.stdout + done.stderr
+    assert errors == ["10", "13", "19"], done.stdout + done.stderr

@@ -1,0 +1,106 @@
+"""Requests and users as contexts. Each attribute is worked out only when a rule asks for it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.core.exceptions import ImproperlyConfigured
+from django.utils.module_loading import import_string
+
+from raftstore.config.options import option
+from raftstore.model.context import Attribute, Context, as_attribute
+
+
+def context_of(who: Any) -> Context:
+    """`who` is a request, a user or another model instance, an id, or a context."""
+    if hasattr(who, "META"):
+        return _RequestContext(who)
+    if isinstance(who, Context):
+        return who
+    return _UserContext(who) if hasattr(who, "pk") or hasattr(who, "is_authenticated") else Context(who)
+
+
+def _user_id(user: Any) -> Attribute:
+    return as_attribute(getattr(user, "pk", None)) or None
+
+
+def _groups(user: Any) -> frozenset[str]:
+    """Kept on the user object, as Django does with permissions, so a request makes one query at most."""
+    groups: frozenset[str] | None = getattr(user, "_raftstore_groups", None)
+    if groups is None:
+        if getattr(user, "pk", None) is None or not hasattr(user, "groups"):
+            return frozenset()
+        groups = user._raftstore_groups = frozenset(group.name for group in user.groups.all())
+    return groups
+
+
+def _flag(attribute: str) -> Callable[[Any], Attribute]:
+    return lambda user: "true" if getattr(user, attribute, False) else "false"
+
+
+_OF_USER: dict[str, Callable[[Any], Attribute]] = {
+    "id": _user_id,
+    "user_id": _user_id,
+    "username": lambda user: (hasattr(user, "get_username") and as_attribute(user.get_username())) or None,
+    "email": lambda user: getattr(user, getattr(user, "EMAIL_FIELD", "email"), None) or None,
+    "groups": _groups,
+    "staff": _flag("is_staff"),
+    "superuser": _flag("is_superuser"),
+    "authenticated": _flag("is_authenticated"),
+}
+BUILT_IN = (*_OF_USER, "language")
+
+
+class _UserContext(Context):
+    __slots__ = ("_user",)
+
+    def __init__(self, user: Any) -> None:
+        self._user = user
+
+    def get(self, name: str) -> Attribute:
+        return of_user(self._user) if (of_user := _OF_USER.get(name)) else None
+
+
+class _RequestContext(Context):
+    __slots__ = ("_request",)
+
+    def __init__(self, request: Any) -> None:
+        self._request = request
+
+    def get(self, name: str) -> Attribute:
+        request = self._request
+        if name == "id":
+            return self._id(may_create=False)
+        if of_user := _OF_USER.get(name):
+            return of_user(getattr(request, "user", None))
+        if name == "language":
+            return getattr(request, "LANGUAGE_CODE", None)
+        if (more := getattr(request, "_raftstore_context", None)) is None:
+            more = request._raftstore_context = _project_context(request)
+        return more.get(name)
+
+    def lasting_id(self) -> Attribute:
+        return self._id(may_create=True)
+
+    def _id(self, *, may_create: bool) -> Attribute:
+        if user_id := _user_id(getattr(self._request, "user", None)):
+            return user_id
+        visitor = getattr(self._request, "_raftstore_visitor", None)
+        return visitor.id(self._request, may_create=may_create) if visitor else None
+
+
+def context_function() -> Callable[[Any], Any] | None:
+    """The project's function that gives a request's further attributes."""
+    named = option("RAFTSTORE_CONTEXT")
+    try:
+        function: Callable[[Any], Any] | None = import_string(named) if isinstance(named, str) else named
+    except ImportError as error:
+        raise ImproperlyConfigured(f"RAFTSTORE_CONTEXT cannot be imported: {error}") from None
+    if not (function is None or callable(function)):
+        raise ImproperlyConfigured("RAFTSTORE_CONTEXT does not name a function.")
+    return function
+
+
+def _project_context(request: Any) -> Context:
+    describe = context_function()
+    attributes = describe(request) if describe else None
+    return attributes if isinstance(attributes, Context) else Context.of(None, attributes or {})

@@ -1,0 +1,41 @@
+"""A declared key whose value may be rules. They are checked and compiled once, when the value arrives."""
+
+from typing import Any
+
+from msgspec import Raw
+
+from raftstore.config.conforming import Conformer
+from raftstore.config.fields import Field, Spec, Version
+from raftstore.config.rule_schemas import FLAG_WITHOUT_RULES, rules_schema, targeted_schema
+from raftstore.model.rules import RULES_FIELDS, ShortForm, parse_stored
+from raftstore.model.targeting import Targeting
+
+_SHORT_FORM = Conformer(FLAG_WITHOUT_RULES)
+_RULES = {is_flag: Conformer(rules_schema({}, is_flag=is_flag)) for is_flag in (True, False)}
+
+
+class TargetedField(Field):
+    """It reads as a `Targeting` of versions. A flag that is plain `true` or `false` reads as just that."""
+
+    def __init__(self, owner: type, prefix: str, name: str, kind: Any, spec: Spec, *, is_flag: bool) -> None:
+        self.is_flag = is_flag
+        super().__init__(owner, prefix, name, kind, spec)
+        if taken := self.schema.get("properties", {}).keys() & set(RULES_FIELDS):
+            raise TypeError(
+                f"{owner.__name__}.{name} cannot be declared. A value with the field {min(taken)!r} "
+                "could not be told from rules."
+            )
+        self.schema = targeted_schema(self.schema, is_flag=is_flag)
+        # Spelt as it is published, so that a node gives other languages the same default.
+        self.default = self.parse(self.default.conformed)
+
+    def _version(self, raw: bytes) -> Version:
+        if self.is_flag and not raw.startswith(b"{"):
+            return super()._version(raw)
+        stored = parse_stored(raw, is_flag=self.is_flag)
+        if not isinstance(stored, Raw):
+            (_SHORT_FORM if isinstance(stored, ShortForm) else _RULES[self.is_flag]).conform_json(raw)
+        plain = super()._version
+        targeting = Targeting(self.key, stored, lambda value: plain(bytes(value)), is_flag=self.is_flag)
+        is_plain = isinstance(stored, Raw)
+        return Version(raw, targeting, conformed=plain(raw).conformed if is_plain else raw)

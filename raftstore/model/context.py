@@ -1,0 +1,69 @@
+"""Whom a flag is evaluated for."""
+
+from collections.abc import Iterable, Mapping
+from datetime import date, time
+from decimal import Decimal
+from enum import Enum
+from typing import Any
+
+# Rules compare text, so 42 and "42" are the same. None is a missing attribute.
+Attribute = str | frozenset[str] | None
+
+
+class Context:
+    """An id and any other attributes, as in `Context("42", country="DE")`.
+
+    An attribute may be a function without arguments. It is called once, and only if a rule needs it.
+    """
+
+    __slots__ = ("_given", "_known")
+
+    def __init__(self, id: Any = None, **attributes: Any) -> None:
+        self._given = {"id": id, "user_id": id} | attributes
+        self._known: dict[str, Attribute] = {}
+
+    @classmethod
+    def of(cls, id: Any, attributes: Mapping[str, Any]) -> "Context":
+        """For attributes whose names come from outside. Without an id, theirs counts."""
+        context = cls(attributes.get("id") if id is None else id)
+        context._given |= {name: value for name, value in attributes.items() if name != "id"}
+        return context
+
+    def get(self, name: str) -> Attribute:
+        """The attribute as rules see it: a string, a set of strings for a list, or None if it is missing."""
+        if name not in self._known:
+            given = self._given.get(name)
+            found = as_attribute(given() if callable(given) else given)
+            self._known[name] = None if found == "" and name in ("id", "user_id") else found
+        return self._known[name]
+
+    def lasting_id(self) -> Attribute:
+        """The id, for a percentage. A request's visitor is given one here."""
+        return self.get("id")
+
+
+def as_attribute(value: Any) -> Attribute:
+    if type(value) is str or value is None:
+        return value
+    if isinstance(value, int) or not isinstance(value, Iterable) or isinstance(value, str):
+        return as_text(value)
+    if isinstance(value, Mapping):
+        return None
+    if hasattr(value, "casefold"):  # a lazy string
+        return str(value)
+    return frozenset(text for member in value if isinstance(text := as_attribute(member), str))
+
+
+def as_text(value: Any) -> str:
+    if type(value) is int:
+        return str(value)
+    match value:
+        case bool():
+            return "true" if value else "false"
+        case Enum():
+            return as_text(value.value)
+        case float() | Decimal() if (number := Decimal(str(value))).is_finite():
+            return str(int(number)) if number == int(number) else str(float(number))
+        case date() | time():
+            return value.isoformat()
+    return str(getattr(value, "pk", value))

@@ -1,0 +1,122 @@
+"""What is stored for a flag or a targeted value: a plain value, rules, or a flag's short form."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+from msgspec.structs import replace
+
+from raftstore.model.errors import Invalid
+
+# In a schema. The first marks a flag, and the second says that the key's readers understand rules.
+FLAG = "x-raftstore-flag"
+TARGETED = "x-raftstore-targeted"
+TRUE, FALSE = Raw(b"true"), Raw(b"false")
+# An object with one of these fields is rules, and any other is a plain value.
+RULES_FIELDS = ("rules", "otherwise")
+
+Percent = Annotated[float, Meta(ge=0, le=100)]
+_Member = str | int | float | bool
+Condition = _Member | list[_Member] | dict[str, _Member | list[_Member]]
+
+
+class StoredRule(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    when: dict[str, Condition] = {}
+    percent: Annotated[int, Meta(ge=0, le=100)] | Percent | None = None
+    by: str = "id"
+    value: Raw = Raw()
+
+
+class StoredRules(Struct, forbid_unknown_fields=True):
+    enabled: bool = True
+    rules: list[StoredRule] = []
+    otherwise: Raw = FALSE
+
+    def encode(self) -> Raw:
+        return Raw(msgspec.json.encode(self))
+
+
+class ShortForm(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """A flag as release 0.1.0 stores it: on for whoever has an id and meets any of these."""
+
+    percent: Annotated[int, Meta(ge=0, le=100)] | Percent = 0
+    users: list[str | int | float] = []
+    groups: list[str] = []
+    staff: bool = False
+
+    def as_rules(self) -> StoredRules:
+        """Rules for the same people. Visitors have no `user_id`, so they stay outside the percentage."""
+        names: list[_Member] = [user for user in self.users if isinstance(user, str)]
+        listed: dict[str, list[_Member]] = {
+            "id": [*self.users],
+            "username": names,
+            "staff": [True] * self.staff,
+        }
+        rules = [StoredRule(when={name: members}) for name, members in listed.items() if members]
+        if self.percent == 100:
+            rules.append(StoredRule(when={"user_id": {"not_in": []}}))
+        elif self.percent:
+            rules.append(StoredRule(percent=self.percent, by="user_id"))
+        if self.groups:  # last, since it takes a query
+            rules.append(StoredRule(when={"groups": [*self.groups]}))
+        return StoredRules(rules=[replace(rule, value=TRUE) for rule in rules])
+
+
+Stored = Raw | StoredRules | ShortForm
+
+
+def parse_stored(raw: bytes | Raw, *, is_flag: bool) -> Stored:
+    """`Raw` for a plain value. Raises `Invalid` for an object that is meant as rules and is not."""
+    if not bytes(raw).startswith(b"{"):
+        return Raw(raw)
+    try:
+        if not is_rules(msgspec.json.decode(raw, type=dict[str, Raw]), is_flag=is_flag):
+            return msgspec.json.decode(raw, type=ShortForm) if is_flag else Raw(raw)
+        stored = msgspec.json.decode(raw, type=StoredRules)
+    except msgspec.ValidationError as error:
+        raise Invalid(f"The value is not a set of rules: {error}.") from None
+    return replace(stored, rules=[replace(rule, value=rule.value or TRUE) for rule in stored.rules])
+
+
+def is_rules(fields: Mapping[str, Any], *, is_flag: bool) -> bool:
+    return any(name in fields for name in RULES_FIELDS) or (is_flag and "enabled" in fields)
+
+
+def as_rules(stored: Stored) -> StoredRules:
+    if isinstance(stored, Raw):
+        return StoredRules(otherwise=stored)
+    return stored.as_rules() if isinstance(stored, ShortForm) else stored
+
+
+def is_switched_off(raw: bytes) -> bool:
+    """Whether a flag's value is `false`, or has `"enabled": false`."""
+    if not raw.startswith(b"{"):
+        return raw == b"false"
+    return msgspec.json.decode(raw, type=dict[str, Raw]).get("enabled") == FALSE
+
+
+def switched_off(stored: Stored, *, allows_rules: bool) -> Raw:
+    """A flag that is off, and keeps its rules if it can."""
+    if isinstance(stored, Raw) or not allows_rules:
+        return FALSE
+    return replace(as_rules(stored), enabled=False).encode()
+
+
+def rolled_out(stored: Stored, percent: float, *, allows_rules: bool) -> Raw:
+    """A flag that is on for this share of everyone, and still for those whom its other rules name."""
+    if not allows_rules:
+        others = stored if isinstance(stored, ShortForm) else ShortForm()
+        return Raw(msgspec.json.encode(msgspec.to_builtins(others) | {"percent": percent}))
+    rules = list(as_rules(stored).rules)
+    shares = [
+        number
+        for number, rule in enumerate(rules)
+        if rule.value == TRUE
+        and (rule.when == {"user_id": {"not_in": []}} or (rule.percent is not None and not rule.when))
+    ]
+    # The same attribute keeps the same people inside.
+    by = next((rules[number].by for number in shares if rules[number].by != "user_id"), "id")
+    rules = [rule for number, rule in enumerate(rules) if number not in shares]
+    rules.insert(shares[0] if shares else len(rules), StoredRule(percent=percent, by=by, value=TRUE))
+    return StoredRules(rules=rules).encode()
