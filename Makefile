@@ -10,7 +10,7 @@ test: .venv/dev.stamp
 	$(BIN)/pytest -n 2 --dist loadfile --ignore tests/full $(ARGS)
 
 # What needs an earlier release, other servers or other languages.
-test-full: .venv/dev.stamp
+test-full: .venv/full.stamp
 	$(BIN)/pytest -n 2 --dist loadfile tests/full $(ARGS)
 
 lint: .venv/dev.stamp
@@ -44,3 +44,7 @@ $(BIN)/python:
 .venv/dev.stamp: requirements.txt | $(BIN)/python
 	$(BIN)/pip install -q -r requirements.txt -e .
 	touch $@ .venv/run.stamp
+
+.venv/full.stamp: tests/full/requirements.txt .venv/dev.stamp
+	$(BIN)/pip install -q -c requirements.txt -r $<
+	touch $@

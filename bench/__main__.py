@@ -15,7 +15,7 @@ django.setup()
 
 
 def main():
-    from bench import breadth, failover, files, scale, strain, throughput, watching
+    from bench import breadth, failover, files, scale, strain, throughput, watching, workers
     from bench.systems import etcd_version
 
     usual = [
@@ -25,6 +25,7 @@ def main():
         failover.failover,
         watching.watchers,
         watching.settings,
+        workers.workers,
         scale.growth,
         scale.pages,
         breadth.breadth,

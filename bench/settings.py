@@ -69,7 +69,7 @@ def _change(total, added):
             name = names[number * 7919 % added]
             event = Event(revision, [Change(key=f"{prefix}/{name}", op="put", raw=Raw(b"%d" % number))])
             started_ns = time.perf_counter_ns()
-            mirror.follower.apply(event)
+            mirror.follower.apply(event, time.monotonic())
             times_ns.append(time.perf_counter_ns() - started_ns)
         assert getattr(many, name) == 0
     assert getattr(many, name) == CHANGES

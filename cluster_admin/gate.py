@@ -2,7 +2,6 @@
 
 import logging
 from contextlib import suppress
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
@@ -78,7 +77,7 @@ def _can_write() -> bool:
 
 def _has_quorum(address: ClusterAddress, url: str) -> bool:
     try:
-        _client(replace(address, urls=(url,)), PROBE_TIMEOUT_S).call(WhoAmI())
+        _client(address.only(url), PROBE_TIMEOUT_S).call(WhoAmI())
     except StoreError:
         return False
     return True

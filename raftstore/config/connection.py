@@ -1,7 +1,7 @@
 """From the options to a client. The mirror, constance, the admin pages and the commands all start here."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from raftstore.client import Client
 from raftstore.config import options
@@ -21,10 +21,21 @@ class ClusterAddress:
     urls: tuple[str, ...]
     token: str = field(repr=False)
     ca_file: str | None = None
+    label: str = ""
     is_local: bool = False
 
-    def connect(self, timeout_s: float = 10) -> Client:
-        return Client(self.urls, self.token, timeout=timeout_s, ca_file=self.ca_file)
+    def connect(self, timeout_s: float = 10, *, cluster_id: str | None = None) -> Client:
+        return Client(
+            self.urls,
+            self.token,
+            timeout=timeout_s,
+            ca_file=self.ca_file,
+            label=self.label,
+            cluster_id=cluster_id,
+        )
+
+    def only(self, *urls: str) -> "ClusterAddress":
+        return replace(self, urls=urls)
 
 
 def find_cluster(
@@ -39,21 +50,21 @@ def find_cluster(
         raise Invalid(OFFLINE)
     urls = split_urls(url or options.named_urls() or ())
     token = (for_writing and options.secret("RAFTSTORE_ADMIN_TOKEN")) or options.secret("RAFTSTORE_TOKEN")
-    ca_file = options.option("RAFTSTORE_CA_FILE")
+    ca_file, label = options.option("RAFTSTORE_CA_FILE"), str(options.option("RAFTSTORE_LABEL") or "").strip()
     if not (urls and token) and (is_command or options.is_development()):
         for local in local_clusters():
             its_urls = tuple(node.url for node in local.nodes)
             urls = urls or its_urls
             # Its token is only ever sent to its own nodes.
             if not token and {url.replace("//localhost:", "//127.0.0.1:") for url in urls} <= set(its_urls):
-                return ClusterAddress(urls, local.token, ca_file, is_local=True)
+                return ClusterAddress(urls, local.token, ca_file, label, is_local=True)
     if not urls:
         how = "Give --url or set RAFTSTORE_URL" if is_command else "Set RAFTSTORE_URL"
         can_be_local = is_command or options.is_development()
         raise Invalid(f"No cluster is named. {how}{', or start one here with raft_dev' * can_be_local}.")
     if not token:
         raise Invalid(f"No token is set. Put one in RAFTSTORE_{'ADMIN_' * for_writing}TOKEN.")
-    return ClusterAddress(urls, token, ca_file)
+    return ClusterAddress(urls, token, ca_file, label)
 
 
 def split_urls(given: str | Sequence[str]) -> tuple[str, ...]:

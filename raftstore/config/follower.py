@@ -1,193 +1,246 @@
 """The background thread: loads the declared keys, then applies each revision as the watch delivers it."""
 
+import random
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from functools import partial
 
-from raftstore.client import Client, Compacted, Forbidden, Invalid, StoreError, Unauthenticated, Watch
-from raftstore.config import fallback
+from raftstore.client import (
+    Client,
+    Compacted,
+    Forbidden,
+    Invalid,
+    StoreError,
+    Unauthenticated,
+    Unavailable,
+    Watch,
+    WrongCluster,
+)
+from raftstore.config import fallback, options
 from raftstore.config.cache import Cache
-from raftstore.config.connection import find_cluster
+from raftstore.config.connection import ClusterAddress, find_cluster
 from raftstore.config.fields import Field, Version
-from raftstore.config.loading import load, prefixes_to_follow
-from raftstore.config.memory import Source, log, memory
-from raftstore.config.options import defaults_apply, is_offline, named_urls
+from raftstore.config.lineage import ClusterMoment
+from raftstore.config.loading import LoadedValues, load, prefixes_to_follow
+from raftstore.config.memory import log, memory
+from raftstore.config.processes import announce_from_background, run_in_background
+from raftstore.config.saving import CacheSaver
 from raftstore.model.replies import Event
-from raftstore.model.requests import WhoAmI
-from raftstore.model.rights import Rights
 
-# A reader waits on the first attempt, so that one soon gives way to the fallbacks.
-FIRST_TIMEOUT_S = 1
-TIMEOUT_S = 5
-RETRY_S = 0.1
+TIMEOUT_S = 3.5
+# For a pin's past, which a request waits for, and for asking the nodes which cluster they belong to.
+SHORT_TIMEOUT_S = 1
+RETRY_S = 0.25
 REFUSED_RETRY_S = 5
 REMINDER_S = 60
-# Saving costs in proportion to all keys, so it gets a fixed share of the time however many there are.
-SAVE_SHARE = 0.01
-MIN_SAVE_PAUSE_S = 0.25
+# After so long a wait for an event, no earlier one was queued.
+DRAINED_S = 0.05
+# Not the shared generator, which the application may have seeded.
+_chance = random.SystemRandom()
+
+
+class ClusterRefused(StoreError):
+    """The cluster that answers could undo changes that this process has seen."""
 
 
 class MirrorFeed:
-    """Follows a fixed set of fields. When more are declared it is retired, and a new one takes over."""
+    """Follows a fixed set of fields. When more are declared it is retired, and a new one takes over.
 
-    def __init__(self, fields: Sequence[Field]) -> None:
-        self.fields = dict.fromkeys(fields)
-        self.started_at = time.monotonic()
+    Without `follows` it only loads them.
+    """
+
+    def __init__(self, fields: Sequence[Field], *, follows: bool) -> None:
+        self.fields, self.follows = dict.fromkeys(fields), follows
+        self.awaited_at: float | None = None
         # Set once waiting longer would get a first read nothing better.
         self.settled = threading.Event()
         self.retired = threading.Event()
         self.error = ""
-        self._rights = Rights()
-        self._cluster_id: str | None = None
-        self._is_loaded = self._is_unsaved = False
-        self._remind_at = self._save_at = 0.0
-        self._saving = threading.Lock()
+        self.saver = CacheSaver(self.fields, self.retired)
+        self._address: ClusterAddress | None = None
+        # What to watch, once the fields are loaded.
+        self._prefixes: list[str] | None = None
+        self._has_loaded = self._has_refused = False
+        self._remind_at = 0.0
 
     def start(self) -> None:
         try:
-            self._address = find_cluster()
-            self._urls = list(self._address.urls)
+            self._find_cluster()
         except Invalid as error:
             self.error = error.detail
-            if named_urls() and not is_offline():
-                log.error("Settings cannot follow the cluster. %s", self.error)
-            self._assume_defaults()
-            self.settled.set()
-        else:
-            self._cache = Cache(self._urls, self._address.token)
-            threading.Thread(target=self._run, name="raftstore-mirror", daemon=True).start()
+            self.fall_back(is_final=True)
+            if not options.may_find_cluster_later():
+                return
+        run_in_background("mirror", self._run)
+        run_in_background("fallback", self._ask_survivors)
+
+    def abandon(self) -> None:
+        """In a forked child, where a thread that is gone may hold the event's lock."""
+        self.retired = threading.Event()
+        self.retired.set()
 
     def load_past(self, fields: Sequence[Field], revision: int) -> dict[Field, Version]:
         """For a pin that is older than the fields' first load. Empty if the cluster cannot tell."""
-        with suppress(StoreError), self._connect(self._urls, FIRST_TIMEOUT_S) as client:
-            return load(client, fields, self._rights, revision)
+        if self._address:
+            with suppress(StoreError), self._address.connect(SHORT_TIMEOUT_S) as client:
+                past = load(client, fields, revision=revision, consistency="local")
+                if past.moment.lineage == memory.lineage:
+                    return past.versions
         return {}
 
-    def save(self) -> None:
-        with self._saving:
-            with memory.lock:
-                if not self._is_unsaved or self.retired.is_set() or memory.revision is None:
-                    return
-                started_at, revision, self._is_unsaved = time.monotonic(), memory.revision, False
-                values = {
-                    field.key: None if stored is field.default else stored.raw
-                    for field in self.fields
-                    if (stored := field.stored) and (stored is field.default or not stored.error)
-                }
-            try:
-                self._cache.write(self._cluster_id, revision, values)
-                pause_s = max((time.monotonic() - started_at) / SAVE_SHARE, MIN_SAVE_PAUSE_S)
-            except OSError as error:
-                log.warning("The settings cannot be cached: %s. Check RAFTSTORE_CACHE_DIR.", error)
-                self._is_unsaved, pause_s = True, REMINDER_S
-            self._save_at = time.monotonic() + min(pause_s, REMINDER_S)
+    def fall_back(self, survivors: Sequence[LoadedValues] = (), *, is_final: bool = False) -> None:
+        """Does without a quorum. It waits for no node, so a reader can call it whatever the threads do."""
+        cached = list(fallback.from_cache(self.saver.cache, self.fields)) if self.saver.cache else []
+        with memory.lock:
+            if self.retired.is_set() or self._has_loaded:
+                return
+            self.error = self.error or "No quorum has answered in time."
+            if changed := fallback.take_best(survivors, cached):
+                run_in_background("signal", partial(announce_from_background, changed))
+            self.saver.is_unsaved |= bool(survivors) and memory.source == "survivor"
+            if options.defaults_apply():
+                memory.assume_defaults(self.fields)
+            if is_final or all(field.version for field in self.fields):
+                self.settled.set()
 
-    def apply(self, event: Event) -> None:
+    def apply(self, event: Event, confirmed_at: float) -> None:
         versions = {
             field: field.judge(change)
             for change in event.changes
             for field in memory.by_key.get(change.key, ())
             if field in self.fields
         }
-        self._accept(versions, event.revision, "cluster", time.monotonic())
+        with memory.lock:
+            if self.retired.is_set() or event.revision < (memory.revision or 0):
+                return
+            changed = memory.store(versions)
+            memory.revision, memory.contact_at = event.revision, confirmed_at
+            self.saver.is_unsaved |= bool(versions)
+            self._note_contact()
+        announce_from_background(changed)
+        self.saver.save_if_due()
 
-    def _connect(self, urls: Sequence[str], timeout_s: float) -> Client:
-        return replace(self._address, urls=tuple(urls)).connect(timeout_s)
+    def _find_cluster(self) -> ClusterAddress:
+        """Anew for each attempt, since a token's file can be replaced, and `raft_dev` can start later."""
+        if (address := find_cluster()) != self._address:
+            self._address, self._prefixes, self.saver.cache = address, None, Cache(address)
+        return address
+
+    def _ask_survivors(self) -> None:
+        if not self.settled.wait(fallback.QUORUM_WAIT_S) and self._address and not self.retired.is_set():
+            self.fall_back(fallback.from_survivors(self._address, self.fields))
+            self.saver.save_if_due()
 
     def _run(self) -> None:
-        timeout_s = FIRST_TIMEOUT_S
         while not self.retired.is_set():
+            pause_s = RETRY_S
             try:
-                with self._connect(self._urls, timeout_s) as client:
-                    self._follow(client)
+                self._follow(self._find_cluster())
             except Compacted:
-                self._is_loaded = False
-                self.retired.wait(RETRY_S)
+                self._prefixes = None
             except Exception as error:  # whatever it is, ending here would leave the values stale for good
-                is_refused = isinstance(error, Unauthenticated | Forbidden | Invalid)
                 self._report(error)
-                if not self.settled.is_set():
-                    self._fall_back(is_final=is_refused)
-                self._save_if_due()
-                self._urls, timeout_s = [*self._urls[1:], self._urls[0]], TIMEOUT_S
-                self.retired.wait(REFUSED_RETRY_S if is_refused else RETRY_S)
+                is_refused = isinstance(error, Unauthenticated | Forbidden | Invalid | WrongCluster)
+                if is_refused and not self.settled.is_set():
+                    self.fall_back(is_final=True)
+                if (is_refused or isinstance(error, ClusterRefused)) and not options.is_development():
+                    pause_s = REFUSED_RETRY_S
+                self.saver.save_if_due()
+            if not self.follows:
+                return
+            self.retired.wait(pause_s * _chance.uniform(0.2, 1))
 
-    def _follow(self, client: Client) -> None:
-        if not self._is_loaded:
-            self._rights = client.call(WhoAmI()).rights
-        after, cluster_id = (memory.revision, self._cluster_id) if self._is_loaded else (None, None)
-        prefixes = prefixes_to_follow(self.fields, self._rights)
-        with client.watch(prefixes, after=after, cluster_id=cluster_id, progress=True) as watch:
-            if not self._is_loaded:
-                self._load(client, watch)
-            for event in watch:
-                if self.retired.is_set():
-                    return
-                self.apply(event)
+    def _follow(self, address: ClusterAddress) -> None:
+        """Prefers the cluster whose values are held. Another is considered only if no node names that one."""
+        held = None if options.is_development() else self._held()
+        wanted = options.option("RAFTSTORE_ACCEPT_CLUSTER") or (held.lineage.cluster_id if held else "")
+        try:
+            self._follow_cluster(address, wanted)
+        except (WrongCluster, Unavailable):
+            with address.connect(SHORT_TIMEOUT_S) as client:
+                named = client.clusters() if wanted else []
+            if not named or any(cluster.continues(wanted) for cluster in named):
+                raise
+            self._prefixes = None
+            self._follow_cluster(address, named[0].cluster_id)
 
-    def _load(self, client: Client, watch: Watch) -> None:
-        versions = load(client, self.fields, self._rights, watch.revision)
-        self._cluster_id, self._is_loaded = watch.cluster_id, True
-        self._accept(versions, watch.revision, "cluster", time.monotonic())
+    def _follow_cluster(self, address: ClusterAddress, cluster_id: str | None) -> None:
+        shuffled = address.only(*_chance.sample(address.urls, len(address.urls)))
+        with shuffled.connect(TIMEOUT_S, cluster_id=cluster_id) as client:
+            while self._prefixes is None and not self.retired.is_set():
+                self._load(client)
+            if self.follows and not self.retired.is_set() and (moment := memory.moment):
+                after, cluster_id = moment.revision, moment.lineage.cluster_id
+                with client.watch(
+                    self._prefixes or (), after=after, cluster_id=cluster_id, progress=True
+                ) as watch:
+                    self._apply_all(watch)
 
-    def _accept(
-        self, versions: Mapping[Field, Version], revision: int, source: Source, contact_at: float
-    ) -> None:
-        last_good = self._last_good(versions)
-        with memory.lock:
+    def _apply_all(self, watch: Watch) -> None:
+        """An event that was already waiting is as old as the time that receivers took before it."""
+        delay_s, idle_since = 0.0, time.monotonic()
+        for event in watch:
             if self.retired.is_set():
+                return
+            waited_s = (now := time.monotonic()) - idle_since
+            delay_s = 0 if waited_s >= DRAINED_S else max(delay_s - waited_s, 0)
+            self.apply(event, now - delay_s)
+            idle_since = time.monotonic()
+            delay_s += idle_since - now
+
+    def _held(self) -> ClusterMoment | None:
+        """The newest values that this process or its cache has seen."""
+        cached = self.saver.cache.read({field.key for field in self.fields}) if self.saver.cache else iter(())
+        return memory.moment or next((found.moment for found in cached), None)
+
+    def _load(self, client: Client) -> None:
+        before, held, loaded = memory.moment, self._held(), load(client, self.fields)
+        if held and (objection := held.objection_to(loaded.moment)):
+            self._overrule(objection, loaded.moment.lineage.cluster_id)
+        last_good = fallback.last_good(self.saver.cache, loaded.versions) if self.saver.cache else {}
+        with memory.lock:
+            now = memory.moment
+            # A fallback may have brought newer values while the reply was on its way.
+            if self.retired.is_set() or (now and now != before and now.objection_to(loaded.moment)):
                 return
             for field, version in last_good.items():
                 field.stored = version
-            changed = memory.store(versions) + memory.refresh(last_good)
-            # A fallback that only fills in what was declared late may be older than the rest.
-            if source == "cluster" or revision >= (memory.revision or 0):
-                memory.revision, memory.source, memory.contact_at = revision, source, contact_at
-                self._is_unsaved |= bool(versions) and source != "cache"
-            if source == "cluster":
-                if self.error:
-                    log.info("Settings follow the cluster again, from revision %d.", revision)
-                self.error, self._remind_at = "", 0
-                self.settled.set()
-            memory.lock.notify_all()
-        memory.announce(changed)
-        self._save_if_due()
-
-    def _last_good(self, versions: Mapping[Field, Version]) -> dict[Field, Version]:
-        """A worker that starts after a bad write goes on with the same value as those that saw it happen."""
-        misfits = [f for f, v in versions.items() if v.error and v is not f.default and f.stored is None]
-        cached = fallback.from_cache(self._cache.read(), misfits) if misfits else {}
-        return {f: known.version for f, known in cached.items() if known.version is not f.default}
-
-    def _fall_back(self, *, is_final: bool) -> None:
-        survivor = {} if is_final else fallback.from_survivors(self._connect, self._urls, self.fields)
-        cached = fallback.from_cache(self._cache.read(), self.fields)
-        if chosen := fallback.newest(memory.revision, survivor, cached):
-            revision, _, source, contact_at = min(chosen.values(), key=lambda known: known.revision)
-            log.warning("Settings start from revision %d of the %s.", revision, source)
-            self._accept({f: known.version for f, known in chosen.items()}, revision, source, contact_at)
-        self._assume_defaults()
-        if is_final or all(field.version for field in self.fields):
+            changed = memory.store(loaded.versions) + memory.refresh(last_good)
+            memory.lineage, memory.revision = loaded.moment.lineage, loaded.moment.revision
+            memory.source, memory.contact_at = "cluster", loaded.confirmed_at
+            self._prefixes, self.saver.is_unsaved = prefixes_to_follow(self.fields, loaded.rights), True
+            self._has_loaded = True
+            self._note_contact()
             self.settled.set()
+        announce_from_background(changed)
+        self.saver.save_if_due()
 
-    def _assume_defaults(self) -> None:
-        with memory.lock:
-            if defaults_apply() and not self.retired.is_set():
-                for field in self.fields:
-                    field.assumed = field.default
-                memory.refresh(self.fields)
-                if memory.source == "none":
-                    memory.source = "defaults"
+    def _overrule(self, objection: str, cluster_id: str) -> None:
+        """Raises `ClusterRefused`, unless an operator has accepted the cluster or it is a developer's own."""
+        assert self.saver.cache
+        if not (options.option("RAFTSTORE_ACCEPT_CLUSTER") == cluster_id or options.is_development()):
+            raise ClusterRefused(
+                f"{objection} They stay in use. To accept this cluster's values, restart with "
+                f"RAFTSTORE_ACCEPT_CLUSTER={cluster_id}, or delete {self.saver.cache.directory} and restart."
+            )
+        log.warning("%s They are replaced, since the cluster is accepted.", objection)
+        self.saver.cache.clear()
 
-    def _save_if_due(self) -> None:
-        if self._is_unsaved and time.monotonic() >= self._save_at:
-            self.save()
+    def _note_contact(self) -> None:
+        if self.error:
+            log.info("Settings follow the cluster again, from revision %d.", memory.revision)
+        self.error, self._remind_at, self._has_refused = "", 0, False
+        memory.lock.notify_all()
 
     def _report(self, error: Exception) -> None:
-        self.error = error.detail if isinstance(error, StoreError) else f"{error!r}."
-        if (now := time.monotonic()) >= self._remind_at and not self.retired.is_set():
+        cause = error.detail if isinstance(error, StoreError) else f"{error!r}."
+        is_news = isinstance(error, ClusterRefused) and not self._has_refused
+        self._has_refused |= is_news
+        self.error, now = cause, time.monotonic()
+        is_waiting_for_raft_dev = self._address is None and options.is_development()
+        if (is_news or now >= self._remind_at) and not (self.retired.is_set() or is_waiting_for_raft_dev):
             self._remind_at = now + REMINDER_S
             since = "" if memory.contact_at is None else f" for {now - memory.contact_at:.0f} s"
-            log.error("Settings have not followed the cluster%s, and may be stale. %s", since, self.error)
+            log.error("Settings have not followed the cluster%s, and may be stale. %s", since, cause)

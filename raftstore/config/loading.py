@@ -1,15 +1,27 @@
-"""Reads the declared keys from a cluster, and as few others as it can."""
+"""Reads the declared keys from a cluster, and no others."""
 
-from bisect import bisect_right
-from collections.abc import Collection, Iterator
+import time
+from collections.abc import Collection
+from typing import NamedTuple
 
 from raftstore.config.fields import Field, Version
-from raftstore.model.keys import is_under, outermost, overlap
-from raftstore.model.limits import MAX_PREFIXES
+from raftstore.config.lineage import ClusterMoment, Lineage
+from raftstore.model.errors import NotFound
+from raftstore.model.keys import outermost, overlap
+from raftstore.model.limits import MAX_LOOKUP_KEYS, MAX_PREFIXES
 from raftstore.model.replies import Item
-from raftstore.model.requests import ListKeys
+from raftstore.model.requests import Consistency, LookUpKeys
 from raftstore.model.rights import Rights
 from raftstore.model.store import Store
+
+
+class LoadedValues(NamedTuple):
+    """Fields at one revision. `confirmed_at` is the `time.monotonic()` when a quorum last stood behind it."""
+
+    moment: ClusterMoment
+    versions: dict[Field, Version]
+    confirmed_at: float | None = None
+    rights: Rights = Rights()
 
 
 def prefixes_to_follow(fields: Collection[Field], rights: Rights) -> list[str]:
@@ -21,31 +33,36 @@ def prefixes_to_follow(fields: Collection[Field], rights: Rights) -> list[str]:
     return prefixes
 
 
-def load(store: Store, fields: Collection[Field], rights: Rights, revision: int) -> dict[Field, Version]:
-    """Every field as of the revision. That needs no quorum."""
+def load(
+    store: Store,
+    fields: Collection[Field],
+    *,
+    revision: int | None = None,
+    consistency: Consistency = "linearizable",
+) -> LoadedValues:
+    """Every field, now or as of the revision. That takes one request, unless they do not fit into one."""
     keys = sorted({field.key for field in fields})
-    found = {
-        item.key: item
-        for prefix in prefixes_to_follow(fields, rights)
-        for item in _items(store, prefix, [key for key in keys if is_under(key, prefix)], revision)
-    }
-    # A list leaves out what the token may not read, which must not pass for "not set".
-    return {
+    found: dict[str, Item] = {}
+    while True:
+        batch = keys[:MAX_LOOKUP_KEYS]
+        request = LookUpKeys(batch, revision, consistency=consistency, min_revision=revision or 0)
+        try:
+            reply = store.call(request)
+        except NotFound:
+            raise NotFound(
+                "The node cannot look up keys. Upgrade the nodes before the applications."
+            ) from None
+        found |= {item.key: item for item in reply.items}
+        revision, keys = reply.revision, keys[batch.index(reply.next) + 1 if reply.next else len(batch) :]
+        if not keys:
+            break
+    me = reply.me
+    # The reply leaves out what the token may not read, which must not pass for "not set".
+    versions = {
         field: field.judge(found.get(field.key))
-        if rights.may_read(field.key)
+        if me.rights.may_read(field.key)
         else Version(error=f"The token may not read {field.key!r}. Use one that may.")
         for field in fields
     }
-
-
-def _items(store: Store, prefix: str, keys: list[str], revision: int) -> Iterator[Item]:
-    """Each page starts just before the next of the sorted keys."""
-    wanted, after = set(keys), ""
-    while (position := bisect_right(keys, after)) < len(keys):
-        key = keys[position]
-        after = max(after, key[:-1] + chr(ord(key[-1]) - 1) + "\uffff")
-        page = store.call(ListKeys(prefix, revision, after=after, consistency="local", min_revision=revision))
-        yield from (item for item in page.items if item.key in wanted)
-        if page.next is None:
-            return
-        after = page.next
+    moment = ClusterMoment(Lineage(me.cluster_id, me.label, tuple(me.ancestors)), revision)
+    return LoadedValues(moment, versions, time.monotonic() if consistency != "local" else None, me.rights)

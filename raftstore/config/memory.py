@@ -8,7 +8,7 @@ is handed the old version of each field that changes, and so nothing is ever cop
 import logging
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextvars import ContextVar
 from typing import Literal
 from weakref import WeakSet
@@ -16,6 +16,7 @@ from weakref import WeakSet
 from django.dispatch import Signal
 
 from raftstore.config.fields import UNSHARED, Field, Version
+from raftstore.config.lineage import ClusterMoment, Lineage
 
 Source = Literal["cluster", "survivor", "cache", "defaults", "none"]
 
@@ -43,13 +44,20 @@ class Memory:
         self.lock = threading.Condition()
         self.fields: list[Field] = []
         self.by_key: dict[str, list[Field]] = {}
+        self.lineage: Lineage | None = None
         self.revision: int | None = None
         self.source: Source = "none"
+        # The `time.monotonic()` at which the values were last known to be current.
         self.contact_at: float | None = None
         self.problems: dict[Field, str] = {}
         # False until this process has had its chance to reach the cluster. Pins hold from then on.
         self.is_open = False
         self._pins: WeakSet[Pin] = WeakSet()
+
+    @property
+    def moment(self) -> ClusterMoment | None:
+        with self.lock:
+            return ClusterMoment(self.lineage, self.revision or 0) if self.lineage else None
 
     def declare(self, fields: Iterable[Field]) -> None:
         with self.lock:
@@ -93,6 +101,14 @@ class Memory:
                 if old:
                     changed.append(field)
         return changed
+
+    def assume_defaults(self, fields: Collection[Field]) -> None:
+        with self.lock:
+            for field in fields:
+                field.assumed = field.default
+            self.refresh(fields)
+            if self.source == "none":
+                self.source = "defaults"
 
     def announce(self, changed: Iterable[Field]) -> None:
         """Runs the application's receivers, so the lock must not be held."""
@@ -143,7 +159,8 @@ class Memory:
     def forget(self) -> None:
         with self.lock:
             self.close()
-            self.revision, self.source, self.contact_at, self.problems = None, "none", None, {}
+            self.lineage = self.revision = self.contact_at = None
+            self.source, self.problems = "none", {}
             for field in self.fields:
                 field.version = field.stored = field.from_file = field.assumed = None
 

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import re
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -11,27 +12,22 @@ from typing import Any
 
 from django.core.signals import setting_changed
 
+from raftstore.config import processes
+from raftstore.config.connection import OFFLINE
 from raftstore.config.fields import UNSHARED, ConfigError, Field, Version
 from raftstore.config.follower import MirrorFeed
-from raftstore.config.memory import Pin, Source, current_pin, memory
+from raftstore.config.memory import Pin, Source, current_pin, log, memory
 from raftstore.config.options import is_offline, named_urls, option
 from raftstore.config.override_file import OverrideFile
 
+# A first read turns to the cache by itself after the first of these, and gives up after the second.
+CACHE_AFTER_S = 3
 FIRST_READ_S = 4
-MIRROR_OPTIONS = {
-    f"RAFTSTORE_{name}"
-    for name in (
-        "URL",
-        "TOKEN",
-        "TOKEN_FILE",
-        "CA_FILE",
-        "LABEL",
-        "CACHE_DIR",
-        "OVERRIDE_FILE",
-        "DEFAULTS",
-        "OFFLINE",
-    )
-}
+# A healthy node confirms the values every second.
+STALE_S = 3
+MIRROR_OPTIONS = re.compile(
+    "RAFTSTORE_(URL|TOKEN|TOKEN_FILE|CA_FILE|LABEL|ACCEPT_CLUSTER|CACHE_DIR|OVERRIDE_FILE|DEFAULTS|OFFLINE)"
+)
 
 
 @dataclass(frozen=True)
@@ -51,6 +47,7 @@ class Mirror:
         self.follower: MirrorFeed | None = None
         self.test_overrides = 0
         self._file: OverrideFile | None = None
+        self._pid = os.getpid()
 
     def read(self, field: Field) -> Any:
         if field.forced:
@@ -71,29 +68,38 @@ class Mirror:
             "To use the declared defaults, set RAFTSTORE_DEFAULTS."
         )
 
-    def start(self) -> MirrorFeed:
+    def start(self, *, anew: bool = False) -> MirrorFeed:
         """The follower of all that is declared by now."""
+        self.notice_fork()
         with memory.lock:
-            if (old := self.follower) and len(old.fields) == len(memory.fields):
+            if (old := self.follower) and len(old.fields) == len(memory.fields) and not anew:
                 return old
+            follows = not processes.is_preloading()
             if old:
                 old.retired.set()
             elif path := option("RAFTSTORE_OVERRIDE_FILE"):
                 self._file = self._file or OverrideFile(Path(path).absolute())
-                self._file.start()
+                self._file.start(follows=follows)
             if self._file:
                 self._file.apply()
-            self.follower = MirrorFeed(memory.fields)
+            if follows and not old and (hindrance := processes.hindrance()):
+                log.error("Settings cannot follow the cluster. %s", hindrance)
+            self.follower = MirrorFeed(memory.fields, follows=follows)
             self.follower.start()
             return self.follower
 
     def settle(self, follower: MirrorFeed) -> None:
         """Waits for the first values. Once that has failed, later reads fail at once."""
-        deadline = follower.started_at + FIRST_READ_S
-        while not follower.settled.is_set() and (left_s := deadline - time.monotonic()) > 0:
-            follower.settled.wait(min(left_s, 0.05))
-            follower = self.follower or follower  # another thread may have declared more
-        memory.open()
+        since = follower.awaited_at = follower.awaited_at or time.monotonic()
+        if not (follower := self._wait(follower, since + CACHE_AFTER_S)).settled.is_set():
+            follower.fall_back()
+            (follower := self._wait(follower, since + FIRST_READ_S)).settled.set()
+        if follower.follows:
+            memory.open()
+        elif not follower.retired.is_set():
+            follower.saver.save()
+            follower.retired.set()
+            processes.wait_for_threads(since + FIRST_READ_S)
 
     def status(self) -> Status:
         self.settle(follower := self.start())
@@ -101,14 +107,12 @@ class Mirror:
             problems = {field.key: problem for field, problem in memory.problems.items()}
             if self._file and self._file.error:
                 problems[str(self._file.path)] = self._file.error
-            return Status(
-                memory.revision,
-                memory.source,
-                None if memory.contact_at is None else time.monotonic() - memory.contact_at,
-                follower.error,
-                problems,
-                sorted({field.key for field in memory.fields if field.from_file}) if self._file else [],
-            )
+            age_s = None if memory.contact_at is None else time.monotonic() - memory.contact_at
+            error = (self.follower or follower).error or processes.hindrance()
+            if not error and age_s and age_s > STALE_S:
+                error = f"No node has confirmed these values for {age_s:.0f} s, or a receiver is slow."
+            overridden = sorted({f.key for f in memory.fields if f.from_file}) if self._file else []
+            return Status(memory.revision, memory.source, age_s, error, problems, overridden)
 
     def reset(self) -> None:
         """Forgets every value. The next read starts anew, with the options as they are then."""
@@ -121,13 +125,38 @@ class Mirror:
 
     def save(self) -> None:
         if self.follower:
-            self.follower.save()
+            self.follower.saver.save()
 
     def after_fork(self) -> None:
-        """Threads do not survive a fork. The values do, but may be old by the time of the first read."""
         memory.lock = threading.Condition()
-        self.follower = None
+        self._leave_parent()
+
+    def notice_fork(self) -> None:
+        """For a fork that ran no hook, and for a uWSGI process that has gone from loading to serving."""
+        if self._is_inherited():
+            with memory.lock:
+                if self._is_inherited():
+                    self._leave_parent()
+
+    def _is_inherited(self) -> bool:
+        follower = self.follower
+        return self._pid != os.getpid() or bool(
+            follower and not (follower.follows or processes.is_preloading())
+        )
+
+    def _leave_parent(self) -> None:
+        """Threads do not survive a fork. The values do, but may be old by the time of the first read."""
+        if self.follower:
+            self.follower.abandon()
+        processes.end_inherited_work()
         memory.close()
+        self.follower, self._pid = None, os.getpid()
+
+    def _wait(self, follower: MirrorFeed, deadline: float) -> MirrorFeed:
+        while not follower.settled.is_set() and (left_s := deadline - time.monotonic()) > 0:
+            follower.settled.wait(min(left_s, 0.05))
+            follower = self.follower or follower  # another thread may have declared more
+        return follower
 
     def _pinned(self, field: Field, pin: Pin) -> Version | None:
         """A field that was first loaded after the pin is fetched as of the pin's revision."""
@@ -160,8 +189,10 @@ def reader(field: Field) -> Callable[[Any], Any]:
 
 def wait_for(revision: int, timeout: float = 5) -> None:
     """Returns once reads show this revision or a later one. A pinned request or task moves on to it."""
+    if is_offline():
+        raise TimeoutError(f"Revision {revision} cannot arrive. {OFFLINE}")
     deadline = time.monotonic() + timeout
-    follower = mirror.start()
+    follower = mirror.start(anew=processes.is_preloading())
 
     def has_arrived() -> bool:
         return (mirror.follower or follower).settled.is_set() and (memory.revision or 0) >= revision
@@ -174,7 +205,8 @@ def wait_for(revision: int, timeout: float = 5) -> None:
                     f"this process is at {memory.revision}. {follower.error}".strip()
                 )
             memory.lock.wait(min(left_s, 0.05))
-        memory.open()
+    mirror.settle(mirror.follower or follower)
+    with memory.lock:
         if memory.holds(pin := current_pin.get()):
             memory.pin(pin)
 
@@ -190,15 +222,16 @@ def write_offline(versions: Mapping[Field, Version]) -> None:
 
 
 def _on_setting_changed(setting: str, **_: Any) -> None:
-    if setting in MIRROR_OPTIONS or (setting == "DEBUG" and not (named_urls() or is_offline())):
+    if MIRROR_OPTIONS.fullmatch(setting) or (setting == "DEBUG" and not (named_urls() or is_offline())):
         mirror.reset()
 
 
 setting_changed.connect(_on_setting_changed)
 atexit.register(mirror.save)
-# Holding the lock keeps a half-applied transaction out of the child.
-os.register_at_fork(
-    before=lambda: memory.lock.acquire(),
-    after_in_parent=lambda: memory.lock.release(),
-    after_in_child=mirror.after_fork,
-)
+if hasattr(os, "register_at_fork"):
+    # Holding the lock keeps a half-applied transaction out of the child.
+    os.register_at_fork(
+        before=lambda: memory.lock.acquire(),
+        after_in_parent=lambda: memory.lock.release(),
+        after_in_child=mirror.after_fork,
+    )

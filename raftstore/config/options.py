@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -67,7 +68,16 @@ def is_development() -> bool:
 
 def defaults_apply() -> bool:
     """Whether a read may fall to its declared default where there is neither cluster nor cache."""
-    return is_offline() or switch("RAFTSTORE_DEFAULTS") or is_development()
+    with suppress(Invalid):  # a switch that is neither true nor false
+        return is_offline() or is_development() or bool(switch("RAFTSTORE_DEFAULTS"))
+    return False
+
+
+def may_find_cluster_later() -> bool:
+    """Whether a token's file or the local cluster could still appear."""
+    with suppress(Invalid):
+        return not is_offline() and bool(named_urls() or is_development())
+    return False
 
 
 def _read_secret(name: str, path: Any) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 from raftstore.config.fields import Field
 from raftstore.config.follower import REMINDER_S
 from raftstore.config.memory import log, memory
+from raftstore.config.processes import announce_from_background, run_in_background
 from raftstore.model.errors import Invalid, StoreError
 
 POLL_S = 0.25
@@ -24,11 +25,12 @@ class OverrideFile:
         self._values: dict[str, bytes] = {}
         self._remind_at = 0.0
 
-    def start(self) -> None:
+    def start(self, *, follows: bool) -> None:
         """Reads the file before it returns. In a forked process it carries on from the parent's."""
         self.retired = threading.Event()
         self._poll()
-        threading.Thread(target=self._run, name="raftstore-override-file", daemon=True).start()
+        if follows:
+            run_in_background("override-file", self._run)
 
     def check(self) -> None:
         """Raises `OSError` or `StoreError` if the file is there but cannot be used."""
@@ -49,7 +51,7 @@ class OverrideFile:
 
     def _run(self) -> None:
         while not self.retired.wait(POLL_S):
-            memory.announce(self._poll())
+            announce_from_background(self._poll())
 
     def _poll(self) -> list[Field]:
         changed, error = [], self.error

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 
 from raftstore.config.memory import Pin, current_pin, memory
+from raftstore.config.mirror import mirror
 from raftstore.config.visitors import Visitor
 
 Task = TypeVar("Task", bound=Callable[..., Any])
@@ -21,6 +22,7 @@ class pinned:
 
     def __enter__(self) -> None:
         self._token = None
+        mirror.notice_fork()
         if not memory.holds(current_pin.get()):
             self._pin = Pin()
             memory.pin(self._pin)

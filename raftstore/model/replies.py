@@ -247,6 +247,15 @@ class Identity(Reply):
     ancestors: tuple[str, ...] = ()
 
 
+class FoundKeys(Reply):
+    """With a `next`, the reply was full after that key. Ask for the rest at this `revision`."""
+
+    revision: int
+    items: list[Item]
+    next: str | None
+    me: Identity
+
+
 class NewToken(Reply):
     token: str
 

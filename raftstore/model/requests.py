@@ -145,6 +145,14 @@ class ListKeys(Paged[replies.Page]):
     search: str = ""
 
 
+class LookUpKeys(Read[replies.FoundKeys]):
+    """Read the named keys at one revision. Those that are not set, or may not be read, are left out."""
+
+    route = Route("POST", "lookup", replies.FoundKeys)
+    keys: list[str]
+    revision: Revision | None = None
+
+
 class ListSecrets(Paged[replies.KeyNames]):
     """List the names of the secret keys. A deleted one is among them, since it stays secret."""
 

@@ -37,11 +37,7 @@ def user_account(password: str, rights: Rights) -> AccountRecord:
 
 @operation
 def who_am_i(attempt: Attempt, request: requests.WhoAmI) -> Lookup:
-    principal = attempt.principal
-    return Lookup(
-        lambda state: (state.summary.cluster_id, state.summary.label, state.summary.ancestors),
-        lambda cluster: replies.Identity(principal.author, principal.rights, *cluster),
-    )
+    return Lookup(attempt.identity, lambda identity: identity)
 
 
 @operation

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 from sqlite_utils import Database
 
-from raftstore.model import requests
+from raftstore.model import replies, requests
 from raftstore.model.limits import REQUEST_TIMEOUT_S
 from raftstore.node.node import Callback, Node, awaitable
 from raftstore.node.peers.questions import Peers
@@ -123,6 +123,11 @@ class Attempt(Struct):
 
     async def query(self, query: Callable[[Database], T], revision: int) -> T:
         return await self.node.query(query, revision, self.deadline_ms)
+
+    def identity(self, state: State) -> replies.Identity:
+        """Who asks, and which cluster answers."""
+        who, cluster = self.principal, state.summary
+        return replies.Identity(who.author, who.rights, cluster.cluster_id, cluster.label, cluster.ancestors)
 
     def opened(self, key: str, value: bytes) -> bytes:
         return self.node.vault.open(key, value) if value.startswith(SEALED) else value

@@ -7,9 +7,10 @@ from itertools import islice
 from sqlite_utils import Database
 
 from raftstore.model import requests
-from raftstore.model.errors import Compacted, Invalid, NotFound
-from raftstore.model.keys import Span, check_prefix, only, spans
-from raftstore.model.replies import Child, Folder, Item, Page
+from raftstore.model.errors import Compacted, Invalid, NotFound, TooLarge
+from raftstore.model.keys import Span, check_key, check_prefix, only, spans
+from raftstore.model.limits import MAX_LOOKUP_KEYS
+from raftstore.model.replies import Child, Folder, FoundKeys, Identity, Item, Page
 from raftstore.model.values import json_type
 from raftstore.operations.attempt import Attempt, Lookup, operation, to_datetime
 from raftstore.operations.paging import shown, take_page
@@ -58,6 +59,25 @@ async def list_keys(attempt: Attempt, request: requests.ListKeys) -> Page:
     if page is None:
         page = await attempt.query(lambda db: _page(_as_of(db, ranges, revision), request.limit), revision)
     return Page(revision, [item_of(attempt, found) for found in page[0]], page[1])
+
+
+@operation
+async def look_up_keys(attempt: Attempt, request: requests.LookUpKeys) -> FoundKeys:
+    if len(request.keys) > MAX_LOOKUP_KEYS:
+        raise TooLarge(f"A lookup takes at most {MAX_LOOKUP_KEYS:,} keys.")
+    keys = [key for key in dict.fromkeys(request.keys) if attempt.principal.rights.may_read(check_key(key))]
+
+    def present(state: State) -> tuple[Identity, int, tuple[list[Found], str | None] | None]:
+        if request.revision not in (None, state.summary.revision):
+            return attempt.identity(state), check_revision(state.summary, request.revision or 0), None
+        found = (_present(state, key) for key in keys if key in state.keys.records)
+        return attempt.identity(state), state.summary.revision, _page(found, MAX_LOOKUP_KEYS)
+
+    me, revision, page = await attempt.read(present)
+    if page is None:
+        ranges = [span for key in keys for span in only(key)]
+        page = await attempt.query(lambda db: _page(_as_of(db, ranges, revision), MAX_LOOKUP_KEYS), revision)
+    return FoundKeys(revision, [item_of(attempt, found) for found in page[0]], page[1], me)
 
 
 @operation

@@ -53,8 +53,9 @@ def test_the_node_serves_the_description(target):
 def test_no_request_gets_a_fault_or_an_undocumented_reply(operation, target, data):
     case = data.draw(strategies.one_of(*map(operation.as_strategy, schemathesis.GenerationMode)))
     # A read that waits for a revision to come ends in a 503, by design.
-    if isinstance(case.query, dict):
-        case.query.pop("min_revision", None)
+    for fields in (case.query, case.body):
+        if isinstance(fields, dict):
+            fields.pop("min_revision", None)
 
     reply = case.call_and_validate(base_url=target.node.url, headers=target.headers, checks=CHECKS)
 

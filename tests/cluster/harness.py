@@ -239,9 +239,9 @@ class Cluster:
                 node.kill()
                 print(f"--- log of {node.name}\n{node.log[-4000:]}")
 
-    def form(self, size=3, *init_options):
+    def form(self, size=3, *init_options, **variables):
         first = self.new_node("n1")
-        made = json.loads(_call("raft_init", *first.options, *init_options, "--json"))
+        made = json.loads(_call("raft_init", *first.options, *init_options, "--json", **variables))
         self.secret, self.token, self.cluster_id = made["secret"], made["token"], made["cluster_id"]
         self.username, self.password = made["username"], made["password"]
         self.nodes.append(first.start())

@@ -8,6 +8,7 @@ from raftstore.config import Config, wait_for
 from raftstore.config.memory import memory
 from raftstore.config.mirror import mirror
 from tests.cluster.harness import Cluster
+from tests.config.declaring import declare
 
 
 @pytest.fixture(scope="session")
@@ -25,8 +26,8 @@ def fresh_process(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)  # away from a local cluster in the checkout
     monkeypatch.setenv("RAFTSTORE_CACHE_DIR", str(tmp_path / "cache"))
     # On a busy machine a healthy node may be slow, and that must not pass for an outage.
-    monkeypatch.setattr("raftstore.config.follower.FIRST_TIMEOUT_S", 30)
-    monkeypatch.setattr("raftstore.config.mirror.FIRST_READ_S", 30)
+    for name in ("fallback.QUORUM_WAIT_S", "mirror.CACHE_AFTER_S", "mirror.FIRST_READ_S", "mirror.STALE_S"):
+        monkeypatch.setattr(f"raftstore.config.{name}", 30)
     mirror.reset()
     monkeypatch.setattr(memory, "fields", [])
     monkeypatch.setattr(memory, "by_key", {})
@@ -77,6 +78,20 @@ def write(store, prefix):
 
 
 @pytest.fixture
+def restart(follow, monkeypatch):
+    """Like a new process that declares other settings. Gives their instance."""
+
+    def restart(prefix, *names):
+        mirror.save()
+        mirror.reset()
+        monkeypatch.setattr(memory, "fields", [])
+        monkeypatch.setattr(memory, "by_key", {})
+        return declare(prefix, *names)
+
+    return restart
+
+
+@pytest.fixture
 def unreachable(one_node, monkeypatch):
     """Points the mirror at a port of this test's own that refuses connections."""
     with socket.socket() as closed:
@@ -87,7 +102,8 @@ def unreachable(one_node, monkeypatch):
             mirror.reset()
             monkeypatch.setenv("RAFTSTORE_URL", f"http://127.0.0.1:{closed.getsockname()[1]}")
             monkeypatch.setenv("RAFTSTORE_TOKEN", one_node.token)
-            monkeypatch.setattr("raftstore.config.follower.FIRST_TIMEOUT_S", 0.05)
+            monkeypatch.setattr("raftstore.config.follower.TIMEOUT_S", 0.05)
+            monkeypatch.setattr("raftstore.config.fallback.QUORUM_WAIT_S", 0.05)
             monkeypatch.setattr("raftstore.config.fallback.SURVIVORS_S", 0.05)
 
         yield cut_off

@@ -9,10 +9,9 @@ from pathlib import Path
 
 import httpx
 import pytest
-from celery import Celery
 
 from raftstore.model import requests
-from tests.cluster.harness import ROOT, environment, free_port, wait_until
+from tests.cluster.harness import ROOT, environment, free_port, manage_here, wait_until
 
 SHOP = ROOT / "examples" / "shop"
 PROJECTS = Path(__file__).with_name("projects")
@@ -38,8 +37,8 @@ def env(one_node, store, prefix, tmp_path):
 
 
 @contextmanager
-def running(command, env):
-    process = subprocess.Popen([sys.executable, "-m", *command.split()], env=env, cwd=SHOP, process_group=0)
+def running(command, env, cwd=SHOP):
+    process = subprocess.Popen([sys.executable, "-m", *command.split()], env=env, cwd=cwd, process_group=0)
     try:
         yield process
     finally:
@@ -49,11 +48,14 @@ def running(command, env):
 
 
 @contextmanager
-def serving(command, env):
+def serving(command, env, cwd=SHOP):
     """Gives a function that gets a page, on a new connection each time."""
     port = free_port()
     options = {"base_url": f"http://127.0.0.1:{port}", "headers": {"Connection": "close"}, "timeout": 30}
-    with running(command.format(port=port), env) as process, httpx.Client(trust_env=False, **options) as http:
+    with (
+        running(command.format(port=port), env, cwd) as process,
+        httpx.Client(trust_env=False, **options) as http,
+    ):
 
         def is_up():
             assert process.poll() is None
@@ -83,40 +85,21 @@ def test_the_shop_follows_the_cluster(server, env, store):
         assert get("/health").json()["revision"] == revision
 
 
-def test_each_worker_of_a_preloaded_gunicorn_follows(env, store):
-    def reaches_both_workers(banner):
-        store.put("shop/banner", banner)
-        pids = set()
-        wait_until(
-            lambda: (banner in (page := get("/")).text and pids.add(page.headers["Pid"])) or len(pids) == 2
-        )
+def test_a_new_teammate_needs_no_set_up_and_raft_dev_changes_values_at_once(env, tmp_path):
+    env = {name: value for name, value in env.items() if not name.startswith("RAFTSTORE_")}
+    env |= {"XDG_CACHE_HOME": str(tmp_path / "cache")}
+    with serving(SERVERS["runserver"], env, tmp_path) as get:
+        assert (get("/").status_code, get("/health").json()["source"]) == (200, "defaults")
 
-    with serving("gunicorn preloaded --preload --workers 2 --bind 127.0.0.1:{port}", env) as get:
-        reaches_both_workers("First")
-        reaches_both_workers("Second")
+        with running(f"django raft_dev --nodes 1 --port {free_port()}", env, tmp_path) as dev:
+            try:
+                wait_until((tmp_path / ".raftstore" / "cluster.json").exists, "raft_dev", 120)
+                manage_here("raft_config", "set", "shop/banner", "Sale", cwd=tmp_path)
 
-
-def test_a_forked_celery_worker_follows(env, store, tmp_path):
-    for name in ("queue", "results"):
-        (tmp_path / name).mkdir()
-    folders = {"data_folder_in": "queue", "data_folder_out": "queue", "control_folder": "control"}
-    options = {name: str(tmp_path / folder) for name, folder in folders.items()}
-    backend = f"file://{tmp_path}/results"
-    command = "celery -A worker worker --pool prefork --concurrency 1 --without-mingle --without-gossip"
-
-    def ask():
-        return app.send_task("banner").get(timeout=120, interval=0.02)
-
-    with (
-        Celery(broker="filesystem://", backend=backend, broker_transport_options=options, fixups=[]) as app,
-        running(command, env | {"BROKER_FOLDER": str(tmp_path)}) as parent,
-    ):
-        pid, banner = ask()
-        assert (pid != parent.pid, banner) == (True, "")
-
-        store.put("shop/banner", "Sale")
-
-        wait_until(lambda: ask() == [pid, "Sale"])
+                wait_until(lambda: "Sale" in get("/").text)
+            finally:
+                dev.terminate()
+                dev.wait(60)
 
 
 def test_a_command_reads_the_cluster_and_leaves_a_cache_for_the_next(env, unreachable):
@@ -134,8 +117,12 @@ def test_the_check_finds_the_shops_config_module(env):
     assert "All 6 declared settings fit" in run("manage.py", "raft_config", "check", env=env)
 
 
-def test_the_shops_own_tests_pass_with_no_cluster(env):
-    assert "Ran 2 tests" in run("manage.py", "test", env=env | {"RAFTSTORE_URL": ""})
+def test_the_shops_own_tests_pass_whatever_the_exported_cluster_holds(env, store):
+    store.put("shop/shipping", 99)
+    try:
+        assert "\nOK" in run("manage.py", "test", env=env)
+    finally:
+        store.delete("shop/shipping")
 
 
 def test_constance_and_its_admin_work_unchanged(env, one_node, prefix):

@@ -3,13 +3,16 @@ import threading
 from contextlib import contextmanager
 
 import pytest
+from django.db.utils import ConnectionHandler
+from msgspec import Raw
 
 from raftstore.client import Client
 from raftstore.config import Config, config_changed, status, wait_for
-from raftstore.config.memory import memory
+from raftstore.config.loading import load
 from raftstore.config.mirror import mirror
 from raftstore.model import requests
 from tests.cluster.harness import wait_until
+from tests.config.declaring import declare
 
 
 def mirror_threads():
@@ -118,14 +121,96 @@ def test_more_prefixes_than_one_watch_takes(store, prefix):
     assert [shop.x for shop in shops] == list(range(201))
 
 
-def test_undeclared_keys_are_skipped_over_and_not_held(prefix, shop, write, monkeypatch):
-    write(a=1, b=2, **{f"a/{number}": 0 for number in range(5000)})
-    pages, call = [], Client.call
-    monkeypatch.setattr(Client, "call", lambda self, request: pages.append(request) or call(self, request))
+@pytest.fixture
+def sent(monkeypatch):
+    sent, call = [], Client.call
+    monkeypatch.setattr(
+        Client, "call", lambda self, request, **more: sent.append(request) or call(self, request, **more)
+    )
+    return sent
+
+
+def test_one_request_loads_the_declared_keys_and_no_others(prefix, shop, write, sent):
+    write(a=1, b=2, **{f"a/{number}": 0 for number in range(50)})
+    sent.clear()
 
     assert (shop.a, shop.b) == (1, 2)
-    assert sum(isinstance(request, requests.ListKeys) for request in pages) == 2
-    assert list(memory.by_key) == [f"{prefix}/a", f"{prefix}/b"]
+    assert sent == [requests.LookUpKeys([f"{prefix}/a", f"{prefix}/b"])]
+
+
+def test_keys_that_need_several_requests_are_still_of_one_revision(store, prefix, write, monkeypatch):
+    monkeypatch.setattr("raftstore.config.loading.MAX_LOOKUP_KEYS", 2)
+    fields, call = declare(prefix, *"abcde")._fields.values(), Client.call
+    write(a=1, c=1, e=1)
+
+    def then_write(client, request):
+        reply = call(client, request)
+        call(client, requests.Txn([requests.Put(f"{prefix}/{name}", Raw(b"2")) for name in "abcde"]))
+        return reply
+
+    monkeypatch.setattr(Client, "call", then_write)
+
+    assert [version.value for version in load(store, fields).versions.values()] == [1, 0, 1, 0, 1]
+
+
+def test_status_does_not_call_values_fresh_while_changes_queue_behind_a_receiver(
+    store, prefix, shop, monkeypatch
+):
+    monkeypatch.setattr("raftstore.config.mirror.STALE_S", 0.3)
+    monkeypatch.setattr("raftstore.config.follower.DRAINED_S", 0.3)
+    go_on, seen = threading.Event(), []
+
+    def slow(**_):
+        go_on.wait(30)
+        seen.append((shop.a, bool(status().error)))
+
+    with receiving(slow):
+        assert shop.a == 0
+        for number in (1, 2):
+            store.put(f"{prefix}/a", number)
+        wait_until(lambda: shop.a == 1 and status().seconds_since_contact > 1)
+        go_on.set()
+        wait_until(lambda: len(seen) == 2)
+
+    assert seen == [(1, True), (2, True)]
+    wait_until(lambda: not status().error)
+
+
+def test_a_receiver_gets_a_new_database_connection_each_time(
+    shop, write, django_db_blocker, monkeypatch, tmp_path
+):
+    connections = ConnectionHandler(
+        {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": tmp_path / "db"}}
+    )
+    monkeypatch.setattr("django.db.connections", connections)
+    answers = []
+
+    def queries(**_):
+        answers.append(connections["default"].cursor().execute("SELECT 1").fetchone())
+        connections["default"].connection.close()  # as a restart of the database would
+
+    with receiving(queries), django_db_blocker.unblock():
+        assert shop.a == 0
+        write(a=1)
+        write(a=2)
+        wait_until(lambda: len(answers) == 2)
+
+
+def test_a_token_file_that_is_replaced_takes_effect_without_a_restart(
+    store, prefix, shop, monkeypatch, tmp_path
+):
+    monkeypatch.setattr("raftstore.config.follower.REFUSED_RETRY_S", 0.02)
+    old, new = (store.call(requests.CreateToken(prefix + end, read=(prefix,))).token for end in "12")
+    (tmp_path / "token").write_text(old)
+    monkeypatch.delenv("RAFTSTORE_TOKEN")
+    monkeypatch.setenv("RAFTSTORE_TOKEN_FILE", str(tmp_path / "token"))
+    assert shop.a == 0
+
+    (tmp_path / "token").write_text(new)
+    store.call(requests.RevokeToken(prefix + "1"))
+    wait_for(store.put(f"{prefix}/a", 1).revision, 30)
+
+    assert (shop.a, status().error) == (1, "")
 
 
 def test_a_revoked_token_keeps_the_values_and_is_logged_again_and_again(

@@ -12,7 +12,7 @@ from raftstore.config import pinned, status
 from raftstore.config.connection import find_cluster
 from raftstore.config.mirror import write_offline
 from raftstore.config.options import secret
-from tests.cluster.harness import ROOT, environment, manage_here
+from tests.cluster.harness import ROOT, environment, manage_here, wait_until
 
 
 @pytest.fixture
@@ -70,6 +70,18 @@ def test_only_with_debug_and_no_url_does_an_application_use_the_local_cluster(
     settings.RAFTSTORE_URL = "http://127.0.0.1:1"
     with pytest.raises(Invalid, match="No token is set"):
         find_cluster()
+
+
+def test_a_running_application_notices_a_local_cluster_that_starts_later(
+    prefix, shop, settings, request, caplog
+):
+    settings.DEBUG = True
+    assert (shop.a, status().source) == (0, "defaults")
+
+    request.getfixturevalue("local_cluster").client().put(f"{prefix}/a", 1)
+
+    wait_until(lambda: shop.a == 1)
+    assert "stale" not in caplog.text
 
 
 def test_offline_there_is_no_cluster_and_no_cache_and_writes_stay_in_memory(

@@ -1,11 +1,9 @@
 import json
 import os
-import stat
 
 import pytest
 
-from raftstore.config import Config, ConfigError, Setting, pinned, status, wait_for
-from raftstore.config.cache import Cache
+from raftstore.config import Config, ConfigError, pinned, status, wait_for
 from raftstore.config.follower import MirrorFeed
 from raftstore.config.memory import memory
 from raftstore.formats import MASKED
@@ -31,10 +29,11 @@ def test_the_mirror_outlives_a_hung_node_a_dead_one_and_the_quorum(
     assert shop.a == 2
 
     follow(cluster)
-    monkeypatch.setattr("raftstore.config.follower.FIRST_TIMEOUT_S", 0.1)
+    monkeypatch.setattr("raftstore.config.fallback.QUORUM_WAIT_S", 0.1)
     monkeypatch.setenv("RAFTSTORE_CACHE_DIR", str(tmp_path / "empty"))
     assert (shop.a, status().source) == (2, "survivor")
     assert status().error
+    assert status().seconds_since_contact is None
 
 
 def test_the_mirror_reloads_after_a_compaction_and_after_a_restore(
@@ -70,53 +69,6 @@ def test_the_mirror_reloads_after_a_compaction_and_after_a_restore(
         assert status().revision > revision
 
 
-def test_a_start_without_the_cluster_uses_a_private_encrypted_cache(prefix, store, unreachable, tmp_path):
-    class Shop(Config, prefix=prefix):
-        key: str = Setting(secret=True)
-        unset: int = 3
-
-    revision = store.put(f"{prefix}/key", "hunter2", secret=True).revision
-    assert Shop().key == "hunter2"
-
-    unreachable()
-
-    assert (Shop().key, Shop().unset) == ("hunter2", 3)
-    assert (status().source, status().revision) == ("cache", revision)
-    for path in (tmp_path / "cache", *(tmp_path / "cache").iterdir()):
-        assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0
-        assert path.is_dir() or b"hunter2" not in path.read_bytes()
-
-
-def test_a_change_reaches_the_cache_without_a_clean_exit(one_node, prefix, shop, write):
-    assert shop.a == 0
-    revision = write(a=1)
-
-    cache = Cache([], one_node.token)
-    wait_until(lambda: cache.read().entries.get(f"{prefix}/a") == (revision, b"1"))
-
-
-def test_processes_share_the_cache_and_none_turns_it_back():
-    cache = Cache([], "token")
-    cache.write("one", 5, {"a": b"5", "b": b"5"})
-    cache.write("one", 4, {"a": b"4", "c": None})
-    assert cache.read().entries == {"a": (5, b"5"), "b": (5, b"5"), "c": (4, None)}
-    assert Cache([], "another token").read().entries == {}
-
-    cache.write("restored", 1, {"a": b"1"})
-
-    assert cache.read().entries == {"a": (1, b"1")}
-
-
-def test_the_default_cache_is_the_users_own_and_one_for_each_cluster(monkeypatch, tmp_path):
-    monkeypatch.delenv("RAFTSTORE_CACHE_DIR")
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-
-    one, same, other = (Cache(urls, "token").path for urls in (["a", "b"], ["b", "a"], ["c"]))
-
-    assert one == same != other
-    assert one.is_relative_to(tmp_path)
-
-
 def test_a_worker_started_after_a_bad_write_has_the_last_good_value(one_node, follow, shop, write):
     write(a=1)
     assert shop.a == 1
@@ -140,17 +92,18 @@ def test_an_unwritable_cache_is_a_warning(shop, write, monkeypatch, tmp_path, ca
 
 
 def test_with_neither_cluster_nor_a_sound_cache_a_read_raises_and_names_the_cause(
-    one_node, prefix, store, shop, unreachable, monkeypatch, caplog
+    prefix, store, shop, unreachable, monkeypatch, caplog, tmp_path
 ):
     assert shop.a == 0
     unreachable()
-    cache = Cache([], one_node.token).path
+    [cache] = (tmp_path / "cache").iterdir()
     cache.write_bytes(cache.read_bytes()[:-1])
+    monkeypatch.setattr("raftstore.config.mirror.CACHE_AFTER_S", 0.2)
     monkeypatch.setattr("raftstore.config.mirror.FIRST_READ_S", 0.3)
 
     with pytest.raises(ConfigError, match=f"{prefix}/a.*neither a cluster nor a cached value"):
         _ = shop.a
-    wait_until(lambda: "damaged" in caplog.text)
+    wait_until(lambda: "damaged" in caplog.text and "No node served" in status().error)
     with pytest.raises(ConfigError, match=r"No node served.*127.0.0.1.*RAFTSTORE_DEFAULTS"):
         _ = shop.b
     assert status().source == "none"
@@ -164,6 +117,7 @@ def test_a_refused_token_is_named(one_node, follow, shop):
 
 
 def test_defaults_apply_only_when_asked_for_or_in_development(shop, settings, unreachable, monkeypatch):
+    monkeypatch.setattr("raftstore.config.mirror.CACHE_AFTER_S", 0.1)
     monkeypatch.setattr("raftstore.config.mirror.FIRST_READ_S", 0.1)
     with pytest.raises(ConfigError, match="Set RAFTSTORE_URL"):
         _ = shop.a

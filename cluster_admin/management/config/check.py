@@ -78,10 +78,8 @@ def _examine(
     store: Client, fields: list[Field], prefix: str | None, publisher: Publisher
 ) -> tuple[Report, set[str]]:
     """Also gives the keys that need a value and have none."""
-    rights = store.call(requests.WhoAmI()).rights
-    revision = store.call(requests.ListKeys(limit=1)).revision
-    by_key = _by_key(fields)
-    versions = load(store, fields, rights, revision)
+    loaded, by_key = load(store, fields), _by_key(fields)
+    versions, rights, revision = loaded.versions, loaded.rights, loaded.moment.revision
     missing = {field.key for field, version in versions.items() if version.error and version is field.default}
     judged = [("", field, version) for field, version in versions.items()]
     prefixes = prefixes_to_follow(fields, rights)

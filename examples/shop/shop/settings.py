@@ -1,8 +1,9 @@
-"""The shop has no database and no users. RAFTSTORE_URL and RAFTSTORE_TOKEN come from the environment."""
+"""The shop has no database and no users. Its settings come from RAFTSTORE_URL, or else from `raft_dev`."""
 
 import secrets
 
 SECRET_KEY = secrets.token_urlsafe(50)  # it signs nothing
+DEBUG = True
 ALLOWED_HOSTS = ["127.0.0.1", "localhost"]
 ROOT_URLCONF = "shop.urls"
 WSGI_APPLICATION = "shop.wsgi.application"
