@@ -70,6 +70,11 @@ class Output:
         self.flush()
         self._stderr.write(printable(text), style_func=str)
 
+    def warn(self, warning: str | None) -> None:
+        """The warning that came with a reply, if any did."""
+        if warning:
+            self.note(warning)
+
     def exactly(self, text: str) -> None:
         self._stdout.write(text, ending="")
 

@@ -6,7 +6,7 @@ commands and the admin share. The other modules each know one syntax.
 """
 
 from raftstore.formats.exporting import EXPORT_FORMATS, export
-from raftstore.formats.importing import ImportPlan, apply_import, plan_import
+from raftstore.formats.importing import ImportPlan, apply_import, plan_import, preview_import
 from raftstore.formats.reading import FORMATS, MASKED, MAX_FILE_BYTES, Contents, format_of, read_file
 
 __all__ = [
@@ -20,5 +20,6 @@ __all__ = [
     "export",
     "format_of",
     "plan_import",
+    "preview_import",
     "read_file",
 ]

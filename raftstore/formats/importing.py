@@ -97,6 +97,16 @@ def plan_import(
         return plan
 
 
+def preview_import(store: Store, plan: ImportPlan, *, comment: str = "", batches: bool = False) -> None:
+    """A dry run of the very requests that `apply_import` sends. It raises what that would."""
+    with naming_file(plan.name):
+        for txn in _transactions(plan, comment, batches):
+            try:
+                _note(plan, store.preview(txn).warning)
+            except StoreError as error:
+                raise _stopped(error, 0, len(plan.ops)) from None
+
+
 def apply_import(
     store: Store,
     plan: ImportPlan,
@@ -108,24 +118,35 @@ def apply_import(
     """The revision that holds the file. A plan without differences writes nothing."""
     revision, written = plan.revision, 0
     with naming_file(plan.name):
-        parts = list(_batches(plan))
-        if len(parts) > 1 and not batches:
-            raise TooLarge(
-                f"The import changes {len(plan.ops):,} keys, and one revision holds at most "
-                f"{MAX_KEYS_PER_REVISION:,} keys and {MAX_BODY_BYTES // MIB} MiB. "
-                "Split the file, or import it in batches.",
-                option="batches",
-            )
-        for number, (ops, checks) in enumerate(parts):
+        for number, txn in enumerate(_transactions(plan, comment, batches)):
             if plan.pruned_prefix is not None:
-                checks = [Check(prefix=plan.pruned_prefix, revision=revision)]
+                txn.checks = [Check(prefix=plan.pruned_prefix, revision=revision)]  # after the batch before
             key = f"{idempotency_key}/{number}" if idempotency_key and number else idempotency_key
             try:
-                revision = store.call(Txn(ops, checks, comment=comment), idempotency_key=key).revision
+                done = store.call(txn, idempotency_key=key)
             except StoreError as error:
                 raise _stopped(error, written, len(plan.ops)) from None
-            written += len(ops)
+            revision, written = done.revision, written + len(txn.ops)
+            _note(plan, done.warning)
     return revision
+
+
+def _transactions(plan: ImportPlan, comment: str, batches: bool) -> list[Txn]:
+    pruned = [] if plan.pruned_prefix is None else [Check(prefix=plan.pruned_prefix, revision=plan.revision)]
+    parts = [Txn(ops, pruned or checks, comment=comment) for ops, checks in _batches(plan)]
+    if len(parts) > 1 and not batches:
+        raise TooLarge(
+            f"The import changes {len(plan.ops):,} keys, and one revision holds at most "
+            f"{MAX_KEYS_PER_REVISION:,} keys and {MAX_BODY_BYTES // MIB} MiB. "
+            "Split the file, or import it in batches.",
+            option="batches",
+        )
+    return parts
+
+
+def _note(plan: ImportPlan, warning: str | None) -> None:
+    if warning and warning not in plan.notes:
+        plan.notes.append(warning)
 
 
 def _matching(globs: Sequence[str], keys: list[str], prefix: str) -> set[str]:

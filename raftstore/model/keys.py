@@ -33,9 +33,13 @@ def is_tidy_key(key: str) -> bool:
     return True
 
 
+def has_edge_space(key: str) -> bool:
+    return (" " in key or not key.isascii()) and bool(_EDGE_SPACE.search(key))
+
+
 def check_new_key(key: str) -> str:
     """A space at either end of a segment cannot be seen, so it would make a twin of another key."""
-    if _EDGE_SPACE.search(check_key(key)):
+    if has_edge_space(check_key(key)):
         meant = "/".join(_EDGE_SPACE.sub("", segment) for segment in key.split("/"))
         raise Invalid(f"The key {key!r} has a space at the start or end of a segment. Write it as {meant!r}.")
     return key

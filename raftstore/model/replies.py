@@ -84,6 +84,7 @@ class Accepted(Reply):
     """A change that waits for its time."""
 
     id: int
+    warning: str | None = None
 
 
 class Change(Valued, kw_only=True):
@@ -137,8 +138,11 @@ class HistoryItem(Difference, kw_only=True):
 
 
 class HistoryPage(Reply):
+    """`compacted_before` is a revision. It is given if the search reaches back past what is kept."""
+
     items: list[HistoryItem]
     next: str | None
+    compacted_before: int | None = None
 
 
 class AuditItem(Reply):

@@ -198,6 +198,7 @@ class History(Paged[replies.HistoryPage]):
     """List changes, newest first. `since` and `until` are inclusive, and take a revision or a time.
 
     `author` is `user:NAME` or `token:NAME`, or `person:NAME` for changes made on someone's behalf.
+    A name alone finds all three.
     """
 
     route = Route("GET", "history", replies.HistoryPage)

@@ -39,12 +39,17 @@ class Quota:
 
     def _gauges(self, state: State, peers: Peers) -> list[Gauge]:
         quotas = (
-            ("Live values take", state.live_bytes, self.live_bytes, "Delete keys, or raise --quota-mb"),
+            (
+                "Live values take",
+                state.live_bytes,
+                self.live_bytes,
+                "Delete keys, or have an operator raise the nodes' quota",
+            ),
             (
                 "Values and history take",
                 peers.space.database_bytes,
                 self.history_bytes,
-                "Run raft_config compact, or raise --history-quota-mb",
+                "Have an operator compact the history, or raise the nodes' history quota",
             ),
         )
         gauges = [
@@ -58,7 +63,7 @@ class Quota:
         for name, free in peers.free_bytes.items():
             problem = (
                 f"The disk of {name} has {_mib(free)} free, and writes stop at {_mib(self.reserve_bytes)}. "
-                "Free some space, or run raft_config compact."
+                "Free some space, or compact the history."
             )
             gauges.append(
                 Gauge(free - self.reserve_bytes, free < self.reserve_bytes * WARN_AT_RESERVES, problem)

@@ -1,5 +1,6 @@
 """Tokens and users."""
 
+import asyncio
 import secrets
 from hashlib import sha256
 from typing import Any
@@ -18,6 +19,7 @@ from raftstore.model.names import check_name, check_text
 from raftstore.model.rights import Rights
 from raftstore.node.vault import new_secret
 from raftstore.operations.attempt import Attempt, Lookup, Plan, now_ms, operation, to_datetime, to_ms
+from raftstore.operations.naming import check_granted
 from raftstore.operations.principal import token_proof
 from raftstore.state.accounts import ACCOUNTS, AccountRecord, SetAccount
 
@@ -26,8 +28,10 @@ def token_account(token: str, rights: Rights, expires_ms: int | None = None) -> 
     return AccountRecord(token_proof(token), rights, expires_ms=expires_ms)
 
 
-def user_account(password: str, rights: Rights) -> AccountRecord:
+def user_account(name: str, password: str, rights: Rights) -> AccountRecord:
     """Slow on purpose. The hasher is named, since a host project running `raft_init` may use another."""
+    if password.strip().casefold() == name.casefold():
+        raise Invalid("The password is the same as the user name. Choose another.", field="password")
     try:
         validate_password(check_text("password", password))
     except ValidationError as error:
@@ -51,13 +55,13 @@ async def list_users(attempt: Attempt, request: requests.ListUsers) -> replies.A
 
 
 @operation
-def create_token(attempt: Attempt, request: requests.CreateToken) -> Plan:
+async def create_token(attempt: Attempt, request: requests.CreateToken) -> Plan:
     attempt.principal.require_admin()
     expires_ms = to_ms(request.expires_at) if request.expires_at else None
     if expires_ms is not None and not 0 < expires_ms - now_ms() <= 10 * MAX_TTL_S * 1000:
         raise Invalid("`expires_at` must be in the future, by at most a hundred years.", field="expires_at")
     token = new_secret("rst")
-    account = token_account(token, _rights(request), expires_ms)
+    account = token_account(token, await _rights(attempt, request), expires_ms)
     # The first reply's token cannot be shown again, so a repeat must count as another request.
     attempt.fingerprint = secrets.token_bytes(16)
     return Plan(_creation(attempt, "token", request.name, account), reply=replies.NewToken(token))
@@ -71,17 +75,18 @@ def revoke_token(attempt: Attempt, request: requests.RevokeToken) -> Plan:
 
 
 @operation
-def create_user(attempt: Attempt, request: requests.CreateUser) -> Plan:
+async def create_user(attempt: Attempt, request: requests.CreateUser) -> Plan:
     attempt.principal.require_admin()
-    attempt.may_block()
-    return Plan(_creation(attempt, "user", request.name, user_account(request.password, _rights(request))))
+    rights = await _rights(attempt, request)
+    account = await asyncio.to_thread(user_account, request.name, request.password, rights)
+    return Plan(_creation(attempt, "user", request.name, account))
 
 
 @operation
-def update_user(attempt: Attempt, request: requests.UpdateUser) -> Plan:
+async def update_user(attempt: Attempt, request: requests.UpdateUser) -> Plan:
     attempt.principal.require_admin()
-    rights = _rights(request)
     name, old = _existing(attempt, "user", request.name, request.if_version)
+    rights = await _rights(attempt, request, held=old.rights.readable)
     new = replace(
         old, rights=rights, active=request.active, epoch=old.epoch if request.active else _new_epoch()
     )
@@ -104,7 +109,7 @@ def set_password(attempt: Attempt, request: requests.SetPassword) -> Plan:
     attempt.may_block()
     if request.old_password is not None and not check_password(request.old_password, old.proof):
         raise Forbidden("The old password is wrong.", field="old_password")
-    new = user_account(request.password, old.rights)
+    new = user_account(request.name, request.password, old.rights)
     return Plan(SetAccount(name, replace(new, active=old.active), old.stamp, "password"))
 
 
@@ -160,9 +165,17 @@ def _version_of(account: AccountRecord) -> str:
     return sha256(msgspec.json.encode((account.created, account.rights, account.active))).hexdigest()[:16]
 
 
-def _rights(grant: requests.Grant[Any]) -> Rights:
+async def _rights(attempt: Attempt, grant: requests.Grant[Any], held: tuple[str, ...] = ()) -> Rights:
+    """What the account has `held` so far can be kept, however it is spelt."""
     if len(grant.read) + len(grant.write) > MAX_PREFIXES:
         raise TooLarge(f"Rights name at most {MAX_PREFIXES} prefixes.")
+    for field, scope in (("read", grant.read), ("write", grant.write)):
+        try:
+            for prefix in scope:
+                if prefix not in held:
+                    await check_granted(attempt, prefix)
+        except Invalid as error:
+            raise Invalid(error.detail, field=field) from None
     read, write = (tuple(outermost(map(check_prefix, scope))) for scope in (grant.read, grant.write))
     return Rights(read, write, grant.secrets, grant.backup, grant.admin)
 

@@ -12,6 +12,7 @@ from raftstore.node.status import cluster_status
 from raftstore.node.thread import monotonic_ms
 from raftstore.operations.attempt import Attempt, Stream, operation
 from raftstore.operations.commit import committed
+from raftstore.state.accounts import ACCOUNTS
 from raftstore.state.actions import Stale
 from raftstore.state.history import Note
 from raftstore.storage.backup import open_backup
@@ -22,7 +23,15 @@ async def get_cluster(attempt: Attempt, request: requests.GetCluster) -> Cluster
     status = await cluster_status(attempt.node, attempt.peers, attempt.quota, activity=request.activity)
     if not attempt.principal.is_current(attempt.node.state):
         raise Stale
+    for activity in filter(None, (node.activity for node in status.nodes)):
+        activity.applications = [each for each in activity.applications if _may_see(attempt, each.author)]
     return status
+
+
+def _may_see(attempt: Attempt, author: str) -> bool:
+    """An application is shown to those who may read all that it may."""
+    account = attempt.node.state[ACCOUNTS].get(author)
+    return all(map(attempt.principal.rights.may_read, (account and account.rights.readable) or [""]))
 
 
 @operation

@@ -60,7 +60,11 @@ def first_outcome(attempt: Attempt) -> int | Exception | None:
 def usual_reply(request: requests.Request[Any], outcome: int, warning: str | None = None) -> Any:
     if not isinstance(request, requests.PutKey):
         return replies.Done(outcome, warning)
-    return replies.Accepted(outcome) if request.apply_at else replies.Written(request.key, outcome, warning)
+    return (
+        replies.Accepted(outcome, warning)
+        if request.apply_at
+        else replies.Written(request.key, outcome, warning)
+    )
 
 
 def _settle(attempt: Attempt, plan: Plan, done: Callback, outcome: int | Exception) -> None:

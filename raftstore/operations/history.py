@@ -1,11 +1,14 @@
 """The past: who changed what, differences, and compaction."""
 
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
 from sqlite_utils import Database
 
+from raftstore.formats.times import TIME_EXAMPLES, parse_time
 from raftstore.model import replies, requests
 from raftstore.model.errors import Invalid
 from raftstore.model.keys import Span, only, spans
@@ -36,18 +39,19 @@ async def list_history(attempt: Attempt, request: requests.History) -> replies.H
     )
     since, until, before_id = (
         _bound(request.since),
-        _bound(request.until),
+        _bound(request.until, is_last=True),
         numeric_cursor(request.after, LAST_ID),
     )
     latest = await attempt.revision()
 
     def find(db: Database) -> replies.HistoryPage:
-        first = max(read_summary(db).oldest_revision, 0 if since is None else _first_at(db, since, latest))
+        oldest, asked = read_summary(db).oldest_revision, 0 if since is None else _first_at(db, since, latest)
         end = latest + 1 if until is None else min(latest + 1, _first_at(db, until, latest, past=True))
-        ids = range(first_id(first), min(first_id(end), before_id))
+        ids = range(first_id(max(oldest, asked)), min(first_id(end), before_id))
         found = history.folded_steps(db, ranges, ids, request.author, request.limit + 1, request.fold)
         page, following = take_page(found, request.limit, size_of, lambda step: step.cursor)
-        return replies.HistoryPage([_history_item(attempt, db, step) for step in page], following)
+        items = [_history_item(attempt, db, step) for step in page]
+        return replies.HistoryPage(items, following, oldest if max(asked, 1) < oldest else None)
 
     return await attempt.query(find, latest)
 
@@ -167,19 +171,18 @@ def size_of(step: Step) -> int:
     return len(step.value or b"") + len(step.previous or b"") + len(step.comment)
 
 
-def _bound(text: str | None) -> int | datetime | None:
-    """A revision, or an ISO 8601 time, which is in UTC unless it has an offset."""
+def _bound(text: str | None, *, is_last: bool = False) -> int | datetime | None:
+    """A revision, or a time, which is in UTC unless it has an offset."""
     if text is None:
         return None
     if text.isascii() and text.isdigit() and len(text) < 20:
         return min(int(text), MAX_REVISION)
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        raise Invalid(
-            f"{text[:60]!r} is not a revision or a time like 2027-01-31T12:00:00Z. In a URL, + is %2B."
-        ) from None
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    with suppress(Invalid):
+        period = parse_time(text[:100], UTC)
+        # ISO 8601 names a moment, where "14:02" names a minute.
+        return period.last if is_last and not re.match("[0-9]{4}", text) else period.first
+    hint = " In a URL, + is %2B." if re.search(r":[0-9.]+ [0-9]{2}:?[0-9]{2}$", text[:100]) else ""
+    raise Invalid(f"{text[:60]!r} is not a revision, or a time such as {TIME_EXAMPLES}.{hint}")
 
 
 def _first_at(db: Database, bound: int | datetime, latest: int, *, past: bool = False) -> int:

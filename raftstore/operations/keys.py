@@ -8,6 +8,7 @@ from raftstore.model.keys import outermost, prefixes_of
 from raftstore.model.limits import KIB, MAX_KEYS_PER_REVISION, MAX_PREFIXES, MAX_TTL_S
 from raftstore.model.values import check_value
 from raftstore.operations.attempt import Attempt, Plan, now_ms, operation, to_ms
+from raftstore.operations.naming import check_new_keys
 from raftstore.operations.validation import MAX_INLINE_COST, cost_of, rules_for, validate
 from raftstore.state import secrets
 from raftstore.state.documents import KeyOp
@@ -30,15 +31,16 @@ def put_key(attempt: Attempt, request: requests.PutKey) -> Plan:
     if len(request.value) > INLINE_BYTES:
         attempt.may_block()
     op = plan_put(attempt, key, check_value(request.value), request.secret)
+    hint = check_new_keys(attempt, [op])
     ttl_ms = None if request.ttl is None else ceil(request.ttl * 1000)
     check_room(attempt, [op], keeps_old=bool(request.ttl or request.apply_at))
     if request.apply_at:
         due_ms = to_ms(request.apply_at)
         if not 0 <= due_ms <= now_ms() + MAX_TTL_S * 1000:
             raise Invalid("`apply_at` must be after 1970, and at most ten years ahead.")
-        return Plan(Schedule(op, stamp, due_ms, ttl_ms, revision))
+        return Plan(Schedule(op, stamp, due_ms, ttl_ms, revision), hint)
     checks = () if revision is None else ((key, revision),)
-    warning = NOW_SECRET if op.secret and _is_in_clear(attempt, key) else None
+    warning = NOW_SECRET if op.secret and _is_in_clear(attempt, key) else hint
     return Plan(WriteKeys([op], stamp, checks, ttl_ms=ttl_ms), warning)
 
 
@@ -61,7 +63,7 @@ def txn(attempt: Attempt, request: requests.Txn) -> Plan:
         attempt.may_block()
     write = _plan_txn(attempt, request)
     check_room(attempt, write.ops)
-    return Plan(write)
+    return Plan(write, check_new_keys(attempt, write.ops))
 
 
 def plan_put(attempt: Attempt, key: str, value: bytes, secret: bool | None) -> KeyOp:

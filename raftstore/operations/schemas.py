@@ -7,12 +7,14 @@ from itertools import islice
 
 from msgspec import Raw
 
+from raftstore.checking.spelling import check_spelling
 from raftstore.model import replies, requests
 from raftstore.model.errors import Conflict, SchemaViolation, TooLarge
-from raftstore.model.keys import check_prefix, is_under, spans
+from raftstore.model.keys import check_new_key, check_prefix, has_edge_space, is_under, spans
 from raftstore.model.limits import MAX_SCHEMA_BYTES
 from raftstore.model.values import check_value
 from raftstore.operations.attempt import Attempt, Plan, operation
+from raftstore.operations.naming import has_keys
 from raftstore.operations.validation import Rule, compile_schema, validate
 from raftstore.state import secrets
 from raftstore.state.documents import KeyOp
@@ -76,6 +78,9 @@ async def put_schema(attempt: Attempt, request: requests.PutSchema) -> Plan:
     if len(schema) > MAX_SCHEMA_BYTES:
         raise TooLarge(f"The schema is {len(schema):,} bytes; the limit is {MAX_SCHEMA_BYTES:,}.")
     rule = await asyncio.to_thread(compile_schema, schema)
+    await asyncio.to_thread(check_spelling, schema)
+    if has_edge_space(prefix) and not await has_keys(attempt, prefix):
+        check_new_key(prefix)
 
     def waiting(state: State) -> tuple[int, int, list[KeyOp], list[KeyOp]]:
         ways_back = [temporary.way_back for temporary in state[TEMPORARIES].values()]

@@ -19,6 +19,7 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from raftstore.model import errors
+from raftstore.model.requests import API_ROOT
 from raftstore.operations.attempt import Stream
 from raftstore.operations.local import LocalStore
 from raftstore.operations.principal import Credentials, no_credentials
@@ -155,6 +156,22 @@ class DescriptionView(DescribingView):
         return Response(describe_api())
 
 
+class IndexView(DescribingView):
+    """Each endpoint, and where the API is described."""
+
+    name = "API"
+
+    def get(self, request: Request) -> Response:
+        routes = (each.route for methods in http.ENDPOINTS.values() for each in methods.values())
+        return Response(
+            {
+                "docs": f"{API_ROOT}docs",
+                "openapi": f"{API_ROOT}openapi.json",
+                "endpoints": [{"method": route.method, "path": API_ROOT + route.path} for route in routes],
+            }
+        )
+
+
 class DocsView(SpectacularSwaggerSplitView, DescribingView):  # type: ignore[misc]
     authentication_classes = BaseView.authentication_classes
     permission_classes = BaseView.permission_classes
@@ -167,6 +184,7 @@ class DocsView(SpectacularSwaggerSplitView, DescribingView):  # type: ignore[mis
 
 
 urlpatterns = [
+    path("", IndexView.as_view(), name="api-index"),
     path("openapi.json", DescriptionView.as_view(), name="openapi"),
     path("docs", DocsView.as_view(), name="api-docs"),
     *(

@@ -7,6 +7,7 @@ from raftstore.project.site import site
 
 urlpatterns = [
     path(API_ROOT.removeprefix("/"), include("raftstore.project.api")),
+    re_path("^api(?:/|/v1)?$", RedirectView.as_view(url=API_ROOT)),
     path("admin/", site.urls),
     re_path("^(?:admin)?$", RedirectView.as_view(pattern_name="admin:index")),
     path("favicon.ico", lambda request: HttpResponse(status=204)),

@@ -166,7 +166,7 @@ def mark_history(state: State, key: str) -> None:
 
 def too_many_keys() -> TooLarge:
     return TooLarge(
-        f"One revision changes at most {MAX_KEYS_PER_REVISION:,} keys. Split the change, as --batches does."
+        f"One revision changes at most {MAX_KEYS_PER_REVISION:,} keys. Split the change.", option="batches"
     )
 
 

@@ -11,7 +11,7 @@ from raftstore.model.keys import prefixes_of
 from raftstore.state import secrets
 from raftstore.state.actions import Action, Stale
 from raftstore.state.documents import Signature
-from raftstore.state.state import State, Table
+from raftstore.state.state import Index, State, Table
 
 
 class _Secrecy(Struct):
@@ -21,6 +21,9 @@ class _Secrecy(Struct):
     is_declared: Any = field(name="x-raftstore-declared", default=False)
 
 
+# The keys of the settings that applications have published, by their folder and by their last segment.
+DECLARED_BY_FOLDER = Index[tuple[str, ...]]()
+DECLARED_BY_NAME = Index[tuple[str, ...]]()
 _decode = msgspec.json.Decoder(_Secrecy | bool).decode
 
 
@@ -29,20 +32,31 @@ def is_write_only(schema: bytes | None) -> bool:
     return isinstance(found, _Secrecy) and found.write_only is True
 
 
-def _index_secrecy(state: State, prefix: str, _: bytes | None, schema: bytes | None) -> None:
+def _declares(schema: bytes | None) -> bool:
+    found = schema is not None and _decode(schema)
+    return isinstance(found, _Secrecy) and found.is_declared is True
+
+
+def _index(state: State, prefix: str, old: bytes | None, schema: bytes | None) -> None:
     if is_write_only(schema):
         state[secrets.WRITE_ONLY][prefix] = True
     else:
         state[secrets.WRITE_ONLY].pop(prefix, None)
+    folder, _, name = prefix.rpartition("/")
+    for index, part in ((DECLARED_BY_FOLDER, folder), (DECLARED_BY_NAME, name)):
+        keys = [key for key in state[index].get(part, ()) if key != prefix] + [prefix] * _declares(schema)
+        if keys:
+            state[index][part] = tuple(keys)
+        else:
+            state[index].pop(part, None)
 
 
-SCHEMAS = Table("schema", bytes, _index_secrecy)
+SCHEMAS = Table("schema", bytes, _index)
 
 
 def is_declared(state: State, key: str) -> bool:
     """Whether an application's code has published the key as one of its settings."""
-    found = (_decode(schema) for prefix in prefixes_of(key) if (schema := state[SCHEMAS].get(prefix)))
-    return any(isinstance(each, _Secrecy) and each.is_declared is True for each in found)
+    return any(_declares(state[SCHEMAS].get(prefix)) for prefix in prefixes_of(key))
 
 
 def version_of(schema: bytes | None) -> str:

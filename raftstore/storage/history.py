@@ -3,7 +3,7 @@
 import json
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -19,6 +19,7 @@ FEW_ROWS = 10_000
 FIRST_BUDGET = 256
 # As an author to search for, this stands before the name of someone whom a program acted for.
 PERSON = "person:"
+_AUTHOR_KINDS = ("user:", "token:", PERSON)
 
 # The distinct keys of a range, with one seek each however often they changed.
 _NAMES = """WITH RECURSIVE names(key) AS (
@@ -96,13 +97,17 @@ def differences(db: Database, ranges: Iterable[Span], old: int, new: int) -> Ite
 
 
 def steps(db: Database, ranges: list[Span], ids: range, author: str | None, limit: int) -> Iterator[Step]:
-    """Up to `limit` changes with these ids, newest first."""
+    """Up to `limit` changes with these ids, newest first. A bare name finds authors of every kind."""
+    is_bare = author and not author.startswith(_AUTHOR_KINDS)
+    authors: Sequence[str | None]
+    authors = [f"{kind}{author}" for kind in ("", *_AUTHOR_KINDS)] if is_bare else [author]
+    newest = {id for each in authors if ranges for id in _newest_ids(db, ranges, ids, each, limit)}
     found = db.execute(
         f"""SELECT new.id, new.key, new.value, old.id, old.value, new.author, new.person, new.time_ms,
             (SELECT comment FROM changes WHERE id = new.id >> {PLACE_BITS} << {PLACE_BITS}), 0
         FROM changes AS new LEFT JOIN changes AS old ON old.id = {_last_id("new", "new.id")}
         WHERE new.id IN (SELECT value FROM json_each(?)) ORDER BY new.id DESC""",
-        [json.dumps(_newest_ids(db, ranges, ids, author, limit) if ranges else [])],
+        [json.dumps(sorted(newest, reverse=True)[:limit])],
     )
     return map(Step._make, found)
 

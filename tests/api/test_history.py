@@ -48,7 +48,7 @@ def test_history_is_filtered_and_paged(api, prefix):
     assert values(since=(made_at + timedelta(milliseconds=1)).isoformat()) == [4, 3]
     page = api.ok("GET", "history", prefix=prefix, limit=3)
     assert values(after=page["next"]) == [1]
-    for bad in ({"since": "yesterday"}, {"after": "x"}, {"key": prefix, "prefix": prefix}):
+    for bad in ({"since": "last week"}, {"after": "x"}, {"key": prefix, "prefix": prefix}):
         api.refused(400, "GET", "history", **bad)
 
 

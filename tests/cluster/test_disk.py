@@ -152,7 +152,7 @@ def test_the_quota_of_live_values_warns_then_refuses_and_a_delete_makes_room(nod
     store.put("live/small", LARGE[: MIB // 4])
     assert "Live values take" in warnings(node)
 
-    with pytest.raises(QuotaExceeded, match="--quota-mb"):
+    with pytest.raises(QuotaExceeded, match="raise the nodes' quota"):
         store.put("live/d", LARGE)
 
     store.delete("live/a")

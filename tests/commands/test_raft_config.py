@@ -1,20 +1,15 @@
-"""`raft_config` against a node of its own, since these tests compact it and count its revisions."""
+"""`raft_config`."""
 
 import io
 import json
-import os
 import re
-import shlex
 import signal
 import subprocess
-from typing import NamedTuple
-from unittest import mock
 from zoneinfo import ZoneInfo
 
 import pytest
-from django.core.management import CommandError, call_command
 
-from tests.cluster.harness import ROOT, Cluster, command_line, environment, wait_until
+from tests.cluster.harness import ROOT, command_line, environment, wait_until
 
 MARKUP = "[bold]<script>\x1b[2J\x9b\nrevision 0"
 
@@ -22,57 +17,6 @@ MARKUP = "[bold]<script>\x1b[2J\x9b\nrevision 0"
 class Terminal(io.StringIO):
     def isatty(self):
         return True
-
-
-class Ran(NamedTuple):
-    out: str
-    err: str
-
-    @property
-    def json(self):
-        return json.loads(self.out)
-
-
-@pytest.fixture(scope="module")
-def alone(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("config")) as cluster:
-        yield cluster.form(1)
-
-
-@pytest.fixture(scope="module")
-def store(alone):
-    return alone.client()
-
-
-@pytest.fixture
-def config(alone, prefix, tmp_path, monkeypatch):
-    """Runs a command line in this process. In the line and its output, `@` stands for the prefix."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(line, *more, stdin=b"", token=alone.token, stdout=None):
-        out, err = stdout or io.StringIO(), io.StringIO()
-        variables = alone.env | {"RAFTSTORE_TOKEN": token, "TERM": "xterm", "NO_COLOR": ""}
-        with (
-            mock.patch.dict(os.environ, variables),
-            mock.patch("sys.stdin", mock.Mock(buffer=io.BytesIO(stdin))),
-        ):
-            call_command(
-                "raft_config", *shlex.split(line.replace("@", prefix)), *more, stdout=out, stderr=err
-            )
-        return Ran(*(stream.getvalue().replace(prefix, "@") for stream in (out, err)))
-
-    return run
-
-
-@pytest.fixture
-def refused(config):
-    def run(*args, **options):
-        with pytest.raises(CommandError) as failure:
-            config(*args, **options)
-        assert failure.value.returncode != 0
-        return str(failure.value)
-
-    return run
 
 
 @pytest.mark.parametrize("name", ["rate 100%", "a?b#c", "ключ/✈"])
@@ -237,6 +181,13 @@ def test_compaction_drops_the_past_and_keeps_the_present(config, refused):
     assert config(f"compact --before {third} --json").json == {"revision": third}
     assert "compacted" in refused(f"get @ --revision {first}")
     assert config("get @").out == "3\n"
+    assert f"before revision {third} has been compacted" in config(f"history @ --until {first}").err
+    assert config(f"history @ --since {third}").err == ""
+
+    config("schema set @ true")
+    wait_until(
+        lambda: config("compact --before '0s ago' --audit") and "schema.put" not in config("audit").out
+    )
 
 
 def test_secrets_are_masked_unless_asked_for_and_allowed(config, refused, store, prefix):
@@ -309,6 +260,7 @@ def test_a_temporary_change_is_listed_taken_back_or_kept(config):
     assert "temporary" in config("get @").err
     config("temporary cancel @")
     assert config("get @") == ("1\n", "")
+    assert re.search(r"@ = 1 -> 2  \(temporary, until \S+Z\)", config("history @").out)
 
     config("set @ 3 --ttl 1h")
     config("temporary keep @")
@@ -325,6 +277,10 @@ def test_a_scheduled_change_waits_is_cancelled_or_fails_with_its_reason(config, 
 
     config("set @ 3 --apply-at 2020-01-01T00:00:00Z --if-revision 0")
     wait_until(lambda: "failed: The key '@' is at revision" in config("scheduled list @").out)
+
+    config("set @ 4 --apply-at 2020-01-01 --ttl 1ms")
+    wait_until(lambda: "(end of a temporary change)" in config("history @").out)
+    assert "token:admin  (scheduled)" in config("history @").out
 
 
 def test_a_file_is_previewed_checked_imported_and_exported(config, refused, tmp_path):
@@ -352,6 +308,7 @@ def test_more_keys_than_a_revision_holds_take_batches(config, refused, alone, st
     assert "--batches" in refused(line, stdin=data)
     full = config(line, "--batches", "--json", stdin=data).json["revision"]
     assert "--batches" in refused("delete --prefix @")
+    assert "10,001 deleted" in config("delete --prefix @ --batches --dry-run").out
     assert config("delete --prefix @ --batches").out == f"Deleted 10,001 keys at revision {full + 2}.\n"
     assert "--batches" in refused(f"revert --prefix @ --to {full}")
     assert "10,001 added" in config(f"revert --prefix @ --to {full} --batches").out

@@ -15,6 +15,7 @@ from raftstore.formats import EXPORT_FORMATS, MASKED, apply_import, export, plan
 from raftstore.formats.env_text import env_value, parse_env
 from raftstore.formats.yaml_writer import write_yaml
 from raftstore.model.errors import Forbidden, Invalid
+from raftstore.model.keys import has_edge_space
 from raftstore.model.values import encode_value
 
 seeded = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
@@ -35,6 +36,7 @@ segments = st.sampled_from(AWKWARD) | st.text(
 ).filter(lambda segment: segment not in (".", ".."))
 # What follows the prefix, which is a key itself when nothing does.
 endings = st.lists(segments, max_size=3).map(lambda parts: "".join(f"/{part}" for part in parts))
+endings = endings.filter(lambda ending: not has_edge_space(ending))
 
 
 def exact(store, prefix):

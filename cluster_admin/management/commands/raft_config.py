@@ -7,10 +7,12 @@ from cluster_admin.management.connection import connect
 from cluster_admin.management.subcommands import Subcommands, add_common
 
 MODULES = (reading, writing, past, undoing, files, schemas, timers, check)
+CHECK_FAILED = 3
 
 
 class Command(RaftCommand):
     help = "Read and change configuration."
+    _is_import_check = False
     ways_out = {
         "type": "To store another type, use set with --type text or --type json.",
         "batches": "--batches uses several revisions.",
@@ -25,6 +27,11 @@ class Command(RaftCommand):
         for module in MODULES:
             module.add_to(subcommands)
 
+    def exit_code(self, error: Exception) -> int:
+        """Under `import --check`, 1 means a difference and nothing else."""
+        return CHECK_FAILED if self._is_import_check else 1
+
     def handle(self, *args: Any, **options: Any) -> None:
+        self._is_import_check = bool(options.get("check"))
         with connect(options) as store:
             options["run"](store, Namespace(**options), self.out)

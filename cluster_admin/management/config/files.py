@@ -1,6 +1,7 @@
 """`import` and `export`."""
 
 from argparse import Namespace
+from itertools import filterfalse
 
 from django.core.management.base import CommandError
 
@@ -10,6 +11,8 @@ from cluster_admin.management.output import Output
 from cluster_admin.management.subcommands import Subcommands
 from raftstore import formats
 from raftstore.client import Client
+from raftstore.model.errors import Forbidden
+from raftstore.model.requests import WhoAmI
 
 
 def add_to(subcommands: Subcommands) -> None:
@@ -17,8 +20,10 @@ def add_to(subcommands: Subcommands) -> None:
     parser.add_argument("file", metavar="FILE", help="- reads standard input")
     parser.add_argument("--prefix", default="", help="put the file's names under it")
     parser.add_argument("--format", choices=formats.FORMATS, help="default: by the file's name")
-    parser.add_argument("--dry-run", action="store_true", help="show the difference, and write nothing")
-    parser.add_argument("--check", action="store_true", help="like --dry-run, and exit 1 on a difference")
+    arguments.add_dry_run(parser)
+    parser.add_argument(
+        "--check", action="store_true", help="only compare: exit 1 if they differ, 3 on failure"
+    )
     parser.add_argument("--prune", action="store_true", help="delete the prefix's other keys, but no secret")
     parser.add_argument("--force", action="store_true", help="overwrite temporary changes too")
     parser.add_argument("--lowercase", action="store_true", help="put the file's names in lower case")
@@ -58,6 +63,10 @@ def import_file(store: Client, args: Namespace, out: Output) -> None:
     # Before anything is printed, so that a pipe that closes early cannot stop it.
     if writes:
         revision = formats.apply_import(store, plan, comment=args.comment, batches=args.batches)
+    elif args.dry_run:
+        formats.preview_import(store, plan, comment=args.comment, batches=args.batches)
+    elif args.check:
+        _require_readable(store, [difference.key for difference in plan.differences if difference.created])
     if out.is_json:
         counts = {"unchanged": plan.unchanged, "masked": plan.masked, "missing": plan.missing}
         out.json({"revision": revision, "applied": writes, "items": plan.differences} | counts)
@@ -75,6 +84,13 @@ def import_file(store: Client, args: Namespace, out: Output) -> None:
         out.note(note)
     if args.check and (count := len(plan.differences) + len(plan.missing)):
         raise CommandError(f"The store differs from the file in {counted(count, 'key')}.")
+
+
+def _require_readable(store: Client, keys: list[str]) -> None:
+    """A key that the token may not read looks like one that is missing."""
+    me = store.call(WhoAmI())
+    if key := next(filterfalse(me.rights.may_read, keys), None):
+        raise Forbidden(f"{me.author} may not read {key!r}.")
 
 
 def export(store: Client, args: Namespace, out: Output) -> None:

@@ -17,10 +17,11 @@ from cluster_admin.management.output import Output
 from cluster_admin.management.subcommands import Subcommands
 from raftstore.client import Client
 from raftstore.model.limits import MAX_PAGE_ITEMS
-from raftstore.model.replies import Differences
-from raftstore.model.requests import Audit, Diff, History
+from raftstore.model.replies import Differences, HistoryPage
+from raftstore.model.requests import Audit, Diff, History, Paged
 
 TERMINAL_ITEMS = 50
+_CAUSES = {"scheduled": "  (scheduled)", "ended": "  (end of a temporary change)"}
 _LIMIT_HELP = f"only the newest N (default: {TERMINAL_ITEMS} on a terminal, else all)"
 
 
@@ -55,8 +56,16 @@ def history(store: Client, args: Namespace, out: Output) -> None:
         for place, item in enumerate(changes):
             if not place:
                 when_and_who = f"  {time_of(item.at)}  {author_of(item)}"
-                out.line((f"revision {revision}", "bold"), when_and_who, item.comment and f"  {item.comment}")
-            out.lines(["  ", *row] for row in difference_rows(item, reveal=args.reveal))
+                cause = (_CAUSES.get(item.cause, ""), "yellow")
+                out.line(
+                    (f"revision {revision}", "bold"),
+                    when_and_who,
+                    cause,
+                    item.comment and f"  {item.comment}",
+                )
+            first, *rest = difference_rows(item, reveal=args.reveal)
+            until = f"  (temporary, until {time_of(item.expires_at)})" if item.expires_at else ""
+            out.lines(["  ", *row] for row in ([*first, (until, "yellow")], *rest))
         is_empty = False
     if is_empty:
         out.note("No change matches." + " For the keys below this one, use --prefix." * bool(args.key))
@@ -93,7 +102,14 @@ def _newest(store: Client, request: History | Audit, args: Namespace, out: Outpu
     limit = args.limit or (TERMINAL_ITEMS if out.is_terminal and not out.is_json else None)
     if limit:
         request.limit = min(limit + 1, MAX_PAGE_ITEMS)
-    items = store.each(request)
+    items = _items(store, request, out)
     yield from islice(items, limit)
     if next(items, None):
         out.note(f"These are the newest {limit:,}. A larger --limit shows more.")
+
+
+def _items(store: Client, request: Paged[Any], out: Output) -> Iterator[Any]:
+    for page in store.pages(request):
+        yield from page.items
+        if isinstance(page, HistoryPage) and page.compacted_before and page.next is None:
+            out.note(f"The history before revision {page.compacted_before} has been compacted, and is gone.")

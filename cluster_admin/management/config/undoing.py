@@ -2,13 +2,16 @@
 
 from argparse import Namespace
 
+from msgspec.structs import replace
+
 from cluster_admin.management.config import arguments
 from cluster_admin.management.config.display import show_differences, summary_of
 from cluster_admin.management.config.past import differences
+from cluster_admin.management.config.previews import show_dry_run, show_previews
 from cluster_admin.management.output import Output
 from cluster_admin.management.subcommands import Subcommands
 from raftstore.client import Client
-from raftstore.model.errors import Invalid, NotFound
+from raftstore.model.errors import Invalid
 from raftstore.model.limits import MAX_PAGE_ITEMS
 from raftstore.model.replies import Difference
 from raftstore.model.requests import Compact, ListKeys, Revert
@@ -21,7 +24,7 @@ def add_to(subcommands: Subcommands) -> None:
     parser.add_argument(
         "--to-revision", "--to", type=arguments.revision, metavar="N", help="as they were at that revision"
     )
-    parser.add_argument("--dry-run", action="store_true", help="show the difference, and write nothing")
+    arguments.add_dry_run(parser)
     arguments.add_batches(parser)
     arguments.add_comment(parser)
 
@@ -29,6 +32,7 @@ def add_to(subcommands: Subcommands) -> None:
     arguments.add_either(
         parser, "before", "the revision, date or time from which history is kept", type=arguments.since
     )
+    parser.add_argument("--audit", action="store_true", help="also drop the audit log from before that point")
     arguments.add_comment(parser)
 
 
@@ -36,19 +40,20 @@ def revert(store: Client, args: Namespace, out: Output) -> None:
     given = [value is not None for value in (args.revision, args.prefix, args.to_revision)]
     if given not in ([True, False, False], [False, True, True]):
         raise Invalid("Give either a revision to undo, or both --prefix and --to-revision.")
-    revision = store.call(ListKeys(args.prefix or "", limit=1)).revision
-    if args.revision is not None:
-        revision, changes = _undo(store, args, revision)
-    elif args.dry_run:
-        changes = differences(store, args.prefix, revision, args.to_revision).items
-    else:
-        revision, changes = _put_back(store, args, revision)
+    request = Revert(args.revision, args.prefix, args.to_revision, comment=args.comment)
+    request.partial = args.batches and args.prefix is not None
+    if args.dry_run and request.partial:
+        # Each batch is planned from the outcome of the one before, so the node can check only the first.
+        preview = store.preview(request)
+        preview.changes = differences(store, args.prefix, preview.revision, args.to_revision).items
+        return show_previews([preview], out)
+    if args.dry_run:
+        return show_dry_run(store, [request], out)
+    revision, changes = _undo(store, request, out) if args.prefix is None else _put_back(store, request, out)
     if out.is_json:
-        return out.json(
-            {"revision": revision, "applied": bool(changes) and not args.dry_run, "items": changes}
-        )
+        return out.json({"revision": revision, "applied": bool(changes), "items": changes})
     show_differences(out, changes)
-    outcome = "Nothing was written" if args.dry_run or not changes else f"Reverted at revision {revision}"
+    outcome = f"Reverted at revision {revision}" if changes else "Nothing was written"
     return out.line(f"{summary_of(changes)}. {outcome}.")
 
 
@@ -57,42 +62,29 @@ def compact(store: Client, args: Namespace, out: Output) -> None:
         raise Invalid(
             "Give the revision or the date from which history is kept, such as --before 2027-01-31."
         )
-    done = store.call(Compact(args.before, comment=args.comment))
+    done = store.call(Compact(args.before, args.audit, comment=args.comment))
     out.result(done, f"Compacted. The oldest revision kept is {done.revision}.")
 
 
-def _undo(store: Client, args: Namespace, revision: int) -> tuple[int, list[Difference]]:
-    if not args.dry_run:
-        revision = store.undo(args.revision, comment=args.comment)
-        return revision, _changes(store, "", revision, revision)
-    if not (changes := _changes(store, "", args.revision, args.revision)):
-        raise NotFound(f"The history holds no change at revision {args.revision}.")
-    return revision, [_inverse(change) for change in changes]
+def _undo(store: Client, request: Revert, out: Output) -> tuple[int, list[Difference]]:
+    done = store.call(request)
+    out.warn(done.warning)
+    return done.revision, _changes(store, "", done.revision, done.revision)
 
 
-def _put_back(store: Client, args: Namespace, revision: int) -> tuple[int, list[Difference]]:
+def _put_back(store: Client, request: Revert, out: Output) -> tuple[int, list[Difference]]:
     """Each step is refused if another writer came between, so what follows `revision` is this command's."""
-    changes: list[Difference] = []
+    prefix, changes = request.prefix or "", list[Difference]()
+    revision = store.call(ListKeys(prefix, limit=1)).revision
     while True:
-        request = Revert(None, args.prefix, args.to_revision, revision, args.batches, comment=args.comment)
-        first, revision = revision + 1, store.call(request).revision
-        made = _changes(store, args.prefix, first, revision)
-        changes += made
-        if not (made and args.batches):
+        done = store.call(replace(request, if_revision=revision))
+        out.warn(done.warning)
+        made = _changes(store, prefix, revision + 1, done.revision)
+        revision, changes = done.revision, changes + made
+        if not (made and request.partial):
             return revision, changes
 
 
 def _changes(store: Client, prefix: str, first: int, last: int) -> list[Difference]:
     found = store.history(prefix=prefix, since=first, until=last, limit=MAX_PAGE_ITEMS)
     return sorted(found, key=lambda change: change.key)
-
-
-def _inverse(change: Difference) -> Difference:
-    return Difference(
-        key=change.key,
-        op="delete" if change.created else "put",
-        raw=change.raw_previous,
-        raw_previous=change.raw,
-        secret=change.secret,
-        created=change.op == "delete",
-    )

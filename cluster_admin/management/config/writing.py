@@ -1,6 +1,7 @@
 """`set` and `delete`."""
 
 from argparse import BooleanOptionalAction, Namespace
+from collections.abc import Iterator
 from datetime import timedelta
 
 import msgspec
@@ -8,6 +9,7 @@ from msgspec import Raw
 
 from cluster_admin.management.config import arguments
 from cluster_admin.management.config.display import counted, time_of
+from cluster_admin.management.config.previews import show_dry_run
 from cluster_admin.management.output import Output
 from cluster_admin.management.subcommands import Subcommands
 from raftstore.client import Client
@@ -19,7 +21,7 @@ from raftstore.model.errors import NotFound
 from raftstore.model.keys import check_key
 from raftstore.model.limits import MAX_KEYS_PER_REVISION
 from raftstore.model.replies import Accepted
-from raftstore.model.requests import Check, Delete, ListKeys, PutKey, Txn
+from raftstore.model.requests import Check, Delete, DeleteKey, ListKeys, PutKey, Txn
 from raftstore.model.values import encode_value, json_type
 
 
@@ -32,6 +34,7 @@ def add_to(subcommands: Subcommands) -> None:
     parser.add_argument("--ttl", type=arguments.seconds, metavar="TIME", help="undo it after 90, 15m, 2h...")
     parser.add_argument("--apply-at", type=arguments.moment, metavar="TIME", help="such as 2027-01-31 09:00")
     arguments.add_if_revision(parser)
+    arguments.add_dry_run(parser)
     arguments.add_comment(parser)
 
     parser = subcommands.add("delete", delete, "Delete a key, or every key under a prefix.")
@@ -40,6 +43,7 @@ def add_to(subcommands: Subcommands) -> None:
     what.add_argument("--prefix", type=arguments.whole_prefix, help="every key at or under it")
     arguments.add_batches(parser)
     arguments.add_if_revision(parser)
+    arguments.add_dry_run(parser)
     arguments.add_comment(parser)
 
 
@@ -47,9 +51,11 @@ def set_key(store: Client, args: Namespace, out: Output) -> None:
     key = check_key(args.key)
     text = arguments.read_text("-") if args.value == "-" else args.value
     value = _typed(store, key, text, args.type)
-    reply = store.call(
-        PutKey(value, key, args.if_revision, args.secret, args.ttl, args.apply_at, comment=args.comment)
-    )
+    request = PutKey(value, key, args.if_revision, args.secret, args.ttl, args.apply_at, comment=args.comment)
+    if args.dry_run:
+        show_dry_run(store, [request], out)
+        return
+    reply = store.call(request)
     kind = json_type(value).replace("string", "text")
     lasting = f", for {show_duration(timedelta(seconds=args.ttl))}" if args.ttl else ""
     document = msgspec.to_builtins(reply) | {"key": key, "type": kind}
@@ -58,29 +64,43 @@ def set_key(store: Client, args: Namespace, out: Output) -> None:
         out.result(document, "Scheduled ", (key, "cyan"), when)
     else:
         out.result(document, "Set ", (key, "cyan"), f" ({kind}) at revision {reply.revision}{lasting}.")
-        if reply.warning:
-            out.note(reply.warning)
+    out.warn(reply.warning)
     if kind == "text" and text.endswith("\n") and text.count("\n") == 1:
         out.note("The text ends with a line end, which is stored too. printf %s sends none.")
 
 
 def delete(store: Client, args: Namespace, out: Output) -> None:
     if args.key is not None:
-        revision = store.delete(args.key, comment=args.comment, if_revision=args.if_revision)
-        document = {"revision": revision, "deleted": 1}
-        return out.result(document, "Deleted ", (args.key, "cyan"), f" at revision {revision}.")
-    revision, count = args.if_revision, 0
+        request = DeleteKey(args.key, args.if_revision, comment=args.comment)
+        if args.dry_run:
+            return show_dry_run(store, [request], out)
+        done = store.call(request)
+        document = {"revision": done.revision, "deleted": 1}
+        out.result(document, "Deleted ", (args.key, "cyan"), f" at revision {done.revision}.")
+        return out.warn(done.warning)
+    if args.dry_run:
+        return show_dry_run(store, (txn for txn, _ in _deletions(store, args)), out)
+    revision, total = args.if_revision, 0
+    for txn, count in _deletions(store, args):
+        for check in txn.checks:
+            check.revision = revision  # after the batch before
+        done = store.call(txn)
+        revision, total = done.revision, total + count
+        out.warn(done.warning)
+    line = f"Deleted {counted(total, 'key')} at revision {revision}."
+    return out.result({"revision": revision, "deleted": total}, line)
+
+
+def _deletions(store: Client, args: Namespace) -> Iterator[tuple[Txn, int]]:
+    """Each transaction that deletes the prefix, and the number of its keys."""
     for page in store.pages(ListKeys(args.prefix, limit=MAX_KEYS_PER_REVISION)):
         if not page.items:
             raise NotFound(f"There are no keys under {args.prefix!r}.")
-        checks = [] if args.if_revision is None else [Check(prefix=args.prefix, revision=revision)]
+        checks = [] if args.if_revision is None else [Check(prefix=args.prefix, revision=args.if_revision)]
         ops = [Delete(item.key) for item in page.items] if args.batches else [Delete(prefix=args.prefix)]
-        revision = store.call(Txn([*ops], checks, comment=args.comment)).revision
-        count += len(page.items)
+        yield Txn([*ops], checks, comment=args.comment), len(page.items)
         if not args.batches:
-            break
-    line = f"Deleted {counted(count, 'key')} at revision {revision}."
-    return out.result({"revision": revision, "deleted": count}, line)
+            return
 
 
 def _typed(store: Client, key: str, text: str, kind: str | None) -> Raw:

@@ -26,7 +26,7 @@ def found_cluster(homes: dict[Path, NodeIdentity], label: str, secret: str = "",
     secret, token, password = secret or new_secret("rss"), token or new_secret("rst"), secrets.token_hex(10)
     accounts = {
         f"token:{ADMIN}": token_account(token, EVERYTHING),
-        f"user:{ADMIN}": user_account(password, EVERYTHING),
+        f"user:{ADMIN}": user_account(ADMIN, password, EVERYTHING),
     }
     summary = founding.init(homes, ClusterSecret(secret), label, accounts)
     return Founded(summary.cluster_id, secret, token, ADMIN, password)

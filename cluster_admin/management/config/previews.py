@@ -1,0 +1,36 @@
+"""`--dry-run`: the node checks the very request that would be sent."""
+
+from collections.abc import Iterable
+from posixpath import commonpath
+from typing import Any
+
+from cluster_admin.management.config.display import show_differences, summary_of
+from cluster_admin.management.output import Output
+from raftstore.client import Client
+from raftstore.model.replies import Preview
+from raftstore.model.requests import KeyWrite
+
+
+def show_dry_run(store: Client, requests: Iterable[KeyWrite[Any]], out: Output) -> None:
+    show_previews([_whole(store, store.preview(request)) for request in requests], out)
+
+
+def show_previews(previews: list[Preview], out: Output) -> None:
+    changes = sorted((change for preview in previews for change in preview.changes), key=lambda c: c.key)
+    if out.is_json:
+        out.json({"revision": previews[0].revision, "applied": False, "items": changes})
+    else:
+        show_differences(out, changes)
+        out.line(f"{summary_of(changes)}. Nothing was written.")
+    for preview in previews:
+        out.warn(preview.warning)
+
+
+def _whole(store: Client, preview: Preview) -> Preview:
+    """Fetches the previous values that did not fit in the reply."""
+    if preview.is_abridged:
+        changes = {change.key: change for change in preview.changes}
+        for item in store.list(commonpath(list(changes)), revision=preview.revision).items:
+            if item.key in changes:
+                changes[item.key].raw_previous = item.raw
+    return preview
