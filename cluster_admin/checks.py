@@ -1,6 +1,7 @@
 """Django's system checks for the admin pages. Those for the options are in `raftstore.config.checks`."""
 
 from collections.abc import Sequence
+from importlib.metadata import distributions
 from typing import Any
 
 from django.apps import apps
@@ -32,3 +33,14 @@ def check_group_limits(databases: Sequence[str] | None = None, **_: Any) -> list
         Warning(f"RAFTSTORE_GROUP_PREFIXES names {name!r}, which is not a group.", hint, id="raftstore.W101")
         for name in absent
     ]
+
+
+@register(TAG)
+def check_distributions(**_: Any) -> list[CheckMessage]:
+    """The two install the same modules, so at different versions the files are a mix of both."""
+    full, light = (next(iter(distributions(name=name)), None) for name in ("raftstore", "raftstore-client"))
+    if not (full and light) or full.version == light.version:
+        return []
+    text = f"raftstore {full.version} and raftstore-client {light.version} are both installed."
+    hint = "They share their files. Uninstall both, and then install one of them."
+    return [Error(text, hint, id="raftstore.E102")]

@@ -91,3 +91,15 @@ def test_the_checks_run_in_a_project_whose_urls_are_the_first_to_import_the_pack
     )
 
     assert done.stderr.count("raftstore.W004") == 1, done.stderr
+
+
+@pytest.mark.parametrize(("light_version", "expected"), [("0.2.0", []), ("0.3.0", ["raftstore.E102"])])
+def test_both_distributions_at_different_versions_are_reported(
+    check, tmp_path, monkeypatch, light_version, expected
+):
+    for name, version in (("raftstore", "0.2.0"), ("raftstore_client", light_version)):
+        (folder := tmp_path / f"{name}-{version}.dist-info").mkdir()
+        (folder / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    assert [message.id for message in check()] == expected

@@ -4,42 +4,20 @@ import json
 import re
 import shutil
 import subprocess
-import sys
 import sysconfig
 import venv
-from pathlib import Path
 
 from tests.cluster.dev import running
-from tests.cluster.harness import CLUSTER_PAGE, ROOT, environment, free_port, logged_in
+from tests.cluster.harness import CLUSTER_PAGE, free_port, logged_in
+from tests.full.installing import copy_sources, from_git, from_wheel, run
 
-SOURCES = ("raftstore", "cluster_admin", "templates", "pyproject.toml", "README.md", "LICENSE")
 OFFLINE = ("--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir", "--disable-pip-version-check")
-
-
-def run(*command, **options):
-    done = subprocess.run([*map(str, command)], capture_output=True, text=True, env=environment(), **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
-def from_wheel(source):
-    run(sys.executable, "-m", "hatchling", "build", "--target", "wheel", cwd=source)
-    return next(source.glob("dist/*.whl"))
-
-
-def from_git(source):
-    run("git", "init", source)
-    run("git", "add", ".", cwd=source)
-    identity = ("-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false")
-    run("git", *identity, "commit", "--message", "The checkout", cwd=source)
-    return f"git+{source.as_uri()}"
 
 
 def install(package, tmp_path):
     """The new environment's `bin`."""
     source, home = tmp_path / "source", tmp_path / "venv"
-    left_out = lambda folder, names: set(names) - set(SOURCES) if Path(folder) == ROOT else {"__pycache__"}  # noqa: E731
-    shutil.copytree(ROOT, source, symlinks=True, ignore=left_out)
+    copy_sources(source)
     venv.create(home, symlinks=True)
     # Python adds this folder to its path but reads no `.pth` in it, so the checkout stays out of sight.
     [packages] = home.glob("lib/*/site-packages")
