@@ -21,8 +21,10 @@ from raftstore.model.errors import (
     TooLarge,
     Unauthenticated,
     Unavailable,
+    UpgradePending,
     WrongCluster,
 )
+from raftstore.model.replies import Preview
 
 __all__ = [
     "AsyncClient",
@@ -35,12 +37,14 @@ __all__ = [
     "NotFound",
     "OutcomeUnknown",
     "Overloaded",
+    "Preview",
     "QuotaExceeded",
     "SchemaViolation",
     "StoreError",
     "TooLarge",
     "Unauthenticated",
     "Unavailable",
+    "UpgradePending",
     "Watch",
     "WrongCluster",
 ]

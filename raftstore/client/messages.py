@@ -54,6 +54,11 @@ def check_url(url: str) -> str:
     )
 
 
+def can_take_effect(request: requests.Request[Any]) -> bool:
+    is_dry_run = isinstance(request, requests.KeyWrite) and request.dry_run
+    return isinstance(request, requests.Write) and not is_dry_run
+
+
 def encode_request(request: requests.Request[Any]) -> tuple[str, bytes]:
     """The path with its query, and the body."""
     route = request.route
@@ -118,7 +123,7 @@ def final_error(request: requests.Request[Any], error: StoreError, is_unknown: b
         return errors.OutcomeUnknown(
             f"The token {request.name!r} may have been made, but the reply was lost. Revoke it and try again."
         )
-    has_failed_midway = isinstance(error, errors.Internal) and isinstance(request, requests.Write)
+    has_failed_midway = isinstance(error, errors.Internal) and can_take_effect(request)
     if has_failed_midway or (is_unknown and not isinstance(error, _SETTLING)):
         return errors.OutcomeUnknown(
             f"The write may or may not have been applied; read the key to find out. {error.detail}"

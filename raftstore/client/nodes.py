@@ -3,7 +3,7 @@
 import itertools
 import random
 from collections.abc import Mapping, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from math import inf
 from typing import Any, NamedTuple
@@ -180,7 +180,7 @@ class Nodes:
                 self.move_on(url)
                 return None
             except (*messages.PASSING, errors.Unauthenticated) as error:
-                is_write = isinstance(errand.request, requests.Write)
+                is_write = messages.can_take_effect(errand.request)
                 errand.is_unknown |= is_write and isinstance(error, errors.OutcomeUnknown)
                 errand.causes[url] = error
                 self.move_on(url)
@@ -205,17 +205,24 @@ class Nodes:
         return sorted(urls, key=lambda url: (failed_at.get(url, -inf), url != self._last_url))
 
     async def _attempt(self, url: str, errand: _Errand, wait_s: float) -> Answer:
-        now = self.network.now
-        left_s = max(errand.deadline - now(), 0.05)
+        left_s = max(errand.deadline - self.network.now(), 0.05)
         # Asked to answer sooner than we give up, a node can say that a write was not applied.
         answer_ms = int(1000 * max(wait_s - REPLY_MARGIN_S, wait_s / 2))
         headers = {**errand.headers, requests.TIMEOUT_HEADER: str(answer_ms)}
         if errand.cluster_id:
             headers[requests.CLUSTER_HEADER] = errand.cluster_id
-        connect_s, read_by = min(CONNECT_TIMEOUT_S, wait_s, left_s), now() + max(wait_s, left_s)
-        call = HttpCall(
-            errand.request.route.method, url + errand.target, headers, errand.body, connect_s, wait_s
-        )
+        method, connect_s = errand.request.route.method, min(CONNECT_TIMEOUT_S, wait_s, left_s)
+        call = HttpCall(method, url + errand.target, headers, errand.body, connect_s, wait_s)
+        if method in ("PUT", "DELETE"):
+            # A proxy may send these to a second node, whose "not applied" would hide the first attempt.
+            as_post = call._replace(method="POST", headers=headers | {requests.METHOD_HEADER: method})
+            with suppress(errors.MethodNotAllowed):  # from a node of 0.1.0, during an upgrade
+                return await self._exchange(url, as_post, errand)
+        return await self._exchange(url, call, errand)
+
+    async def _exchange(self, url: str, call: HttpCall, errand: _Errand) -> Answer:
+        now = self.network.now
+        read_by = max(now() + call.wait_s, errand.deadline)
         response = await self.network.send(call)
         is_good = 200 <= response.status < 300
         if is_good and errand.stream_s:

@@ -6,10 +6,16 @@ A blocking store waits inside its own I/O, so a coroutine that awaits only that 
 
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from functools import wraps
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, cast, overload
+from typing import Any, Concatenate, Generic, Literal, ParamSpec, Protocol, TypeVar, cast, overload
+
+from raftstore.model.replies import Preview
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Real = TypeVar("Real", covariant=True)
+Dry = TypeVar("Dry", covariant=True)
+Either = TypeVar("Either", covariant=True)
+Later = Coroutine[Any, Any, T]
 
 
 class Blocking:
@@ -20,7 +26,7 @@ class Awaiting:
     """Marks a class on which a `method` is awaited."""
 
 
-def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+def run_blocking(coroutine: Later[T]) -> T:
     try:
         coroutine.send(None)
     except StopIteration as end:
@@ -32,7 +38,7 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
 class method(Generic[P, T]):
     """Decorates a coroutine function."""
 
-    def __init__(self, function: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> None:
+    def __init__(self, function: Callable[Concatenate[Any, P], Later[T]]) -> None:
         @wraps(function)
         def blocking(store: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
             return run_blocking(function(store, *args, **kwargs))
@@ -42,11 +48,40 @@ class method(Generic[P, T]):
     @overload
     def __get__(self, store: Blocking, owner: type) -> Callable[P, T]: ...
     @overload
-    def __get__(self, store: Awaiting, owner: type) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    def __get__(self, store: Awaiting, owner: type) -> Callable[P, Later[T]]: ...
     @overload
     def __get__(self, store: None, owner: type) -> Callable[..., Any]: ...
     def __get__(self, store: object, owner: type) -> Any:
         return (self._blocking if issubclass(owner, Blocking) else self._awaiting).__get__(store, owner)
+
+
+class _DryRunnable(Protocol[P, Real, Dry, Either]):
+    @overload
+    def __call__(self, *args: Any, dry_run: Literal[True], **kwargs: Any) -> Dry: ...
+    @overload
+    def __call__(self, *args: Any, dry_run: Literal[False], **kwargs: Any) -> Real: ...
+    @overload
+    def __call__(self, *args: Any, dry_run: bool, **kwargs: Any) -> Either: ...
+    @overload
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Real: ...
+
+
+class previewable(Generic[P, T]):
+    """A `method` for which a type checker knows that only `dry_run=True` gives a `Preview`."""
+
+    def __init__(self, function: Callable[Concatenate[Any, P], Later[T | Preview]]) -> None:
+        self._method = method(function)
+
+    @overload
+    def __get__(self, store: Blocking, owner: type) -> _DryRunnable[P, T, Preview, T | Preview]: ...
+    @overload
+    def __get__(
+        self, store: Awaiting, owner: type
+    ) -> _DryRunnable[P, Later[T], Later[Preview], Later[T | Preview]]: ...
+    @overload
+    def __get__(self, store: None, owner: type) -> Callable[..., Any]: ...
+    def __get__(self, store: Any, owner: type) -> Any:
+        return self._method.__get__(store, owner)
 
 
 class listing(Generic[P, T]):

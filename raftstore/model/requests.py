@@ -26,8 +26,9 @@ HOST_HEADER = "Raftstore-Host"
 TIMEOUT_HEADER = "Raftstore-Timeout-Ms"
 # Makes a POST a PUT or a DELETE. A proxy may send those twice, but never a POST.
 METHOD_HEADER = "X-HTTP-Method-Override"
-# In the reply to a watch: the cluster's id, and the revision after which the events start.
+# A cluster's id: in a request, the only one that may serve it, and in the reply to a watch, the node's.
 CLUSTER_HEADER = "Raftstore-Cluster"
+# In the reply to a watch: the revision after which the events start.
 REVISION_HEADER = "Raftstore-Revision"
 
 R = TypeVar("R")

@@ -12,10 +12,10 @@ from typing import Any, cast
 from msgspec.structs import replace
 
 from raftstore.model import replies, requests
-from raftstore.model.calling import Awaiting, Blocking, listing, method
+from raftstore.model.calling import Awaiting, Blocking, listing, method, previewable
 from raftstore.model.errors import Invalid
 from raftstore.model.limits import MAX_PAGE_ITEMS
-from raftstore.model.replies import Accepted, HistoryItem, Item, Page, Written
+from raftstore.model.replies import Accepted, HistoryItem, Item, Page, Preview, Written
 from raftstore.model.requests import Check, Consistency, Delete, Paged, Put, R, Request
 from raftstore.model.status import ClusterStatus
 from raftstore.model.values import encode_value
@@ -59,7 +59,7 @@ class StoreMethods(ABC):
             items += page.items
         return Page(first.revision, items, None)
 
-    @method
+    @previewable
     async def put(
         self,
         key: str,
@@ -70,14 +70,17 @@ class StoreMethods(ABC):
         secret: bool | None = None,
         ttl: float | None = None,
         idempotency_key: str | None = None,
-    ) -> Written:
-        request = requests.PutKey(encode_value(value), key, if_revision, secret, ttl, comment=comment)
-        return cast(Written, await self._call(request, idempotency_key=idempotency_key))
+        dry_run: bool = False,
+    ) -> Written | Preview:
+        request = requests.PutKey(
+            encode_value(value), key, if_revision, secret, ttl, comment=comment, dry_run=dry_run
+        )
+        return cast(Written | Preview, await self._call(request, idempotency_key=idempotency_key))
 
     @method
-    async def preview(self, request: requests.KeyWrite[Any]) -> replies.Preview:
+    async def preview(self, request: requests.KeyWrite[Any]) -> Preview:
         """A dry run of a put, delete, transaction or revert: what it would change, or its own error."""
-        return cast(replies.Preview, await self._call(replace(request, dry_run=True)))
+        return cast(Preview, await self._call(replace(request, dry_run=True)))
 
     @method
     async def schedule(
@@ -115,7 +118,7 @@ class StoreMethods(ABC):
         """Takes a temporary change back now or, with `keep`, makes it permanent."""
         return (await self._call(requests.EndTemporary(key, keep, comment=comment))).revision
 
-    @method
+    @previewable
     async def delete(
         self,
         key: str,
@@ -123,11 +126,12 @@ class StoreMethods(ABC):
         comment: str = "",
         if_revision: int | None = None,
         idempotency_key: str | None = None,
-    ) -> int:
-        request = requests.DeleteKey(key, if_revision, comment=comment)
-        return (await self._call(request, idempotency_key=idempotency_key)).revision
+        dry_run: bool = False,
+    ) -> int | Preview:
+        request = requests.DeleteKey(key, if_revision, comment=comment, dry_run=dry_run)
+        return _outcome(await self._call(request, idempotency_key=idempotency_key))
 
-    @method
+    @previewable
     async def txn(
         self,
         put: Mapping[str, Any] | None = None,
@@ -139,7 +143,8 @@ class StoreMethods(ABC):
         secret: Collection[str] = (),
         comment: str = "",
         idempotency_key: str | None = None,
-    ) -> int:
+        dry_run: bool = False,
+    ) -> int | Preview:
         """Deletes and then puts as one revision. `secret` names the keys of `put` that become secret.
 
         Each key of `if_revisions` must have that revision, and nothing under a prefix of `if_unchanged` may
@@ -153,9 +158,8 @@ class StoreMethods(ABC):
         ops += [Put(key, encode_value(value), key in secret or None) for key, value in put.items()]
         checks = [Check(key=key, revision=revision) for key, revision in (if_revisions or {}).items()]
         checks += [Check(prefix=prefix, revision=after) for prefix, after in (if_unchanged or {}).items()]
-        return (
-            await self._call(requests.Txn(ops, checks, comment=comment), idempotency_key=idempotency_key)
-        ).revision
+        request = requests.Txn(ops, checks, comment=comment, dry_run=dry_run)
+        return _outcome(await self._call(request, idempotency_key=idempotency_key))
 
     @listing
     def history(
@@ -182,19 +186,23 @@ class StoreMethods(ABC):
         return self.each(requests.Audit())
 
     @method
-    async def compact(self, before: int | datetime, *, comment: str = "") -> int:
-        """Drops the history before a revision or a time. Returns the oldest revision kept."""
-        return (await self._call(requests.Compact(str(before), comment=comment))).revision
+    async def compact(self, before: int | datetime, *, audit: bool = False, comment: str = "") -> int:
+        """Drops the history before a revision or a time, and with `audit` that part of the audit log too.
 
-    @method
-    async def undo(self, revision: int, *, comment: str = "") -> int:
-        return (await self._call(requests.Revert(revision, comment=comment))).revision
+        Returns the oldest revision kept.
+        """
+        return (await self._call(requests.Compact(str(before), audit, comment=comment))).revision
 
-    @method
-    async def revert(self, prefix: str, to_revision: int, *, comment: str = "") -> int:
-        return (
-            await self._call(requests.Revert(prefix=prefix, to_revision=to_revision, comment=comment))
-        ).revision
+    @previewable
+    async def undo(self, revision: int, *, comment: str = "", dry_run: bool = False) -> int | Preview:
+        return _outcome(await self._call(requests.Revert(revision, comment=comment, dry_run=dry_run)))
+
+    @previewable
+    async def revert(
+        self, prefix: str, to_revision: int, *, comment: str = "", dry_run: bool = False
+    ) -> int | Preview:
+        request = requests.Revert(prefix=prefix, to_revision=to_revision, comment=comment, dry_run=dry_run)
+        return _outcome(await self._call(request))
 
     @method
     async def set_schema(self, prefix: str, schema: Any, *, comment: str = "") -> None:
@@ -278,6 +286,10 @@ def _page_after(request: Paged[R], page: Any) -> Paged[R]:
     elif isinstance(request, requests.Diff):
         request.to_revision = page.revision
     return request
+
+
+def _outcome(reply: replies.Done | Preview) -> int | Preview:
+    return reply if isinstance(reply, Preview) else reply.revision
 
 
 def _names(given: Collection[str]) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ from hashlib import sha256
 
 from msgspec import Struct
 
-from raftstore.model.errors import Forbidden, Unauthenticated
+from raftstore.model.errors import Forbidden, Unauthenticated, WrongCluster
 from raftstore.model.keys import check_key, check_prefix, overlap
 from raftstore.model.rights import EVERYTHING, Acting, Rights
 from raftstore.state.accounts import ACCOUNTS, TOKENS, AccountRecord
@@ -26,6 +26,8 @@ class Credentials(Struct, gc=False):
     acting: Acting | None = None
     host: str = ""
     must_reveal: bool = False
+    # The cluster that the caller takes this one for, if they say.
+    cluster_id: str = ""
     # Whom they named last time. A connection sends the same ones again and again.
     known: "Principal | None" = None
 
@@ -100,6 +102,9 @@ def token_proof(token: str) -> str:
 def identify(state: State, credentials: Credentials) -> Principal:
     if (known := credentials.known) and known.is_current(state):
         return known
+    # A node that is still joining does not know its cluster, nor any token.
+    if credentials.cluster_id and (ours := state.summary.cluster_id) not in ("", credentials.cluster_id):
+        raise WrongCluster(f"This node belongs to cluster {ours}. The request is meant for another.")
     account: AccountRecord | None
     if credentials.token is not None:
         author, account = state[TOKENS].get(token_proof(credentials.token), ("", None))

@@ -40,6 +40,7 @@ CHECK_CREDENTIALS = requests.WhoAmI(consistency="local")
 _ROOT = requests.API_ROOT.encode()
 _ACTING, _HOST = requests.ACTING_HEADER.lower().encode(), requests.HOST_HEADER.lower().encode()
 _PRECONDITIONS = frozenset((b"if-match", b"if-none-match"))
+_CLUSTER = requests.CLUSTER_HEADER.lower().encode()
 _METHOD = requests.METHOD_HEADER.lower().encode()
 TIMEOUT = requests.TIMEOUT_HEADER.lower().encode()
 
@@ -136,7 +137,7 @@ def parse(method: str, raw_path: bytes, query: bytes, headers: Headers, body: by
 
 def credential_headers(headers: Headers) -> tuple[bytes | None, ...]:
     """All that `credentials` reads."""
-    return headers.get(b"authorization"), headers.get(_ACTING), headers.get(_HOST)
+    return headers.get(b"authorization"), headers.get(_ACTING), headers.get(_HOST), headers.get(_CLUSTER)
 
 
 def credentials(headers: Headers, client: tuple[str, int] | None) -> Credentials:
@@ -149,6 +150,7 @@ def credentials(headers: Headers, client: tuple[str, int] | None) -> Credentials
         token.strip().decode("latin-1") if scheme.lower() == b"bearer" else None,
         acting=_acting(headers[_ACTING]) if _ACTING in headers else None,
         host=host,
+        cluster_id=headers.get(_CLUSTER, b"").decode("latin-1"),
     )
 
 

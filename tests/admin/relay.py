@@ -28,7 +28,7 @@ def relay(node, instead):
             self.end_headers()
             self.wfile.write(json.dumps(answer).encode())
 
-        do_GET = do_PUT = serve
+        do_GET = do_POST = serve
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.02]).start()

@@ -117,7 +117,9 @@ def test_a_save_of_unknown_outcome_says_so_and_is_safe_to_repeat(host, shared_cl
     review = host.visitor("root").open("key/change/", key=prefix).press("Review", k0_value="v")
     answers = [QuotaExceeded("The repeat is refused."), OutcomeUnknown("The reply is lost.")]
 
-    with relay(shared_cluster.nodes[0], lambda reply: reply.request.method == "PUT" and answers.pop()) as url:
+    with relay(
+        shared_cluster.nodes[0], lambda reply: reply.request.method == "POST" and answers.pop()
+    ) as url:
         host.set(RAFTSTORE_URL=url)
         unsure = review.press("Save")
 

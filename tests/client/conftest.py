@@ -24,6 +24,7 @@ class Handler(BaseHTTPRequestHandler):
     def serve(self):
         self.rfile.read(int(self.headers.get("Content-Length", 0)))
         server = self.server
+        self.headers["Method"] = self.command
         with suppress(OSError):
             if self.path.endswith("me?consistency=local"):
                 server.me(self)

@@ -113,6 +113,25 @@ def test_a_transaction_is_checked_compared_and_taken_back(store, prefix):
     assert store.get(b).value == 2
 
 
+def test_a_dry_run_shows_what_would_change_and_changes_nothing(store, prefix):
+    key = f"{prefix}/a"
+    first, second = store.put(key, 1).revision, store.put(key, 2).revision
+
+    previews = [
+        store.put(key, 3, dry_run=True),
+        store.delete(key, dry_run=True),
+        store.txn({key: 4}, dry_run=True),
+        store.undo(second, dry_run=True),
+        store.revert(prefix, first, dry_run=True),
+    ]
+
+    shown = [(change.previous, change.value) for preview in previews for change in preview.changes]
+    assert shown == [(2, 3), (2, None), (2, 4), (2, 1), (2, 1)]
+    assert store.get(key).revision == second
+    with pytest.raises(Conflict):
+        store.put(key, 3, if_revision=first, dry_run=True)
+
+
 def test_temporary_and_scheduled_changes_are_listed_and_ended(store, prefix):
     store.put(prefix, "before")
     store.put(prefix, "meanwhile", ttl=600)

@@ -14,12 +14,20 @@ from cluster_admin.management.base import RaftCommand
 from cluster_admin.management.connection import add_url, connect
 from cluster_admin.management.output import Row
 from cluster_admin.management.status_view import status_view
-from raftstore.client import Client, Forbidden, Invalid, StoreError, Unauthenticated
+from raftstore.client import (
+    Client,
+    Forbidden,
+    Invalid,
+    StoreError,
+    Unauthenticated,
+    Unavailable,
+    WrongCluster,
+)
 from raftstore.model.status import ClusterStatus
 
 HEALTHY, DEGRADED, NO_QUORUM, MISUSE = range(4)
 EXIT_CODES = {"ok": HEALTHY, "degraded": DEGRADED, "no_quorum": NO_QUORUM}
-MISUSES = (Invalid, Unauthenticated, Forbidden)
+MISUSES = (Invalid, Unauthenticated, Forbidden, WrongCluster)
 # Long enough to get past two frozen nodes.
 TIMEOUT_S = 5
 OTHERS_TIMEOUT_S = 2
@@ -28,8 +36,9 @@ WATCH_INTERVAL_S = 1
 
 class Command(RaftCommand):
     help = (
-        "Shows the cluster's health. Exits 0 if it is healthy, 1 if degraded, 2 if it has no quorum or no "
-        "node answers, and 3 for a refused token or bad usage."
+        "Shows the cluster's health. Exits 0 if it is healthy, 1 if degraded, 2 if it has no quorum, no "
+        "node answers or the nodes name different clusters, and 3 for a refused token, another label than "
+        "RAFTSTORE_LABEL, or bad usage."
     )
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -92,10 +101,20 @@ def _view(found: ClusterStatus | StoreError) -> Iterable[Row]:
 def _best_status(client: Client) -> ClusterStatus:
     """A node that is cut off sees no quorum, while the others may well have one."""
     first = client.cluster()
+    _require_one_cluster(client)
     if first.health != "no_quorum" or len(client.urls) == 1:
         return first
     with ThreadPoolExecutor(len(client.urls)) as pool:
         return next(filter(None, pool.map(_status_with_quorum, client.urls)), first)
+
+
+def _require_one_cluster(client: Client) -> None:
+    if len(client.urls) > 1 and len(named := [one for one in client.clusters() if one.cluster_id]) > 1:
+        places = "; ".join(f"{cluster} at {', '.join(cluster.urls)}" for cluster in named)
+        raise Unavailable(
+            f"The nodes belong to different clusters: {places}. Stop the nodes of the cluster that you "
+            "do not mean to keep, and join them to the other from an empty directory."
+        )
 
 
 def _status_with_quorum(url: str) -> ClusterStatus | None:
