@@ -38,7 +38,7 @@ T = TypeVar("T")
 Callback = Callable[[Any], None]
 HAND_OVER_TIMEOUT_S = 2
 # Under load, requests gather for this many more passes of the loop. A lone one leaves at once.
-GATHER_PASSES = 2
+GATHER_PASSES = 5
 
 
 def awaitable(start: Callable[[Callback], None]) -> "asyncio.Future[Any]":

@@ -107,6 +107,9 @@ class RaftThread:
     def send(self, to: NodeId, message: DriverMessage) -> None:
         self.links.send(to, message)
 
+    def flush(self) -> None:
+        self.links.flush()
+
     def seal(self, key: str, value: bytes) -> bytes:
         return self.keychain.vault(self.driver.state.summary.keyring).seal(key, value)
 
@@ -142,7 +145,6 @@ class RaftThread:
             return
         driver = self.driver
         driver.turn()
-        self.links.flush()
         self.links.cluster_version = driver.state.summary.version
         self.view = self._new_view()
         self._after_turn()

@@ -7,7 +7,7 @@ takes plain calls off the connection itself, and the ASGI entry the rest. `?form
 import asyncio
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import msgspec
 from msgspec import Struct
@@ -102,8 +102,10 @@ class _Cycle:
 
 
 class Shortcut(Connection):
-    """A small call on keys starts in the parser's callback, and its reply is one write."""
+    """A small call on keys goes from the parser to the dispatcher, and its reply is one write."""
 
+    # The connections on which a call has been read in this pass of the loop.
+    _arrived: ClassVar[list["Shortcut"]] = []
     _call: HttpCall | None = None
     _answering: HttpCall
     _credential_headers: tuple[bytes | None, ...] = ()
@@ -171,7 +173,16 @@ class Shortcut(Connection):
             except StoreError as error:
                 return self._respond(error)
             self._credential_headers = given
-        return submit(self._dispatcher, call, self._credentials, self._respond)
+        if not self._arrived:
+            self.loop.call_soon(self._submit_arrived)
+        return self._arrived.append(self)
+
+    @classmethod
+    def _submit_arrived(cls) -> None:
+        """Together, since code that alternates with system calls runs on cold caches."""
+        arrived, cls._arrived = cls._arrived, []
+        for each in arrived:
+            submit(each._dispatcher, each._answering, each._credentials, each._respond)
 
     def _respond(self, reply: Any) -> None:
         transport, cycle = self.transport, self._own_cycle

@@ -104,6 +104,9 @@ class Process:
         self.cluster.referee.on_sent(self.machine, to, message)
         self.cluster.network.send(self.machine.id, to, message)
 
+    def flush(self):
+        pass
+
     def seal(self, key, value):
         return SEALED + value
 

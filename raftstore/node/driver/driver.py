@@ -94,7 +94,9 @@ class Driver:
         for sender, message in inbox:
             self._receive(sender, message)
         raft.tick()
-        self._apply()
+        # A follower on which nobody waits applies last. The leader is waiting for its acknowledgement.
+        if is_awaited := raft.awaits_commit or isinstance(raft.role, Leader):
+            self._apply()
         self.proposals.dispatch(raft.leader, raft.term, self._send)
         if (intake := self._current_intake()) and intake.queue:
             intake.admit(self.state, self._cluster_time_ms())
@@ -102,6 +104,9 @@ class Driver:
             self._do_chores()
         self._persist()
         self._exchange()
+        self._host.flush()
+        if not is_awaited and (has_chores or not inbox or raft.log.durable_index == raft.log.last.index):
+            self._apply()
         if has_reads := bool(self.reads):
             self.reads.serve(self.state)
         raft.awaits_commit = self.has_watchers or has_reads or bool(self.proposals.sent)

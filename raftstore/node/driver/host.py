@@ -21,6 +21,9 @@ class Host(Protocol):
     def send(self, to: NodeId, message: DriverMessage) -> None:
         """The message may be lost, delayed or repeated."""
 
+    def flush(self) -> None:
+        """Lets go of the messages that `send` has gathered."""
+
     def seal(self, key: str, value: bytes) -> bytes: ...
 
     def mark_version(self, version: int) -> None:
