@@ -1,5 +1,6 @@
 """Gives text the type of its key. Checking the rest of a schema is the node's job."""
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import reduce
@@ -29,6 +30,10 @@ _WORDS = {
     "null": "null",
 }
 ANY: Types = frozenset(_WORDS)
+_NESTED: Types = frozenset(("array", "object"))
+_BRACKET = re.compile(r"\s*[\[{]")
+# Unlike `{name}` or `[draft]`, this is hardly ever meant as text.
+_LIKE_JSON = re.compile(r"""\s*[\[{][\s\[{]*["']""")
 _FLAG: Types = frozenset(("boolean", "object"))
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), b"true") | dict.fromkeys(
     ("false", "no", "off", "0"), b"false"
@@ -62,34 +67,40 @@ class SchemaTypes:
 
         Where nothing decides the type, text stays text. With `guess`, it is JSON if it parses as that.
         """
-        allowed, kind = self.of(key), json_type(current) if current else "null"
+        allowed = self.of(key)
         with naming_key(key):
             if self.is_duration(key) and not (text == "null" and "null" in allowed):
                 return _duration(text, current)
-            if allowed <= {"string"} or (kind == "string" and kind in allowed):
-                return encode_value(text)
-            if current and kind in allowed and (value := parse_as(text, frozenset([kind]))):
+            return _converted(text, allowed, json_type(current) if current else None, guess)
+
+
+def _converted(text: str, allowed: Types, kind: str | None, guess: bool) -> Raw:
+    if allowed <= {"string"} or (kind == "string" and kind in allowed):
+        return encode_value(text)
+    if kind and kind in allowed and (value := _parse_as(text, frozenset([kind]))):
+        return value
+    # Without a schema, only the current value says what the key's readers expect.
+    is_kept = allowed == ANY and kind not in (None, "null")
+    if is_kept:
+        # A flag that no application has published yet is a boolean or its rules.
+        allowed = _FLAG if guess and kind in _FLAG else frozenset([str(kind)])
+    if guess or "string" not in allowed:
+        try:
+            if value := _parse_as(text, allowed):
                 return value
-            if allowed == ANY and kind != "null":
-                # A flag that no application has published yet is a boolean or its rules.
-                if guess and kind in _FLAG and (value := _as_json(text, _FLAG)):
-                    return value
-                raise Invalid(f"Must be {_WORDS[kind]}, like the current value.", option="type")
-            try:
-                if (guess or "string" not in allowed) and (value := parse_as(text, allowed)):
-                    return value
-            except Invalid as error:  # such as a commit's hash that reads as a huge number
-                raise Invalid(error.detail, option="type") from None
-            if "string" in allowed:
-                return encode_value(text)
-            if text.lstrip().startswith(("[", "{")) and allowed & {"array", "object"}:
+            if allowed & _NESTED and (_LIKE_JSON if "string" in allowed else _BRACKET).match(text):
                 parse_json(text)  # says where it goes wrong
-            raise Invalid(
-                f"Must be {' or '.join(words for name, words in _WORDS.items() if name in allowed)}."
-            )
+        except Invalid as error:
+            way_out = {"option": "type"} if "string" in allowed else {}
+            raise Invalid(error.detail, **error.facts | way_out) from None
+    if "string" in allowed:
+        return encode_value(text)
+    if is_kept:
+        raise Invalid(f"Must be {_WORDS[str(kind)]}, like the current value.", option="type")
+    raise Invalid(f"Must be {' or '.join(words for name, words in _WORDS.items() if name in allowed)}.")
 
 
-def parse_as(text: str, types: Types) -> Raw | None:
+def _parse_as(text: str, types: Types) -> Raw | None:
     """The text as JSON of one of these types, if it is that. A boolean may be spelt as in .env files."""
     word = _BOOLEANS.get(text.strip().lower()) if "boolean" in types and types != ANY else None
     return _as_json(text, types) or (Raw(word) if word else None)

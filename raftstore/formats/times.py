@@ -32,7 +32,8 @@ _ISO = re.compile(rf"p(?:{_NUMBER}[wd])*+(?:t(?:{_NUMBER}[hms])++)?")
 _STOPWATCH = re.compile(r"(?:([0-9]+) (?:days?,? )?)?([0-9]+):([0-5][0-9]):([0-5][0-9](?:\.[0-9]+)?)")
 _TIME = re.compile(
     r"(?:(?P<day>[0-9]{4}-[0-9]{2}-[0-9]{2}|today|yesterday|tomorrow)(?:t|\s+|$))?"
-    r"(?:(?P<hour>[0-9]{1,2}):(?P<minute>[0-9]{2})(?::(?P<second>[0-9]{2}))?\s*(?P<half>[ap]m)?)?"
+    r"(?:(?P<hour>[0-9]{1,2})(?::(?P<minute>[0-9]{2})(?::(?P<second>[0-9]{2}))?|(?=\s*[ap]m))"
+    r"\s*(?P<half>[ap]m)?)?"
 )
 _DAYS = {"yesterday": -1, "today": 0, "tomorrow": 1}
 

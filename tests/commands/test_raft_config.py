@@ -42,6 +42,7 @@ def test_a_key_is_set_read_listed_and_deleted_under_exactly_its_name(config, ref
         (..., "", '""', "text"),
         (..., "null", "null", "null"),
         (..., "[ ]", "[]", "array"),
+        (..., "[draft] {name}", '"[draft] {name}"', "text"),
         ("1.0", "0.30", '"0.30"', "text"),
         ("", "true", '"true"', "text"),
         (True, "off", "false", "boolean"),
@@ -69,6 +70,9 @@ def test_a_schema_or_the_option_decides_the_type_first(config, refused):
     assert "Must be a number, like the current value" in refused("set @/count true")
     assert "at line 2 of its value" in refused("set @/count --type json", "[1,\n2 3]")
     assert "--type text" in refused("set @/commit 12e4567")
+    assert "--type text" in refused("set @/new", '{"a": 1,')
+    config("set @/list [1]")
+    assert "at line 2 of its value" in refused("set @/list", "[1,\n2 3]")
     assert "not valid JSON" in refused("set @/count many --type json")
     assert config("set @/count 2 --type text --json").json["type"] == "text"
     assert config("set @/count 2 --type json --json").json["type"] == "number"
