@@ -16,6 +16,9 @@ class ClusterClock:
     def hear(self, sender: NodeId, wall_ms: int) -> None:
         self._offsets_ms[sender] = wall_ms - self._host.monotonic_ms()
 
+    def has_heard(self, members: Membership, me: NodeId) -> bool:
+        return members.is_quorum((me, *self._offsets_ms))
+
     def now_ms(self, members: Membership, log_time_ms: int) -> int:
         own_ms, steady_ms, offsets = self._host.wall_ms(), self._host.monotonic_ms(), self._offsets_ms
         readings = sorted([own_ms, *(steady_ms + offsets[m.id] for m in members.members if m.id in offsets)])

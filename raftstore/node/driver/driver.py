@@ -98,7 +98,7 @@ class Driver:
         if is_awaited := raft.awaits_commit or isinstance(raft.role, Leader):
             self._apply()
         self.proposals.dispatch(raft.leader, raft.term, self._send)
-        if (intake := self._current_intake()) and intake.queue:
+        if (intake := self._current_intake()) and intake.queue and self._knows_the_time():
             intake.admit(self.state, self._cluster_time_ms())
         if has_chores := now_ms >= self._chores_due_ms:
             self._do_chores()
@@ -125,8 +125,7 @@ class Driver:
         if isinstance(message, messages.Packet):
             self._receive_packet(sender, message)
             return
-        if sender not in self.upgrade.supported:  # so a candidate knows its voters' clocks before it leads
-            self._pulse(sender, wants_reply=True)
+        self._greet(sender)  # so a candidate knows its voters' clocks before it leads
         try:
             self.raft.step(sender, message)
         except LogRolledBack as error:
@@ -168,9 +167,17 @@ class Driver:
             marked = self.upgrade.marked[self.raft.me]
             self._host.send(to, messages.Pulse(self._host.wall_ms(), supported, marked, wants_reply))
 
+    def _greet(self, peer: NodeId) -> None:
+        if peer not in self.upgrade.supported:
+            self._pulse(peer, wants_reply=True)
+
     def _pulse_all(self) -> None:
         for member in self.raft.log.members.without(self.raft.me).members:
             self._pulse(member.id)
+
+    def _knows_the_time(self) -> bool:
+        """A leader waits to hear a majority's clocks. In version 1 its peers may never tell theirs."""
+        return self.state.summary.version == 1 or self._clock.has_heard(self.raft.log.members, self.raft.me)
 
     def _cluster_time_ms(self) -> int:
         return self._clock.now_ms(self.raft.log.members, self.state.summary.time_ms)
@@ -238,8 +245,10 @@ class Driver:
         self._chores_due_ms = now_ms + min(raft.timing.heartbeat_ms, 50)
         self.proposals.expire(now_ms)
         self.reads.expire(now_ms)
-        self.upgrade.advance(raft.log.members, self.state.summary.version)
-        if intake := self._current_intake():
+        self.upgrade.advance(raft.log.members, self.state.summary.version, raft.leader)
+        for member in raft.log.members.members:
+            self._greet(member.id)
+        if (intake := self._current_intake()) and self._knows_the_time():
             agreed_version = self.upgrade.agreed_version(raft.log.members)
             intake.do_chores(self.state, self._cluster_time_ms(), agreed_version, self._host.seal)
         self._sender.advance()

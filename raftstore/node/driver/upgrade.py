@@ -1,8 +1,9 @@
 """How the members agree to raise the cluster's version.
 
-Each says in its pulse which version it supports. Once a member hears that all support the next one, it marks
-its directory, which the earlier release then refuses to open. The leader raises the version only when every
-member, learners too, has said that it has marked its own. So none can run an earlier release again.
+Each says in its pulse which version it supports. Once the leader hears that all support the next one, it
+marks its directory, which the earlier release then refuses to open. The others follow. The leader raises the
+version only when every member, learners too, has said that it has marked its own. So none can run an earlier
+release again.
 """
 
 from collections.abc import Callable
@@ -28,10 +29,12 @@ class Upgrade:
     def forget(self, peer: NodeId) -> None:
         self.supported.pop(peer, None)
 
-    def advance(self, members: Membership, version: int) -> None:
+    def advance(self, members: Membership, version: int, leader: NodeId | None) -> None:
         if self._is_marking or self.marked[self._me] == self.supported[self._me]:
             return
         common = min(self.supported.get(node, 1) for node in (self._me, *(m.id for m in members.members)))
+        if leader != self._me:  # this node's log may lack a member that has joined since
+            common = min(common, self.marked.get(leader or "", 1))
         if (target := max(common, version)) > self.marked[self._me]:
             self._is_marking = True
             self._host.run(
