@@ -6,7 +6,8 @@ from raftstore.state.history import CompactHistory
 from raftstore.state.keys import TEMPORARIES, FinishTemporary, WriteKeys
 from raftstore.state.schedules import SCHEDULED, Schedule, Unschedule
 from raftstore.state.schemas import SetSchema
-from raftstore.state.secrets import digest, is_secret, needs_sealing
+from raftstore.state.secrets import digest, needs_sealing, will_be_secret
+from raftstore.state.versions import LATEST_VERSION
 from tests.simulation.linearizability import Call
 from tests.simulation.machine import EPOCH_MS
 
@@ -71,9 +72,13 @@ class Clients:
     def _write(self, plan, done):
         """Repeats as the Python client does: after an unknown outcome, only with an idempotency key."""
         receipt_key = self._new_value() if self.world.chance(0.7) else b""
+        # A node that has lost its own gate, to try the leader's.
+        version = LATEST_VERSION if self.world.chance(0.02) else None
 
         def attempt(number, doubt):
-            self.cluster.propose(plan, lambda answer: answered(number, doubt, answer), receipt_key)
+            self.cluster.propose(
+                plan, lambda answer: answered(number, doubt, answer), receipt_key, version=version
+            )
 
         def answered(number, doubt, answer):
             doubt = answer if isinstance(answer, OutcomeUnknown) else doubt
@@ -94,8 +99,10 @@ class Clients:
             EPOCH_MS + int(self.world.now_ms) + random.randint(0, 300),
         )
 
+        schema, audit_ms = random.choice([b"{}", b"{}", b'{"writeOnly":true}']), random.choice([0, EPOCH_MS])
+
         def put(state, key=key):
-            is_sealed = is_secret(state, key) if secret is None else secret
+            is_sealed = will_be_secret(state, KeyOp(key, value, secret))
             return KeyOp(key, SEALED + value if is_sealed else value, secret)
 
         def write(state, ops, **options):
@@ -119,7 +126,7 @@ class Clients:
             lambda state: Schedule(put(state), state.summary.schemas_stamp, due_ms, ttl_ms),
             lambda state: Unschedule(min(state[SCHEDULED], default="0")),
             finish,
-            lambda state: CompactHistory(state.summary.revision),
-            lambda state: SetSchema("app", b"{}", state.summary.revision, state.summary.schedule_stamp),
+            lambda state: CompactHistory(state.summary.revision, audit_ms),
+            lambda state: SetSchema("app", schema, state.summary.revision, state.summary.schedule_stamp),
         ]
         self._write(random.choice(plans), lambda _: self._rest(self._change_settings))

@@ -1,6 +1,8 @@
 """The machines of one run, with settings drawn from its seed, and the way to ask them for something."""
 
-from raftstore.model.errors import Unavailable
+from msgspec.structs import replace
+
+from raftstore.model.errors import Unavailable, UpgradePending
 from raftstore.node.driver.proposals import Proposal
 from raftstore.node.driver.reads import WaitingRead
 from raftstore.node.tuning import Tuning
@@ -12,7 +14,7 @@ from raftstore.state.commands import Command, encode_command
 from raftstore.state.documents import Keyring, Signature, Summary
 from raftstore.state.state import State
 from raftstore.state.versions import LATEST_VERSION
-from tests.simulation.machine import Machine
+from tests.simulation.machine import EPOCH_MS, Machine
 from tests.simulation.network import Network
 from tests.simulation.referee import Referee
 from tests.simulation.world import check
@@ -40,7 +42,8 @@ def small_tuning(choose):
 
 
 class Cluster:
-    def __init__(self, world, size=None, tuning=None, state=None, version=LATEST_VERSION):
+    def __init__(self, world, size=None, tuning=None, state=None, version=LATEST_VERSION, release=None):
+        """Each machine runs a release that supports `release`: by default any that the version allows."""
         self.world, choose = world, world.random.choice
         self.tuning, self.segment_bytes = tuning or small_tuning(choose), choose([200, 2000, 1 << 20])
         self.machines = {}
@@ -48,14 +51,15 @@ class Cluster:
         if state is None:
             size = size or choose([1, 2, 3, 3, 3, 4, 5, 5])
             members = Membership(tuple(self.new_member(voter=True) for _ in range(size)))
-            state = State(
-                Summary("cluster", "", members, Keyring(1, "", b""), Position(1, 1), version=version)
-            )
-        self.referee = Referee(world, state)
+            summary = Summary("cluster", "", members, Keyring(1, "", b""), Position(1, 1), time_ms=EPOCH_MS)
+            state = State(replace(summary, version=version))
+        self.referee = Referee(world, state, self.machines)
         self.ledger = self.referee.ledger
         world.note(len(self.members.members), "nodes,", self.tuning)
         for member in self.members.members:
-            self.add_machine(member, state.summary)
+            self.add_machine(
+                member, state.summary, release or choose([state.summary.version, LATEST_VERSION])
+            )
 
     @property
     def members(self):
@@ -74,18 +78,27 @@ class Cluster:
         id_ = f"n{self.world.number('member')}"
         return Member(id_, name or id_, voter)
 
-    def add_machine(self, member, summary):
-        self.machines[member.id] = Machine(self, member, summary)
+    def add_machine(self, member, summary, release):
+        self.machines[member.id] = Machine(self, member, summary, release)
         self.world.after(self.world.span_ms(1, 50), self.machines[member.id].start)
 
-    def propose(self, plan, then, receipt_key=b"", among=None):
-        """One attempt through any node. `plan` works out the action from that node's state."""
+    def propose(self, plan, then, receipt_key=b"", among=None, version=None):
+        """One attempt through any node. `plan` works out the action from that node's state.
+
+        A `version` stands for a proposer that takes the cluster to be at that one.
+        """
         if not (process := self._pick(then, among)):
             return
         by = Signature("user:simulated", comment=f"{self.world.random.getrandbits(48):x}")
         command = Command(plan(process.driver.state), by, receipt_key)
-        data, now_ms = encode_command(command, process.driver.state.summary.version), process.monotonic_ms()
         self.world.note(process.machine, "is asked for", command)
+        try:
+            data = encode_command(command, version or process.driver.state.summary.version)
+        except UpgradePending as error:
+            self.world.reach("upgrade pending")
+            self.world.after(1, then, error)
+            return
+        now_ms = process.monotonic_ms()
 
         def answered(answer):
             self.world.note(process.machine, "answers", by.comment, "with", repr(answer))

@@ -1,13 +1,18 @@
 """The faults. A run uses only some kinds, so that the harsh ones do not always hide the subtle ones."""
 
 from raftstore.node.driver.messages import LinkClosed
+from raftstore.state.versions import LATEST_VERSION
+
+DAY_MS = 86_400_000
 
 
 class Faults:
     def __init__(self, cluster, operator):
         self.cluster, self.world, self.network = cluster, cluster.world, cluster.network
         self.random = random = cluster.world.random
-        self._is_over = False
+        self._operator, self._is_over = operator, False
+        # The one machine whose clock goes far wrong.
+        self._liar = None
         kinds = [
             self._kill,
             self._cut_power,
@@ -20,6 +25,7 @@ class Faults:
             self._cut_one_link,
             self._close_link,
             self._step_clock,
+            self._jump_clock,
             self._slow_disk,
             self._stall_disk,
             self._fail_fsync,
@@ -28,6 +34,8 @@ class Faults:
         ]
         self._kinds = random.sample(kinds, random.choice([2, 4, 8, len(kinds)]))
         self._kinds += [lambda _: operator.act()] * random.choice([0, 0, 1, 3])
+        if cluster.ledger.state.summary.version < LATEST_VERSION:
+            self._kinds += [self._install] * random.choice([1, len(self._kinds)])
         self._pace_ms = random.choice([150, 400, 1000])
         self._ambushes = {
             moment: random.choice([0, 0, likelihood])
@@ -37,6 +45,8 @@ class Faults:
                 "committed": 0.05,
                 "changed members": 0.4,
                 "installed": 0.5,
+                "marked": 0.5,
+                "raised the version": 0.8,
             }.items()
         }
         cluster.referee.on_moment = self._ambush
@@ -54,9 +64,12 @@ class Faults:
         self.world.note("the faults end")
         self._is_over = True
         self.network.calm()
-        latest_ms = max(machine.clock_step_ms for machine in self.cluster.machines.values())
+        self.cluster.referee.clocks.correct(leave_if_outvoted=self._liar if self.world.chance(0.7) else None)
+        # In version 1 the log's time cannot follow a corrected clock back.
+        if self._liar or self.world.chance(0.6):
+            self._operator.finish_upgrade()
         for machine in self.cluster.machines.values():
-            machine.fsync_ms, machine.clock_step_ms = 1, latest_ms
+            machine.fsync_ms = 1
             folder = machine.folder
             folder.is_full, folder.fails_next_sync, folder.operations_left = False, False, 0
             machine.start()
@@ -72,9 +85,10 @@ class Faults:
 
     def _ambush(self, machine, moment):
         if not self._is_over and self.world.chance(self._ambushes[moment]):
-            fault = self.random.choice(
-                [self._kill, self._cut_power, self._isolate, self._partition, self._stall_disk]
-            )
+            faults = [self._kill, self._cut_power, self._isolate, self._partition, self._stall_disk]
+            if moment in ("marked", "raised the version"):
+                faults += [self._send_one_back, lambda _: self._operator.act()] * 3
+            fault = self.random.choice(faults)
             if fault in (self._isolate, self._partition):  # at once, so that what it is sending is lost
                 fault(machine)
             else:
@@ -137,6 +151,24 @@ class Faults:
     def _step_clock(self, machine):
         machine.clock_step_ms = self.random.randint(-2000, 2000)
         self.world.note(machine, "has its clock stepped to", machine.clock_step_ms)
+
+    def _jump_clock(self, machine):
+        liar = self._liar = self._liar or machine
+        liar.clock_step_ms = self.random.choice([-1, 1]) * round(self.world.span_ms(60_000, DAY_MS))
+        self.world.reach("clock jumped", liar, liar.clock_step_ms)
+        if self.world.chance(0.6):
+            self.world.after(self.world.span_ms(1, 1500), setattr, liar, "clock_step_ms", 0)
+
+    def _install(self, machine):
+        """Mostly the upgrade goes on, so that the rise comes amid the other faults."""
+        earlier = [other for other in self._machines() if other.release < LATEST_VERSION]
+        if earlier and self.world.chance(0.75):
+            self._operator.install(self.random.choice(earlier), LATEST_VERSION)
+        else:
+            self._operator.install(machine, 1)
+
+    def _send_one_back(self, _):
+        self._operator.install(self.random.choice(self._machines()), 1)
 
     def _slow_disk(self, machine):
         machine.fsync_ms = self.world.span_ms(1, 300)

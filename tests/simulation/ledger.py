@@ -5,16 +5,25 @@ from raftstore.raft.log import Position
 from raftstore.state import machine
 from raftstore.state.actions import Stale
 from raftstore.state.commands import decode_command
+from raftstore.state.documents import PLACE_BITS, SEALED
 from raftstore.state.history import CompactHistory
 from raftstore.state.members import ChangeMember
 from raftstore.state.secrets import is_secret
 from raftstore.state.timers import FireTimers
+from raftstore.state.upgrades import RaiseVersion
+from tests.simulation.versions import is_version_1
 from tests.simulation.world import check
 
 
 def fingerprint(state):
     summary = state.summary
-    stamps = (summary.revision, summary.time_ms, summary.floor_revision, summary.schemas_stamp)
+    stamps = (
+        summary.revision,
+        summary.time_ms,
+        summary.floor_revision,
+        summary.schemas_stamp,
+        summary.version,
+    )
     return (state.digest, stamps, summary.position, summary.members, len(state.timers), len(state.receipts))
 
 
@@ -25,7 +34,9 @@ class Ledger:
         self._entries, self._rows, self._fingerprints = {}, {}, {self.index: fingerprint(state)}
         # By command, each of which is proposed only once.
         self._outcomes, self._denied = {}, set()
-        self._effective_keys = set()
+        self._effective_keys = {}
+        # A clock that is far ahead, if it is believed, ages receipts as it does everything else.
+        self.has_outlived_receipt = False
 
     def commit(self, node, index, entry):
         if index <= self.index:
@@ -36,10 +47,16 @@ class Ledger:
         command = decode_command(entry.data) if entry.data else None
         if command:
             self._check_secrecy(command.action)
+            self._drop_if_outlived(command.receipt_key, entry.time_ms)
+            if state.summary.version == 1 and not isinstance(command.action, RaiseVersion):
+                check(
+                    is_version_1(entry), "until the version rises, the log holds only commands of version 1"
+                )
         outcome = machine.apply(state, index, entry)
         self.index, state.summary.position = index, Position(entry.term, index)
         self._entries[index], self._fingerprints[index] = entry, fingerprint(state)
         self._rows[index] = state.take_delta()[1].rows
+        self._check_sealed(self._rows[index])
         self.world.note("committed", index, command, "=>", repr(outcome))
         if entry.proposal:
             check(entry.data not in self._outcomes, "a proposal enters the log once")
@@ -71,6 +88,9 @@ class Ledger:
         expected = [row for index in range(after + 1, through + 1) for row in self._rows[index]]
         check(rows == expected, f"the watchers of {node} get every change once, in order")
 
+    def version_at(self, index):
+        return self._fingerprints[index][1][-1]
+
     def last_shared_index(self, log):
         """How much of what is committed this log, or the checkpoint behind it, has on disk."""
         indexes = range(log.base.index + 1, min(log.durable_index, self.index) + 1)
@@ -89,16 +109,37 @@ class Ledger:
             is_leaked = op.is_plain and is_secret(self.state, op.key)
             check(not is_leaked, "no plain value enters the log for a secret key")
 
+    def _drop_if_outlived(self, key, time_ms):
+        if (
+            key in self._effective_keys
+            and self._age_ms(time_ms) - self._effective_keys[key] > machine.RECEIPT_MS
+        ):
+            del self._effective_keys[key]
+            self.has_outlived_receipt = True
+
+    def _age_ms(self, time_ms):
+        """How far the log's time has gone forward in all."""
+        return max(time_ms, self.state.summary.time_ms) + self.state.summary.setback_ms
+
+    def _check_sealed(self, rows):
+        """Not even a timer stores a plain value under a secret key. In version 1 it may."""
+        for row_id, key, value, *_ in rows if self.state.summary.version > 1 else ():
+            is_current = row_id >> PLACE_BITS == self.state.keys.revision_of(key)
+            if value and is_current and is_secret(self.state, key):
+                check(value.startswith(SEALED), f"the secret {key} is stored encrypted")
+
     def _note_effect(self, command, outcome, has_changed):
         action = command.action
         if isinstance(action, ChangeMember):
             self.world.reach(f"member: {action.verb}")
         elif isinstance(action, FireTimers) and has_changed:
             self.world.reach("timer fired")
+        elif isinstance(action, RaiseVersion):
+            self.world.reach("version raised")
         elif isinstance(action, CompactHistory):
             self.world.reach("compaction")
         if command.receipt_key in self._effective_keys:
             self.world.reach("repeat of an applied write")
             check(not has_changed, "a repeat with the same idempotency key changes nothing")
         elif command.receipt_key and has_changed:
-            self._effective_keys.add(command.receipt_key)
+            self._effective_keys[command.receipt_key] = self._age_ms(0)

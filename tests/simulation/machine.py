@@ -1,6 +1,7 @@
 """A host with a disk and clocks, and the process on it that stands in for the Raft thread."""
 
 from collections import defaultdict, deque
+from dataclasses import replace
 from math import inf
 from random import Random
 
@@ -29,12 +30,14 @@ class WitnessedWal(Wal):
 
 
 class Machine:
-    def __init__(self, cluster, member, summary):
+    def __init__(self, cluster, member, summary, release):
         self.cluster, self.world, self.id, self.member = cluster, cluster.world, member.id, member
         self.folder = SimulatedFolder(Random(self.world.random.random()))
         self.checkpoint = SimulatedCheckpoint(self.folder, summary)
         WitnessedWal(self).create()
-        self.process, self.marked_version = None, summary.version
+        self.process = None
+        # The latest version that the installed release supports, and the one that the directory demands.
+        self.release, self.marked_version = release, summary.version
         self.clock_rate, self.clock_step_ms = 1, 0
         self.fsync_ms, self.stalled_until_ms = 1, 0
         # Why it will never run again; and whether the simulation has tampered with it.
@@ -46,7 +49,10 @@ class Machine:
     def start(self):
         if self.process or self.retired:
             return
-        self.world.note(self, "starts")
+        if self.release < self.marked_version:
+            self.world.reach("a marked directory refuses the earlier release", self)
+            self.release = self.marked_version
+        self.world.note(self, "starts, and supports version", self.release)
         try:
             self.process = Process(self)
         except Killed:
@@ -89,7 +95,8 @@ class Process:
         self._timer_ms, self._paused = inf, None
         random = Random(self.world.random.random())
         wal, self.marked_version = WitnessedWal(machine), machine.marked_version
-        self.driver = Driver(machine.id, wal, machine.checkpoint, self, self.cluster.tuning, random)
+        self.release, tuning = machine.release, replace(self.cluster.tuning, version=machine.release)
+        self.driver = Driver(machine.id, wal, machine.checkpoint, self, tuning, random)
         self.raft = self.driver.raft
 
     def monotonic_ms(self):
@@ -111,7 +118,9 @@ class Process:
         return SEALED + value
 
     def mark_version(self, version):
+        self.machine.folder.operate()
         self.machine.marked_version = version
+        self.cluster.referee.on_moment(self.machine, "marked")
 
     def run(self, worker, job, done):
         self._jobs[worker].append((job, done))
@@ -119,6 +128,7 @@ class Process:
             self._start_job(worker)
 
     def receive(self, sender, message):
+        self.cluster.referee.versions.check_message(self, message)
         self._do(self._take, sender, message)
 
     def submit(self, work):

@@ -11,6 +11,7 @@ from functools import partial
 from types import CodeType
 from typing import Any, NamedTuple
 
+from raftstore.node.driver.clock import ClusterClock
 from raftstore.node.driver.drift import DriftCheck
 from raftstore.node.driver.driver import Driver
 from raftstore.node.driver.intake import Intake
@@ -18,13 +19,14 @@ from raftstore.node.driver.proposals import Proposals
 from raftstore.node.driver.reads import Reads
 from raftstore.node.driver.saving import Saver
 from raftstore.node.driver.snapshots import SnapshotReceiver
+from raftstore.node.driver.upgrade import Upgrade
 from raftstore.node.lifecycle.origin import Origin
 from raftstore.raft.core import Raft
 from raftstore.raft.leader import Leader
 from raftstore.raft.log import Log, Tear
 from raftstore.raft.membership import Membership
 from raftstore.raft.votes import Tally
-from raftstore.state import machine, members
+from raftstore.state import commands, keys, machine, members, secrets, timers
 from raftstore.storage import folder
 from raftstore.storage.wal import Wal
 from tests.simulation.run import simulate
@@ -162,7 +164,50 @@ MUTANTS = {
         "index, max(found.commit_index, summary.position.index)))",
     ),
     "a rescued cluster uses revisions again": Mutant(Origin._past, "return max(", "return number or max("),
+    # Upgrades
+    "the version rises before anyone has marked": Mutant(
+        Upgrade.agreed_version, "self.marked.get", "self.supported.get"
+    ),
+    "the version rises past a member that is down": Mutant(
+        Upgrade.agreed_version, "member.id, 1)", "member.id, 2)"
+    ),
+    "the version rises past a learner": Mutant(
+        Upgrade.agreed_version, "in members.members", "in members.members if member.voter"
+    ),
+    "a node agrees before its mark is durable": Mutant(
+        Upgrade.advance, "self._is_marking = True", "self._is_marking, self.marked[self._me] = True, target"
+    ),
+    "a node of the earlier release joins after the rise": Mutant(
+        members.ChangeMember.is_stale, 'self.verb == "add"', "False"
+    ),
+    "entries follow the rise before it is applied": Mutant(
+        Intake.do_chores, "agreed_version, now_ms)", "agreed_version, now_ms); self._barrier_index = 0"
+    ),
+    "the leader takes a command of the next version": Mutant(
+        Intake.admit, "decode_proposal(data, version)", "decode_proposal(data, 2)"
+    ),
+    "commands have the next version's fields too soon": Mutant(
+        commands.encode_command, "version == 1", "False"
+    ),
+    "the version never rises": Mutant(Intake.do_chores, "agreed_version > summary.version", "False"),
+    # Clocks
+    "a leader trusts its own clock": Mutant(
+        ClusterClock.now_ms, "abs(own_ms - median_ms) <= TOLERATED_SKEW_MS", "True"
+    ),
+    "of two clocks the earlier is believed": Mutant(
+        ClusterClock.now_ms, "abs(low - log_time_ms) <= abs(high - log_time_ms)", "True"
+    ),
+    "a leader does not wait to hear other clocks": Mutant(
+        ClusterClock.has_heard, "return ", "return True or "
+    ),
+    "the log's time never steps back": Mutant(timers.steps_back, "return ", "return False and "),
+    "a temporary change keeps its end by the wrong clock": Mutant(
+        keys.Temporary.step_back, "self.due_ms - by_ms", "self.due_ms"
+    ),
     # Membership, time and secrets
+    "a timer stores a plain value under a secret key": Mutant(
+        secrets.as_stored, "not needs_sealing(state, op)", "True"
+    ),
     "a membership change outlives its entry": Mutant(Log.cut_after, " if change[0] <= index", ""),
     "a move demotes a voter": Mutant(members.changed, "present, url=", "present, voter=False, url="),
     "a promotion does not wait for the change before": Mutant(

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from raftstore.node.driver.messages import Chunk, StillReceiving
+from raftstore.node.peers.wire import SINCE_VERSION
 
 
 class Network:
@@ -37,5 +38,6 @@ class Network:
         world.after(delay_ms, self._deliver, sender, to, message)
 
     def _deliver(self, sender, to, message):
-        if (machine := self._machines.get(to)) and machine.process:
-            machine.process.receive(sender, message)
+        process = to in self._machines and self._machines[to].process
+        if process and process.release >= SINCE_VERSION.get(type(message), 1):  # as the links do
+            process.receive(sender, message)

@@ -14,6 +14,8 @@ class Operator:
     def __init__(self, cluster):
         self.cluster, self.world = cluster, cluster.world
         self.open_tasks, self._is_removing = 0, False
+        # What a new machine may have installed.
+        self.releases = sorted({cluster.ledger.state.summary.version, LATEST_VERSION})
 
     def act(self):
         members, random = self.cluster.members, self.world.random
@@ -45,14 +47,37 @@ class Operator:
         self.world.reach("node replaced", member.id)
         self._remove(member, lambda: self.join(member.name))
 
+    def install(self, machine, release):
+        if machine.release != release:
+            self.world.reach("node upgraded" if release > machine.release else "node sent back", machine)
+            machine.release = release
+            machine.crash(loses_power=False, down_ms=self.world.span_ms(1, 100))
+
+    def finish_upgrade(self):
+        self.releases = [LATEST_VERSION]
+        for machine in self.cluster.machines.values():
+            self.install(machine, LATEST_VERSION)
+
     def join(self, name=None):
+        """As `raft_join` does it. If the cluster turns its release away, the operator installs the latest."""
         cluster, member = self.cluster, self.cluster.new_member(name)
+        release = self.world.random.choice(self.releases)
+
+        def plan(state):
+            nonlocal release
+            if release < state.summary.version:
+                self.world.reach("a joiner of the earlier release is refused")
+                release = LATEST_VERSION
+            cluster.referee.versions.joiners[member.id] = release
+            return enrolment(state, member, release)
 
         def lay_out():
             summary = cluster.ledger.state.summary
-            cluster.add_machine(member, Summary(summary.cluster_id, "", summary.members, summary.keyring))
+            empty = Summary(summary.cluster_id, "", summary.members, summary.keyring)
+            cluster.add_machine(member, empty, max(release, min(self.releases)))
+            cluster.machines[member.id].marked_version = summary.version
 
-        self._insist(ChangeMember("add", member, LATEST_VERSION), lay_out)
+        self._insist(plan, lambda: cluster.members.get(member.id), lay_out)
 
     def _remove(self, member, then):
         def removed():
@@ -60,14 +85,13 @@ class Operator:
             then()
 
         self._is_removing = True
-        self._insist(ChangeMember("remove", member), removed)
+        self._insist(
+            lambda _: ChangeMember("remove", member), lambda: not self.cluster.members.get(member.id), removed
+        )
 
-    def _insist(self, change, then):
-        def plan(state):
-            return enrolment(state, change.member, change.version) if change.verb == "add" else change
-
+    def _insist(self, plan, is_done, then):
         def attempt():
-            if bool(self.cluster.members.get(change.member.id)) == (change.verb == "add"):
+            if is_done():
                 self.open_tasks -= 1
                 then()
             else:

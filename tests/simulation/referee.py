@@ -6,7 +6,11 @@ from dataclasses import dataclass, field
 from raftstore.raft.leader import Leader
 from raftstore.raft.log import Position
 from raftstore.raft.messages import Appended, AskPreVote, AskVote, Envelope, PreVote, Vote
+from raftstore.state.commands import decode_command
+from raftstore.state.upgrades import RaiseVersion
+from tests.simulation.clocks import ClockReferee
 from tests.simulation.ledger import Ledger
+from tests.simulation.versions import VersionReferee
 from tests.simulation.world import check
 
 
@@ -26,8 +30,9 @@ class Seen:
 
 
 class Referee:
-    def __init__(self, world, state):
+    def __init__(self, world, state, machines):
         self.world, self.ledger = world, Ledger(world, state)
+        self.clocks, self.versions = ClockReferee(world, machines), VersionReferee(self.ledger, machines)
         # Called with a machine and what it has just done, so that a fault can strike at the worst moment.
         self.on_moment = lambda machine, moment: None
         # By term: its leader, and where that one's log ended when it was elected.
@@ -48,6 +53,7 @@ class Referee:
         if not machine.is_tampered:
             check(raft.term >= seen.spoken_term, f"{machine} remembers the term that it spoke in")
             check(seen.votes.get(raft.term, raft.vote) == raft.vote, f"{machine} remembers its vote")
+        self.versions.check_start(machine.process)
         if raft.torn_term:
             self.world.reach("torn tail", machine)
         self._add_written(machine, log.base.index, log.between(log.base.index, log.last.index))
@@ -123,6 +129,8 @@ class Referee:
             previous = log.base
         for entry in log.between(previous.index, log.last.index):
             position = Position(entry.term, previous.index + 1)
+            if position not in self._entries:
+                self._check_new_entry(machine, entry)
             first = self._entries.setdefault(position, (entry, previous))
             if first != (entry, previous):
                 check(False, f"Log Matching: {machine} agrees with the others up to {position}")
@@ -135,6 +143,11 @@ class Referee:
                 entry.members == log.members for entry in log.between(changed_at - 1, changed_at)
             )
             check(is_in_log, "a membership is undone with its entry")
+
+    def _check_new_entry(self, leader, entry):
+        self.clocks.check_stamp(leader.process, entry)
+        if entry.data and isinstance(decode_command(entry.data).action, RaiseVersion):
+            self.on_moment(leader, "raised the version")
 
     def _note_truncation(self, machine, position, log):
         self.world.reach("truncation", machine)
@@ -153,7 +166,11 @@ class Referee:
         start, seen.commit_index = max(seen.commit_index, log.base.index), raft.commit_index
         is_news = raft.commit_index > ledger.index
         for index, entry in enumerate(log.between(start, raft.commit_index), start + 1):
+            is_first, timers = index > ledger.index, list(ledger.state.timers)
             ledger.commit(machine, index, entry)
+            if is_first:
+                self.versions.check_members()
+                self.clocks.check_fired(entry, timers, ledger.state.timers)
         if is_news:
             position = self._commits[raft.term] = log.position(raft.commit_index)
             holders = self._holders(position)

@@ -20,7 +20,11 @@ from tests.simulation.world import Violation, World, check
 
 # A few hundred seeds reach each of these.
 UNCOMMON = (
+    "a joiner of the earlier release is refused",
     "a majority has stopped answering",
+    "a marked directory refuses the earlier release",
+    "a wrong clock is believed",
+    "a wrong clock is outvoted",
     "compaction",
     "crash between two disk operations",
     "crash during recovery",
@@ -32,6 +36,7 @@ UNCOMMON = (
     "member: promote",
     "member: remove",
     "node replaced",
+    "node sent back",
     "outcome unknown",
     "power lost everywhere",
     "recovered from a survivor",
@@ -47,6 +52,8 @@ UNCOMMON = (
     "timer fired",
     "torn tail",
     "truncation",
+    "upgrade pending",
+    "version raised",
 )
 # These take thousands.
 RARE = ("figure 8: an entry that a majority wrote is cut", "membership change undone")
@@ -115,5 +122,7 @@ def _run(world, is_rescued):
 
 
 def _check_history(clients):
+    if clients.cluster.ledger.has_outlived_receipt:
+        return
     keys = unexplained_keys(clients.history)
     check(not keys, f"the history of {keys} is linearizable")

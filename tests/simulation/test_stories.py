@@ -20,9 +20,9 @@ FORGETFUL = Tuning(save_interval_ms=20, keep_log_bytes=0, max_log_bytes=0, chunk
 
 
 class Story:
-    def __init__(self, size=3, tuning=None):
+    def __init__(self, size=3, tuning=None, **options):
         self.world = World(0)
-        self.cluster = Cluster(self.world, size, tuning or Tuning())
+        self.cluster = Cluster(self.world, size, tuning or Tuning(), **options)
         self.operator = Operator(self.cluster)
         self.settle()
         self.leader = self.cluster.leader

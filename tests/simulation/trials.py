@@ -6,6 +6,7 @@ from raftstore.raft.messages import Append
 from raftstore.state.documents import KeyOp, Record
 from raftstore.state.keys import WriteKeys
 from raftstore.state.members import ChangeMember
+from raftstore.state.versions import LATEST_VERSION
 from tests.simulation.world import check
 
 # Leaves room for the longest freeze or stall, and for the operator's open changes.
@@ -39,6 +40,9 @@ def settle(cluster, operator):
             return False
         if len(members.voters) < len(members.members) > 2:
             return False
+        is_upgraded = all(cluster.machines[each.id].release == LATEST_VERSION for each in members.members)
+        if is_upgraded and ledger.state.summary.version < LATEST_VERSION:
+            return False
         return all(
             machine.process and machine.process.driver.state.summary.position.index == ledger.index
             if members.get(machine.id)
@@ -47,7 +51,7 @@ def settle(cluster, operator):
         )
 
     commit(cluster)
-    promise = "members catch up and vote, removed ones stop and timers fire"
+    promise = "members catch up and vote, removed ones stop, timers fire and the version rises"
     cluster.world.run_until(is_settled, SETTLE_MS, promise)
 
 
