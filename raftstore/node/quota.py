@@ -49,7 +49,7 @@ class Quota:
                 "Values and history take",
                 peers.space.database_bytes,
                 self.history_bytes,
-                "Have an operator compact the history, or raise the nodes' history quota",
+                "Run raft_config compact, or raise the nodes' history quota",
             ),
         )
         gauges = [
@@ -63,7 +63,7 @@ class Quota:
         for name, free in peers.free_bytes.items():
             problem = (
                 f"The disk of {name} has {_mib(free)} free, and writes stop at {_mib(self.reserve_bytes)}. "
-                "Free some space, or compact the history."
+                "Free some space, or run raft_config compact."
             )
             gauges.append(
                 Gauge(free - self.reserve_bytes, free < self.reserve_bytes * WARN_AT_RESERVES, problem)
