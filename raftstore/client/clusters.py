@@ -47,6 +47,7 @@ class Choice:
     def __init__(self, urls: Sequence[str], label: str, wanted_id: str) -> None:
         self._label, self._wanted_id = label, wanted_id
         self.cluster_id = ""
+        self._replaced: Sequence[str] = ()
         self.strangers: dict[str, StoreError] = {}
         self.is_made = len(urls) == 1 and not (label or wanted_id)
 
@@ -63,7 +64,7 @@ class Choice:
             if isinstance(answer, ListedCluster)
             and (url in faults or answer.cluster_id not in ("", chosen.cluster_id))
         }
-        self.cluster_id, self.is_made = chosen.cluster_id, True
+        self.cluster_id, self._replaced, self.is_made = chosen.cluster_id, chosen.ancestors, True
         return faults | self.strangers
 
     def _fault(self, answer: ListedCluster | StoreError) -> StoreError | None:
@@ -88,7 +89,8 @@ class Choice:
         node that is set up anew is not believed while the others restart.
         """
         named = [cluster for cluster in clusters if cluster.cluster_id] or clusters
-        heirs = [one for one in named if not any(one.cluster_id in other.ancestors for other in named)]
+        replaced = set(self._replaced).union(*(cluster.ancestors for cluster in named))
+        heirs = [cluster for cluster in named if cluster.cluster_id not in replaced]
 
         def votes(heir: ListedCluster) -> int:
             return sum(len(cluster.urls) for cluster in named if heir.continues(cluster.cluster_id))

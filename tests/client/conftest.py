@@ -21,16 +21,19 @@ class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
+    def handle(self):
+        with suppress(OSError):  # the client has gone
+            super().handle()
+
     def serve(self):
         self.rfile.read(int(self.headers.get("Content-Length", 0)))
         server = self.server
         self.headers["Method"] = self.command
-        with suppress(OSError):
-            if self.path.endswith("me?consistency=local"):
-                server.me(self)
-            else:
-                server.seen.append((self.path, self.headers, self.client_address))
-                server.script[min(len(server.seen), len(server.script)) - 1](self)
+        if self.path.endswith("me?consistency=local"):
+            server.me(self)
+        else:
+            server.seen.append((self.path, self.headers, self.client_address))
+            server.script[min(len(server.seen), len(server.script)) - 1](self)
 
     do_GET = do_PUT = do_POST = do_DELETE = serve
 

@@ -122,6 +122,21 @@ def test_a_client_at_work_follows_a_restore_but_repeats_no_write_across_it(conne
     assert [headers[requests.CLUSTER_HEADER] for _, headers, _ in server.seen] == ["old", "old", "new"]
 
 
+def test_a_client_at_work_does_not_go_back_to_an_ancestor_while_its_cluster_is_down(connect, scripted):
+    restored, old = (
+        scripted(written, refusal(errors.Unavailable), me=RESTORED),
+        [scripted(written, me=OLD) for _ in "ab"],
+    )
+    store = connect(urls([restored, *old]), timeout=1)
+    store.put("a", 1)
+    restored.me = hang_up
+
+    with pytest.raises(errors.Unavailable):
+        store.put("a", 2)
+
+    assert requests_to(old) == [0, 0]
+
+
 def test_a_watch_keeps_away_from_a_second_cluster(connect, scripted):
     stray = scripted(events(change(9), cluster_id="wiped"), me=WIPED)
     store = connect([stray.url, *(scripted(events(change(1))).url for _ in "ab")])

@@ -116,6 +116,7 @@ def test_a_restore_brings_back_one_moment_with_history_secrets_and_accounts(thre
     with pytest.raises(Unauthenticated):
         new.client(later_token).get("marker")
     assert new.http.get("watch", params={"after": before}).status_code == 410
+    assert three.client(nodes=[*three.nodes, new]).cluster().cluster_id == status["cluster_id"]
     assert "another cluster" in three.refusal("raft_join", new.peer, *three.nodes[0].options)
     new.kill()
 
