@@ -21,6 +21,8 @@ MAX_INDENTED_BYTES = 64 * KIB
 SHORT_CHARS = 80
 CONTEXT_LINES = 2
 CONTEXT_CHARS = 60
+# Past so many changed lines, each is marked whole and not word by word.
+MAX_MARKED_LINES = 1000
 _WORD = re.compile(r"\w+|\W")
 TYPE_NAMES = {
     "string": "text",
@@ -130,7 +132,7 @@ def _split(old: Json | None, new: Json | None) -> tuple[list[str], list[str]]:
 
 
 def _lines(old: list[str], new: list[str]) -> Iterator[Line]:
-    matcher = Matcher()
+    matcher, room = Matcher(), MAX_MARKED_LINES
     stretches = list(matcher.stretches(old, new))
     for place, (is_same, before, after) in enumerate(stretches):
         if is_same:
@@ -138,7 +140,8 @@ def _lines(old: list[str], new: list[str]) -> Iterator[Line]:
                 before, CONTEXT_LINES * (place > 0), CONTEXT_LINES * (place < len(stretches) - 1)
             )
             continue
-        pairs = [_marked(matcher, one, other) for one, other in zip(before, after, strict=False)]
+        pairs = [_marked(matcher, one, other) for one, other in zip(before[:room], after, strict=False)]
+        room -= len(pairs)
         yield from (Line("removed", segments) for segments, _ in pairs)
         yield from (Line("removed", [Segment(text, True)]) for text in before[len(pairs) :])
         yield from (Line("added", segments) for _, segments in pairs)

@@ -4,8 +4,9 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-from raftstore.model.errors import Invalid
+from raftstore.model.errors import Invalid, TooLarge
 
+MAX_DOCUMENTS = 1000
 _PROFILE_NAMES = ("spring.config.activate.on-profile", "spring.profiles")
 _PLATFORM_NAME = "spring.config.activate.on-cloud-platform"
 
@@ -21,6 +22,8 @@ def combine(documents: list[Document], profiles: Collection[str] = ()) -> tuple[
 
     A document for a chosen profile replaces what came before it. Other documents may only add to each other.
     """
+    if len(documents) > MAX_DOCUMENTS:
+        raise TooLarge(f"The file has more than the limit of {MAX_DOCUMENTS:,} documents. Split it.")
     combined: dict[str, Any] = {}
     notes, named = [note for document in documents for note in document.notes], set[str]()
     for line, tree, _ in documents:

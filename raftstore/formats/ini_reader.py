@@ -6,20 +6,20 @@ from collections.abc import Iterator
 
 from raftstore.formats.documents import Document
 from raftstore.formats.refusals import line_at, listed, named_twice, not_valid
-from raftstore.model.limits import MAX_KEY_BYTES
 
+MAX_BLANKS = 128
 # No line of a file can name these sections: the one before its first header, and configparser's defaults.
 _TOP, _NO_DEFAULTS = "\r", "\n"
 # Most readers of INI take these so. A comment needs a space on both sides, which spares `#fff` and `a; b`.
 _QUOTED = re.compile(r"""(?:"([^"]*)"|'([^']*)')(?:\s+[#;].*)?""")
 _COMMENT = re.compile(r"[ \t]+[#;][ \t].*")
 # configparser takes time by the square of their length.
-_MANY_BLANKS = re.compile(rf"(?<![^\S\n])[^\S\n]{{{MAX_KEY_BYTES}}}")
+_MANY_BLANKS = re.compile(rf"(?<![^\S\n])[^\S\n]{{{MAX_BLANKS}}}")
 
 
 def parse_ini(text: str) -> Document:
     if found := _MANY_BLANKS.search(text):
-        cause = f"a line holds more than {MAX_KEY_BYTES} spaces in a row"
+        cause = f"a line holds {MAX_BLANKS} or more spaces in a row"
         raise not_valid("INI", cause, text, line_at(text, found.start()))
     parser = _Parser(text)
     try:

@@ -1,5 +1,7 @@
 """Java's `.properties`. Dots become segments, so that it gives the same keys as its YAML twin."""
 
+import re
+
 import javaproperties
 
 from raftstore.formats.documents import Document
@@ -9,12 +11,14 @@ from raftstore.model.keys import is_tidy_key
 
 # Spring starts a new document there.
 _SEPARATORS = ("#---", "!---")
+_LOGICAL_LINE = re.compile(r"[ \t\f]*+[#!][^\n]*|(?:[^\\\n]++|\\.)++", re.DOTALL)
+_CONTINUATION = re.compile(r"(\\\\)|\\\n[ \t\f]*")
 
 
 def parse_properties(text: str) -> list[Document]:
     documents, line = [Document(1, {})], 1
     try:
-        for element in javaproperties.parse(text):
+        for element in javaproperties.parse(_LOGICAL_LINE.sub(_joined, text)):
             if isinstance(element, javaproperties.KeyValue):
                 _add(documents[-1].tree, element, text, line)
             elif element.source.rstrip() in _SEPARATORS:
@@ -24,6 +28,12 @@ def parse_properties(text: str) -> list[Document]:
         cause = "\\u needs four hexadecimal digits after it, and a backslash is written \\\\"
         raise not_valid(".properties", cause, text, line) from None
     return documents
+
+
+def _joined(found: re.Match[str]) -> str:
+    """The library takes time by the square of a value's lines. Blank lines keep the numbers of later ones."""
+    lines = found[0].count("\n")
+    return _CONTINUATION.sub(r"\1", found[0]) + "\n" * lines if lines else found[0]
 
 
 def _add(tree: dict[str, str], entry: javaproperties.KeyValue, text: str, line: int) -> None:

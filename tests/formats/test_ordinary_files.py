@@ -98,6 +98,12 @@ def test_properties_follow_java():
     }
 
 
+def test_properties_continue_a_value_but_no_comment():
+    text = "# note \\\na=C:\\\\\nb=" + "x\\\n  " * 100_000 + "\nc=1\\\n# more"
+
+    assert values("properties", text) == {"a": "C:\\", "b": "x" * 100_000, "c": "1# more"}
+
+
 def test_single_quotes_in_env_keep_backslashes():
     assert values("env", r"export SHARE = '\\files\docs' # 'note'") == {"SHARE": r"\\files\docs"}
 

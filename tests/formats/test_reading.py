@@ -247,6 +247,7 @@ def test_a_mask_is_never_a_value():
         ("yaml", "a: 1\n---\na: hunter2", "line 2: The name 'a' is given twice"),
         ("yaml", "%YAML 1.1\n---\na: yes", "Only YAML 1.2"),
         ("yaml", ": hunter2", "line 1: A value has no name"),
+        ("yaml", "a: 1\n---\n" * 1001, "limit of 1,000 documents"),
         ("yaml", "<<: hunter2", "A merge (<<) takes a mapping"),
         ("yaml", "```yaml\na: hunter2\n```", "Markdown fence"),
         ("toml", "a = 1\nb = hunter2", "line 2: This is not valid TOML"),
