@@ -15,7 +15,7 @@ django.setup()
 
 
 def main():
-    from bench import breadth, failover, files, scale, strain, throughput, watching, workers
+    from bench import breadth, failover, files, fleet, limits, scale, strain, throughput, watching, workers
     from bench.systems import etcd_version
 
     usual = [
@@ -26,6 +26,10 @@ def main():
         watching.watchers,
         watching.settings,
         workers.workers,
+        fleet.fleet,
+        fleet.freshness,
+        limits.limits,
+        limits.quota,
         scale.growth,
         scale.pages,
         breadth.breadth,
@@ -38,6 +42,9 @@ def main():
     parser.add_argument("--rounds", type=int, default=5, help="of each store, in alternation")
     parser.add_argument("--seconds", type=int, default=8, help="of each load")
     parser.add_argument("--overload-minutes", type=float, default=10)
+    parser.add_argument(
+        "--cases", nargs="+", metavar="TEXT", help="only the cases of `limits` with this text"
+    )
     parser.add_argument("--chart", type=Path, help="write the throughput chart to this SVG file")
     options = parser.parse_args()
     if unknown := set(options.names) - set(sections):

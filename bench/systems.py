@@ -53,6 +53,11 @@ class Ours(Cluster):
     def revision(self):
         return self._request("GET", "keys?limit=1").send(self.leader())["revision"]
 
+    def new_token(self, name, **rights):
+        return self._request("POST", "tokens", json.dumps({"name": name, **rights})).send(self.leader())[
+            "token"
+        ]
+
     def term(self):
         return self.leader().status()["term"]
 

@@ -49,7 +49,7 @@ def settings(options):
 
 
 async def _fan_out_ms(cluster):
-    loop, write, found = asyncio.get_running_loop(), _writer(cluster), []
+    loop, write, found = asyncio.get_running_loop(), writer(cluster), []
     awaited, waiting, all_have_it = b"200 OK", set(), asyncio.Event()
 
     class Watcher(asyncio.Protocol):
@@ -82,7 +82,7 @@ async def _fan_out_ms(cluster):
 
 def _propagation_ms(cluster):
     """The other process follows a follower: with a declared setting, or with httpx on etcd's watch."""
-    write, url, found = _writer(cluster), cluster.followers()[0].url, []
+    write, url, found = writer(cluster), cluster.followers()[0].url, []
     variables = {"RAFTSTORE_URL": url, "RAFTSTORE_CACHE_DIR": str(cluster.root)}
     variables |= (
         {"RAFTSTORE_TOKEN": cluster.token}
@@ -107,7 +107,7 @@ def _propagation_ms(cluster):
     return found
 
 
-def _writer(cluster):
+def writer(cluster):
     connection = http.client.HTTPConnection(cluster.leader().listen)
 
     def write(text):

@@ -1,14 +1,14 @@
 """Keys, and prefixes that match whole segments."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from raftstore.model.errors import Invalid, TooLarge
 from raftstore.model.limits import MAX_KEY_BYTES
 
 # A half-open range of keys. Code points sort as their UTF-8 bytes do.
 Span = tuple[str, str]
-_PAST_EVERY_KEY = "\U0010ffff" * MAX_KEY_BYTES
+PAST_EVERY_KEY = "\U0010ffff" * MAX_KEY_BYTES
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _EDGE_SPACE = re.compile(r"(?<![^/])[\s\u200b\ufeff]+|[\s\u200b\ufeff]+(?![^/])")
 _BAD_SEGMENTS = frozenset(("", ".", ".."))
@@ -63,20 +63,34 @@ def prefixes_of(key: str) -> Iterator[str]:
     yield ""
 
 
+def covered_by(prefixes: Iterable[str]) -> Callable[[str], bool]:
+    """A quick test of whether a key is under any of them."""
+    starts = tuple(map(_as_folder, prefixes))
+    return lambda key: (key + "/").startswith(starts)
+
+
 def outermost(prefixes: Iterable[str]) -> list[str]:
     """The prefixes that no other one covers, sorted."""
-    given = set(prefixes)
-    return sorted(prefix for prefix in given if len(given.intersection(prefixes_of(prefix))) == 1)
+    return sorted(prefix for prefix, is_covered in _nesting(prefixes) if not is_covered)
 
 
 def overlap(these: Iterable[str], those: Iterable[str]) -> list[str]:
     """Prefixes for exactly the keys that both sides cover."""
-    one, other = set(these), set(those)
-    return outermost(
-        prefix
-        for prefix in one | other
-        if not one.isdisjoint(prefixes_of(prefix)) and not other.isdisjoint(prefixes_of(prefix))
-    )
+    both = _nesting(outermost(these) + outermost(those))
+    return sorted(prefix for prefix, is_covered in both if is_covered)
+
+
+def _nesting(prefixes: Iterable[str]) -> Iterator[tuple[str, bool]]:
+    """Each, and whether one before it covers it. In this order, what a prefix covers follows it directly."""
+    outer = None
+    for prefix in sorted(prefixes, key=_as_folder):
+        is_covered = outer is not None and is_under(prefix, outer)
+        outer = outer if is_covered else prefix
+        yield prefix, is_covered
+
+
+def _as_folder(prefix: str) -> str:
+    return prefix and prefix + "/"
 
 
 def only(key: str) -> list[Span]:
@@ -88,6 +102,6 @@ def spans(prefixes: Iterable[str], after: str | None = None) -> list[Span]:
     found: list[Span] = []
     for prefix in outermost(prefixes):
         # `shop-old` sorts between `shop` and `shop/a`, so a prefix is two ranges. "0" follows "/".
-        found += [*only(prefix), (prefix + "/", prefix + "0")] if prefix else [("", _PAST_EVERY_KEY)]
+        found += [*only(prefix), (prefix + "/", prefix + "0")] if prefix else [("", PAST_EVERY_KEY)]
     start = "" if after is None else after + "\1"
     return [(max(low, start), high) for low, high in sorted(found) if start < high]

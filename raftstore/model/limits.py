@@ -10,6 +10,7 @@ MAX_NESTING = 64
 MAX_NUMBER_DIGITS = 1000
 MAX_BODY_BYTES = 8 * MIB
 MAX_HEADER_BYTES = 64 * KIB
+MAX_HEADERS = 200
 MAX_KEYS_PER_REVISION = 10_000
 MAX_COMMENT_CHARS = 2000
 MAX_NAME_CHARS = 150
@@ -26,6 +27,15 @@ MAX_REVISION = 2**48
 DEFAULT_PAGE_ITEMS = 1000
 MAX_PAGE_ITEMS = 10_000
 MAX_PAGE_BYTES = 8 * MIB
+
+# Of one node, for all its callers together.
+MAX_CONNECTIONS = 20_000
+MAX_HELD_INPUT_BYTES = 128 * MIB
+# Less than the driver lets wait, so that small writes still find room there.
+MAX_HELD_BODY_BYTES = 3 * MAX_BODY_BYTES
+MAX_HELD_REPLY_BYTES = 128 * MIB
+# A longer reply is sent in pieces of this size, and counts as held until its reader has it.
+PIECE_BYTES = 16 * KIB
 
 # Leaves half a second of the promised five for the reply.
 REQUEST_TIMEOUT_S = 4.5

@@ -21,6 +21,7 @@ from raftstore.node.driver.reads import WaitingRead
 from raftstore.node.keychain import Keychain
 from raftstore.node.peers.links import Link
 from raftstore.node.peers.wire import MAX_COMMAND_BYTES, Ask, Farewell, Tell
+from raftstore.node.rooms import Rooms
 from raftstore.node.thread import RaftThread, monotonic_ms
 from raftstore.node.tuning import Tuning
 from raftstore.node.vault import Vault
@@ -56,10 +57,10 @@ def awaitable(start: Callable[[Callback], None]) -> "asyncio.Future[Any]":
 class Node:
     """Make it, and use it, on the server's loop. Any thread may read `view`, or one name in `state`."""
 
-    def __init__(self, directory: DataDirectory, tuning: Tuning) -> None:
+    def __init__(self, directory: DataDirectory, tuning: Tuning, rooms: Rooms) -> None:
         self.directory, self.identity = directory, directory.identity
         self.loop, self.server_thread_id = asyncio.get_running_loop(), threading.get_ident()
-        self.watches = WatchHub()
+        self.watches, self.rooms = WatchHub(), rooms
         self.stopped = asyncio.Event()
         self.on_talk: Callable[[Link, NodeId, Ask | Tell | Farewell], None] = lambda *_: None
         self.thread = RaftThread(
@@ -218,8 +219,7 @@ class Node:
         if driver.state is not self.state:
             self.state = driver.state
             self.thread.recorder.on_snapshot(driver.state.summary.revision, driver.state.summary.members)
-            self.on_server(self.watches.on_snapshot)
-        driver.has_watchers = bool(self.watches.groups)
+        driver.has_watchers = bool(self.watches.audiences)
         changes = driver.changes if driver.has_watchers else []
         if driver.answers or changes:
             self.on_server(self._answer, driver.answers[:], changes[:])

@@ -25,10 +25,25 @@ class Quota:
     history_bytes: int = limits.DEFAULT_HISTORY_QUOTA_BYTES
     reserve_bytes: int = limits.DEFAULT_DISK_RESERVE_BYTES
 
-    def check(self, state: State, peers: Peers, written_bytes: int, growth_bytes: int) -> None:
-        """A write that does not add to the live values is not held to their quota."""
+    def check(
+        self,
+        state: State,
+        peers: Peers,
+        written_bytes: int,
+        growth_bytes: int,
+        key_overhead: int,
+        document_overhead: int,
+    ) -> None:
+        """The last three are what the write adds. Each overhead counts only against a write that adds to it.
+
+        So a cluster that is full of keys can still change them.
+        """
+        plain = state.plain_bytes + growth_bytes
+        with_documents = plain + state.document_overhead + document_overhead
         if (
-            (growth_bytes > 0 and state.live_bytes + growth_bytes > self.live_bytes)
+            (growth_bytes > 0 and plain > self.live_bytes)
+            or (document_overhead and with_documents > self.live_bytes)
+            or (key_overhead and with_documents + state.keys.overhead + key_overhead > self.live_bytes)
             or peers.space.database_bytes + written_bytes > self.history_bytes
             or min(peers.free_bytes.values()) - written_bytes < self.reserve_bytes
         ):
@@ -37,14 +52,19 @@ class Quota:
     def warnings(self, state: State, peers: Peers) -> list[str]:
         return [gauge.problem for gauge in self._gauges(state, peers) if gauge.is_low]
 
+    def _live_cure(self, state: State) -> str:
+        cure = "Delete keys, or have an operator raise the nodes' quota"
+        if state.plain_bytes > self.live_bytes * WARN_AT:
+            return cure
+        return (
+            f"Of that, {_mib(state.live_bytes - state.plain_bytes)} is the memory that each key, timer and "
+            "secret needs besides its text, which counts since version 0.2.0. At the quota new keys are "
+            f"refused, but existing ones can still be changed. {cure}"
+        )
+
     def _gauges(self, state: State, peers: Peers) -> list[Gauge]:
         quotas = (
-            (
-                "Live values take",
-                state.live_bytes,
-                self.live_bytes,
-                "Delete keys, or have an operator raise the nodes' quota",
-            ),
+            ("Live values take", state.live_bytes, self.live_bytes, self._live_cure(state)),
             (
                 "Values and history take",
                 peers.space.database_bytes,

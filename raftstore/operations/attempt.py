@@ -57,14 +57,24 @@ class Lookup(Struct):
 
 @dataclass(slots=True)
 class Stream:
-    """A reply that is sent as it is made, from the server's loop."""
+    """A reply that is sent as it is made, from the server's loop.
+
+    `attach` is given a function that sends a small piece at once if it can, while `chunks` is waiting.
+    `admit` may still refuse it. Nothing else runs between that and the start of `chunks`.
+    """
 
     chunks: AsyncGenerator[bytes, None]
     headers: dict[str, str] = field(default_factory=dict)
+    attach: Callable[[Callable[[bytes], bool]], None] = lambda _: None
+    admit: Callable[[], None] = lambda: None
 
 
 class WouldBlock(Exception):
     """The operation must start again on a thread, where it may take its time."""
+
+
+class NeedsTurn(Exception):
+    """The read must start again in its turn, since its reply is large."""
 
 
 class Attempt(Struct):
@@ -85,6 +95,7 @@ class Attempt(Struct):
     retries: int = 0
     is_fresh: bool = False
     has_effect: bool = False
+    has_turn: bool = False
     # Of the schema checks so far.
     check_cost: float = 0
     receipt_key: bytes = b""
@@ -94,6 +105,11 @@ class Attempt(Struct):
         """Call it before slow work in a plain function, so that other requests do not wait behind it."""
         if threading.get_ident() == self.node.server_thread_id:
             raise WouldBlock
+
+    def require_room(self, reply_bytes: int) -> None:
+        """Call it before a `Lookup` makes a large reply."""
+        if not (self.has_turn or self.node.rooms.may_reply_at_once(self.principal.author, reply_bytes)):
+            raise NeedsTurn
 
     def require_fresh(self) -> None:
         """For a plain function whose result would be wrong, rather than refused, on a node that is behind."""

@@ -45,8 +45,11 @@ async def backup(attempt: Attempt, request: requests.Backup) -> Stream:
         raise QuotaExceeded(
             f"{attempt.node.identity.name} has no room for a copy of its database. Use another node."
         )
+    room, caller = attempt.node.rooms.backups, attempt.principal.author
+    room.require(caller, 1)
     try:
-        file, size_bytes = await asyncio.to_thread(open_backup, attempt.node.directory.database)
+        with room.counting(caller, 1):
+            file, size_bytes = await asyncio.to_thread(open_backup, attempt.node.directory.database)
     except OSError as error:
         raise QuotaExceeded(f"{attempt.node.identity.name} {error.strerror}. Use another node.") from None
     attempt.deadline_ms = monotonic_ms() + 1000
@@ -54,8 +57,9 @@ async def backup(attempt: Attempt, request: requests.Backup) -> Stream:
         await committed(attempt, Note("cluster.backup", attempt.node.identity.name))
 
     async def chunks() -> AsyncGenerator[bytes, None]:
-        source = with_digest(file)
-        while chunk := await asyncio.to_thread(next, source, b""):
-            yield chunk
+        with room.counting(caller, 1):
+            source = with_digest(file)
+            while chunk := await asyncio.to_thread(next, source, b""):
+                yield chunk
 
     return Stream(chunks(), {"Content-Type": request.route.reply, "Content-Length": str(size_bytes)})

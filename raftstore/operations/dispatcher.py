@@ -22,10 +22,11 @@ from raftstore.node.peers.questions import Peers
 from raftstore.node.quota import Quota
 from raftstore.node.thread import monotonic_ms
 from raftstore.operations import OPERATIONS
-from raftstore.operations.attempt import Attempt, Lookup, Plan, WouldBlock, new_deadline_ms
+from raftstore.operations.attempt import Attempt, Lookup, NeedsTurn, Plan, WouldBlock, new_deadline_ms
 from raftstore.operations.commit import commit, first_outcome, look_up, usual_reply
 from raftstore.operations.members import EnrolMember
 from raftstore.operations.principal import NOBODY, Credentials, identify
+from raftstore.operations.turns import Turn, planning, reading, turn_for
 from raftstore.state.actions import Stale
 
 # Refusals that rest on the state, and so stand only once it is known to be current.
@@ -78,13 +79,29 @@ class Dispatcher:
     def _begin(self, attempt: Attempt) -> None:
         try:
             attempt.principal = identify(self.node.state, attempt.credentials)
+            if not attempt.has_turn and (turn := turn_for(attempt.request)):
+                self._spawn(self._in_turn(attempt, turn))
+                return
             _check_common(attempt)
             result = OPERATIONS[type(attempt.request)](attempt, attempt.request)
         except WouldBlock:
-            result = asyncio.to_thread(OPERATIONS[type(attempt.request)], attempt, attempt.request)
+            result = _on_thread(attempt)
         except Exception as error:
             result = error
         self._advance(attempt, result)
+
+    async def _in_turn(self, attempt: Attempt, turn: Turn) -> None:
+        respond = attempt.respond
+
+        def begin(done: Callback) -> None:
+            attempt.respond, attempt.has_turn = done, True
+            self._begin(attempt)
+
+        try:
+            async with turn(attempt):
+                respond(await awaitable(begin))
+        except Exception as error:
+            respond(error)
 
     def _advance(self, attempt: Attempt, result: Any) -> None:
         """Takes whatever an operation, or a step that it asked for, has come up with."""
@@ -112,6 +129,8 @@ class Dispatcher:
     def _finish(self, attempt: Attempt, result: Any) -> None:
         if not isinstance(result, Exception):
             attempt.respond(result)
+        elif isinstance(result, NeedsTurn):
+            self._spawn(self._in_turn(attempt, reading))
         elif isinstance(result, Stale):
             self._spawn(self._retry(attempt, RETRY_PAUSE_S * min(attempt.retries, 10)))
         elif isinstance(result, STATE_ERRORS) and not _is_final(attempt):
@@ -157,6 +176,11 @@ class Dispatcher:
         else:
             request = requests.checked(getattr(requests, question.name), question.json)
         return await self.run(request, Credentials(is_operator=True))
+
+
+async def _on_thread(attempt: Attempt) -> Any:
+    async with planning(attempt):
+        return await asyncio.to_thread(OPERATIONS[type(attempt.request)], attempt, attempt.request)
 
 
 def _is_local(request: requests.Request[Any]) -> bool:

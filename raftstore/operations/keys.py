@@ -9,12 +9,23 @@ from raftstore.model.limits import KIB, MAX_KEYS_PER_REVISION, MAX_PREFIXES, MAX
 from raftstore.model.values import check_value
 from raftstore.operations.attempt import Attempt, Plan, now_ms, operation, to_ms
 from raftstore.operations.naming import check_new_keys
-from raftstore.operations.validation import MAX_INLINE_COST, cost_of, rules_for, validate
+from raftstore.operations.validation import (
+    MAX_INLINE_COST,
+    MAX_PLAN_COST,
+    Postponed,
+    Rule,
+    cost_of,
+    rules_for,
+    validate,
+    validate_postponed,
+)
 from raftstore.state import secrets
 from raftstore.state.documents import KeyOp
 from raftstore.state.keys import WriteKeys, too_many_keys
+from raftstore.state.keyspace import overhead_of_key
 from raftstore.state.schedules import Schedule
 from raftstore.state.schemas import SCHEMAS, is_declared
+from raftstore.state.state import overhead_of_document
 
 # More than this is checked on another thread, so that small requests do not wait behind it.
 INLINE_BYTES = 32 * KIB
@@ -33,7 +44,7 @@ def put_key(attempt: Attempt, request: requests.PutKey) -> Plan:
     op = plan_put(attempt, key, check_value(request.value), request.secret)
     hint = check_new_keys(attempt, [op])
     ttl_ms = None if request.ttl is None else ceil(request.ttl * 1000)
-    check_room(attempt, [op], keeps_old=bool(request.ttl or request.apply_at))
+    check_room(attempt, [op], has_timer=bool(request.ttl or request.apply_at))
     if request.apply_at:
         due_ms = to_ms(request.apply_at)
         if not 0 <= due_ms <= now_ms() + MAX_TTL_S * 1000:
@@ -66,8 +77,13 @@ def txn(attempt: Attempt, request: requests.Txn) -> Plan:
     return Plan(write, check_new_keys(attempt, write.ops))
 
 
-def plan_put(attempt: Attempt, key: str, value: bytes, secret: bool | None) -> KeyOp:
-    """Checks a value against the key's schemas, and encrypts it if it is secret. Safe on any thread."""
+def plan_put(
+    attempt: Attempt, key: str, value: bytes, secret: bool | None, later: Postponed | None = None
+) -> KeyOp:
+    """Checks a value against the key's schemas, and encrypts it if it is secret. Safe on any thread.
+
+    A plan of many values passes `later` to have the costly checks made together, by `validate_postponed`.
+    """
     state = attempt.node.state
     if (is_secret := secrets.is_secret(state, key)) or secret is not None:
         secret = _plan_secrecy(attempt, key, secret, is_secret)
@@ -75,7 +91,9 @@ def plan_put(attempt: Attempt, key: str, value: bytes, secret: bool | None) -> K
         attempt.check_cost += cost_of(rules, value)
         if attempt.check_cost > MAX_INLINE_COST:
             attempt.may_block()
-        validate(rules, key, value, is_secret=is_secret or bool(secret))
+            if later is not None and attempt.check_cost > MAX_PLAN_COST:
+                rules = [Rule(rule.text) for rule in rules]
+        validate(rules, key, value, is_secret=is_secret or bool(secret), later=later)
     if secret or (is_secret and secret is None):
         value = attempt.node.vault.seal(key, value)
     return KeyOp(key, value, secret)
@@ -99,16 +117,26 @@ def _plan_secrecy(attempt: Attempt, key: str, asked: bool | None, is_secret: boo
     return True if asked is None and not secrets.is_marked(state, key) else asked
 
 
-def check_room(attempt: Attempt, ops: list[KeyOp], *, keeps_old: bool = False) -> None:
-    """Deletes always have room."""
-    state, written_bytes, freed_bytes = attempt.node.state, 0, 0
+def check_room(attempt: Attempt, ops: list[KeyOp], *, has_timer: bool = False) -> None:
+    """Deletes always have room. A timer keeps a second value, and the comment."""
+    state, request = attempt.node.state, attempt.request
+    written_bytes = freed_bytes = key_overhead = document_overhead = 0
     for op in ops:
+        old = state.keys.records.get(op.key)
         if op.value is not None:
             written_bytes += len(op.key) + len(op.value)
-        if not keeps_old and (old := state.keys.records.get(op.key)):
+            key_overhead += 0 if old else overhead_of_key(op.key)
+        if old and not has_timer:
             freed_bytes += len(op.key) + len(old.value)
+        if has_timer or (op.secret and op.key not in state[secrets.MARKS]):
+            document_overhead += overhead_of_document(op.key)
+    if has_timer and isinstance(request, requests.Write):
+        written_bytes += len(request.comment)
     if written_bytes:
-        attempt.quota.check(state, attempt.peers, written_bytes, written_bytes - freed_bytes)
+        growth_bytes = written_bytes - freed_bytes
+        attempt.quota.check(
+            state, attempt.peers, written_bytes, growth_bytes, key_overhead, document_overhead
+        )
 
 
 def _is_in_clear(attempt: Attempt, key: str) -> bool:
@@ -124,6 +152,7 @@ def _plan_txn(attempt: Attempt, request: requests.Txn) -> WriteKeys:
     principal, stamp = attempt.principal, attempt.node.state.summary.schemas_stamp
     ops: dict[str, KeyOp] = {}
     cleared: set[str] = set()
+    later: Postponed = {}
     # Secrecy stays on, also when a later put in the same transaction replaces the one that asks for it.
     marked = {
         op.key: op.secret for op in request.ops if isinstance(op, requests.Put) and op.secret is not None
@@ -131,7 +160,7 @@ def _plan_txn(attempt: Attempt, request: requests.Txn) -> WriteKeys:
     for given in reversed(request.ops):
         if isinstance(given, requests.Put):
             key = principal.writable_key(given.key)
-            op = plan_put(attempt, key, _checked(key, given), marked.get(key))
+            op = plan_put(attempt, key, _checked(key, given), marked.get(key), later)
         elif _names_key(given):
             op = KeyOp(principal.writable_key(given.key or ""), None)
         else:
@@ -139,6 +168,7 @@ def _plan_txn(attempt: Attempt, request: requests.Txn) -> WriteKeys:
             continue
         if not cleared or cleared.isdisjoint(prefixes_of(op.key)):
             ops.setdefault(op.key, op)
+    validate_postponed(later)
     key_checks = [(principal.readable_key(c.key or ""), c.revision) for c in request.checks if _names_key(c)]
     prefix_checks = [
         (principal.readable_prefix(c.prefix), c.revision) for c in request.checks if c.prefix is not None

@@ -1,17 +1,21 @@
 """Pages of replies, and values as a caller may see them."""
 
+import asyncio
+import heapq
 from collections.abc import Callable, Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec import UNSET, Raw, UnsetType
 
+from raftstore.model import requests
 from raftstore.model.errors import Invalid
-from raftstore.model.keys import prefixes_of
+from raftstore.model.keys import covered_by
 from raftstore.model.limits import MAX_PAGE_BYTES
 from raftstore.model.replies import OpName
 from raftstore.operations.attempt import Attempt
 
 T = TypeVar("T")
+N = TypeVar("N", int, str)
 
 
 def take_page(
@@ -28,10 +32,15 @@ def take_page(
     return page, None
 
 
-def keys_after(keys: Iterable[str], prefixes: list[str], after: str | None) -> list[str]:
-    """Those under the prefixes that a page may start with, in order."""
-    wanted = set(prefixes)
-    return sorted(key for key in keys if key > (after or "") and not wanted.isdisjoint(prefixes_of(key)))
+async def first_of(items: Iterable[N], limit: int) -> list[N]:
+    """Enough of the least for a page, and to tell whether another follows. It walks them on a thread."""
+    return await asyncio.to_thread(heapq.nsmallest, limit + 1, items)
+
+
+async def keys_after(keys: Iterable[str], prefixes: list[str], request: requests.Paged[Any]) -> list[str]:
+    """Those under the prefixes that the page starts with."""
+    is_covered, after = covered_by(prefixes), request.after or ""
+    return await first_of((key for key in keys if key > after and is_covered(key)), request.limit)
 
 
 def numeric_cursor(after: str | None, start: int) -> int:

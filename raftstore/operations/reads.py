@@ -1,15 +1,18 @@
 """Reading keys, now or as of a revision."""
 
-from collections.abc import Awaitable, Iterator
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
-from itertools import islice
+from itertools import islice, takewhile
+from typing import Any
 
 from sqlite_utils import Database
 
 from raftstore.model import requests
 from raftstore.model.errors import Compacted, Invalid, NotFound, TooLarge
-from raftstore.model.keys import Span, check_key, check_prefix, only, spans
-from raftstore.model.limits import MAX_LOOKUP_KEYS
+from raftstore.model.keys import Span, check_key, check_prefix, covered_by, only, spans
+from raftstore.model.limits import MAX_LOOKUP_KEYS, PIECE_BYTES
 from raftstore.model.replies import Child, Folder, FoundKeys, Identity, Item, Page
 from raftstore.model.values import json_type
 from raftstore.operations.attempt import Attempt, Lookup, operation, to_datetime
@@ -33,7 +36,7 @@ Found = tuple[str, Record, int | None]
 def get_key(attempt: Attempt, request: requests.GetKey) -> Lookup | Awaitable[Item]:
     key = attempt.principal.readable_key(request.key)
     if request.revision is None:
-        return Lookup(lambda state: _present(state, key), partial(item_of, attempt))
+        return Lookup(lambda state: _present(state, key), partial(_sole_item, attempt))
 
     async def past() -> Item:
         return item_of(attempt, await find(attempt, key, request.revision))
@@ -65,7 +68,8 @@ async def list_keys(attempt: Attempt, request: requests.ListKeys) -> Page:
 async def look_up_keys(attempt: Attempt, request: requests.LookUpKeys) -> FoundKeys:
     if len(request.keys) > MAX_LOOKUP_KEYS:
         raise TooLarge(f"A lookup takes at most {MAX_LOOKUP_KEYS:,} keys.")
-    keys = [key for key in dict.fromkeys(request.keys) if attempt.principal.rights.may_read(check_key(key))]
+    may_read = covered_by(attempt.principal.rights.readable)
+    keys = [key for key in dict.fromkeys(request.keys) if may_read(check_key(key))]
 
     def present(state: State) -> tuple[Identity, int, tuple[list[Found], str | None] | None]:
         if request.revision not in (None, state.summary.revision):
@@ -87,18 +91,19 @@ async def list_folder(attempt: Attempt, request: requests.ListFolder) -> Folder:
 
     def children(state: State) -> Iterator[tuple[str, Found | int]]:
         """A folder's cursor ends in a slash, and its keys are counted, not walked."""
-        after = request.after or ""
+        after, ahead = request.after or "", deque(ranges)
         while True:
             start = after[:-1] + "0" if after.endswith("/") else after + "\1"
-            if (
-                key := next(state.keys.within((max(low, start), high) for low, high in ranges), None)
-            ) is None:
+            if (key := next(state.keys.within((max(low, start), high) for low, high in ahead), None)) is None:
                 return
+            while ahead[0][1] <= key:
+                ahead.popleft()
             if (slash := key.find("/", len(prefix) + 1)) < 0:
                 yield (after := key), _present(state, key)
             else:
                 after, end = key[: slash + 1], key[:slash] + "0"
-                yield after, state.keys.count((max(low, after), min(high, end)) for low, high in ranges)
+                inside = takewhile(lambda span: span[0] < end, ahead)  # noqa: B023 - used at once
+                yield after, state.keys.count((max(low, after), min(high, end)) for low, high in inside)
 
     def size(child: tuple[str, Found | int]) -> int:
         return 0 if isinstance(child[1], int) else _size(child[1])
@@ -140,21 +145,31 @@ async def find(attempt: Attempt, key: str, revision: int | None) -> Found:
     raise NotFound(f"There was no key {key!r} at revision {revision}.")
 
 
-async def _search(
-    attempt: Attempt, request: requests.ListKeys, prefixes: list[str]
-) -> tuple[int, tuple[list[Found], str | None]]:
+async def matching_keys(
+    attempt: Attempt, prefixes: list[str], request: requests.Paged[Any], matches: Callable[[str], bool]
+) -> list[str]:
+    """At least enough present keys for the page, if there are so many. It walks them in steps."""
+
     def names(after: str | None, state: State) -> list[str]:
         return list(islice(state.keys.within(spans(prefixes, after)), KEYS_PER_SEARCH_STEP))
 
+    after = request.after
+    found: list[str] = []
+    while len(found) <= request.limit and (keys := await attempt.read(partial(names, after))):
+        await asyncio.to_thread(found.extend, filter(matches, keys))
+        after = keys[-1]
+    return found
+
+
+async def _search(
+    attempt: Attempt, request: requests.ListKeys, prefixes: list[str]
+) -> tuple[int, tuple[list[Found], str | None]]:
     def still_there(state: State) -> tuple[int, tuple[list[Found], str | None]]:
         found = (_present(state, key) for key in matches if key in state.keys.records)
         return state.summary.revision, _page(found, request.limit)
 
-    text, after = request.search.casefold(), request.after
-    matches: list[str] = []
-    while len(matches) <= request.limit and (keys := await attempt.read(partial(names, after))):
-        matches += [key for key in keys if text in key.casefold()]
-        after = keys[-1]
+    text = request.search.casefold()
+    matches = await matching_keys(attempt, prefixes, request, lambda key: text in key.casefold())
     return await attempt.read(still_there)
 
 
@@ -178,6 +193,12 @@ def _size(found: Found) -> int:
 
 def _page(found: Iterator[Found], limit: int) -> tuple[list[Found], str | None]:
     return take_page(found, limit, _size, lambda last: last[0])
+
+
+def _sole_item(attempt: Attempt, found: Found) -> Item:
+    if len(found[1].value) > PIECE_BYTES:
+        attempt.require_room(len(found[1].value))
+    return item_of(attempt, found)
 
 
 def item_of(attempt: Attempt, found: Found) -> Item:

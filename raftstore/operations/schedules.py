@@ -4,9 +4,9 @@ from typing import Any
 
 from raftstore.model import replies, requests
 from raftstore.model.errors import StoreError
-from raftstore.model.keys import prefixes_of
+from raftstore.model.keys import covered_by
 from raftstore.operations.attempt import Attempt, Plan, operation, to_datetime
-from raftstore.operations.paging import keys_after, numeric_cursor, op_of, shown, take_page
+from raftstore.operations.paging import first_of, keys_after, numeric_cursor, op_of, shown, take_page
 from raftstore.state import secrets
 from raftstore.state.documents import KeyOp, Signature
 from raftstore.state.keys import TEMPORARIES, FinishTemporary, check_key_revision
@@ -16,12 +16,13 @@ from raftstore.state.state import State
 
 @operation
 async def list_scheduled(attempt: Attempt, request: requests.ListScheduled) -> replies.ScheduledPage:
-    visible, after = set(attempt.principal.visible(request.prefix)), numeric_cursor(request.after, 0)
-    changes = await attempt.read(lambda state: dict(state[SCHEDULED]))
-    ids = sorted(
-        int(name) for name, change in changes.items() if not visible.isdisjoint(prefixes_of(change.op.key))
+    is_visible, after = (
+        covered_by(attempt.principal.visible(request.prefix)),
+        numeric_cursor(request.after, 0),
     )
-    found = ((id_, changes[str(id_)]) for id_ in ids if id_ > after)
+    changes = await attempt.read(lambda state: dict(state[SCHEDULED]))
+    ids = (int(name) for name, change in changes.items() if int(name) > after and is_visible(change.op.key))
+    found = ((id_, changes[str(id_)]) for id_ in await first_of(ids, request.limit))
     page, following = take_page(
         found, request.limit, lambda pair: len(pair[1].op.value or b""), lambda pair: pair[0]
     )
@@ -54,7 +55,7 @@ def cancel_scheduled(attempt: Attempt, request: requests.CancelScheduled) -> Pla
 async def list_temporary(attempt: Attempt, request: requests.ListTemporary) -> replies.TemporaryPage:
     visible = attempt.principal.visible(request.prefix)
     changes = await attempt.read(lambda state: dict(state[TEMPORARIES]))
-    keys = keys_after(changes, visible, request.after)
+    keys = await keys_after(changes, visible, request)
     page, following = take_page(keys, request.limit, lambda key: len(changes[key].way_back.value or b""), str)
     items = [
         replies.TemporaryItem(

@@ -8,14 +8,23 @@ from itertools import islice
 from msgspec import Raw
 
 from raftstore.checking.spelling import check_spelling
+from raftstore.checking.worker import Candidate
 from raftstore.model import replies, requests
-from raftstore.model.errors import Conflict, SchemaViolation, TooLarge
-from raftstore.model.keys import check_new_key, check_prefix, has_edge_space, is_under, spans
+from raftstore.model.errors import Conflict, TooLarge
+from raftstore.model.keys import (
+    check_new_key,
+    check_prefix,
+    covered_by,
+    has_edge_space,
+    is_under,
+    prefixes_of,
+    spans,
+)
 from raftstore.model.limits import MAX_SCHEMA_BYTES
 from raftstore.model.values import check_value
 from raftstore.operations.attempt import Attempt, Plan, operation
 from raftstore.operations.naming import has_keys
-from raftstore.operations.validation import Rule, compile_schema, validate
+from raftstore.operations.validation import Rule, compile_schema, violations
 from raftstore.state import secrets
 from raftstore.state.documents import KeyOp
 from raftstore.state.keys import TEMPORARIES
@@ -42,11 +51,8 @@ NOW_SECRET = (
 async def list_schemas(attempt: Attempt, request: requests.ListSchemas) -> replies.Schemas:
     visible = attempt.principal.visible(request.prefix)
     schemas = await attempt.read(lambda state: dict(state[SCHEMAS]))
-    prefixes = [
-        prefix
-        for prefix in schemas
-        if any(is_under(prefix, part) or is_under(part, prefix) for part in visible)
-    ]
+    is_below, above = covered_by(visible), {prefix for part in visible for prefix in prefixes_of(part)}
+    prefixes = [prefix for prefix in schemas if prefix in above or is_below(prefix)]
     return replies.Schemas(
         [
             replies.Schema(prefix, Raw(schemas[prefix]), version_of(schemas[prefix]))
@@ -122,16 +128,11 @@ def _guard(attempt: Attempt, prefix: str, if_version: str | None) -> str | None:
 def _violations(
     attempt: Attempt, rule: Rule, prefix: str, what: str, ops: Iterable[KeyOp]
 ) -> list[dict[str, str]]:
-    found: list[dict[str, str]] = []
-    for op in ops:
-        if op.value is not None and is_under(op.key, prefix) and len(found) <= MAX_LISTED:
-            try:
-                validate(
-                    [rule],
-                    op.key,
-                    attempt.opened(op.key, op.value),
-                    is_secret=is_write_only(rule.text) or secrets.must_be_hidden(attempt.node.state, op),
-                )
-            except SchemaViolation as violation:
-                found.append(violation.facts | {"what": what, "detail": violation.detail})
-    return found
+    state, hides_all = attempt.node.state, is_write_only(rule.text)
+    candidates = (
+        Candidate(op.key, attempt.opened(op.key, op.value), hides_all or secrets.must_be_hidden(state, op))
+        for op in ops
+        if op.value is not None and is_under(op.key, prefix)
+    )
+    found = islice(violations(rule, candidates), MAX_LISTED + 1)
+    return [violation.facts | {"what": what, "detail": violation.detail} for violation in found]

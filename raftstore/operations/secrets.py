@@ -2,13 +2,12 @@
 
 import asyncio
 from copy import copy
-from itertools import islice
 
 from msgspec import Raw
 
 from raftstore.model import replies, requests
 from raftstore.model.errors import Conflict, Unavailable
-from raftstore.model.keys import overlap, spans
+from raftstore.model.keys import overlap
 from raftstore.node.peers import wire
 from raftstore.node.peers.questions import ASK_TIMEOUT_S, NodeReport
 from raftstore.node.thread import monotonic_ms
@@ -16,10 +15,9 @@ from raftstore.node.vault import ClusterSecret, new_secret
 from raftstore.operations.attempt import Attempt, Plan, operation
 from raftstore.operations.commit import committed, first_outcome
 from raftstore.operations.paging import keys_after, take_page
-from raftstore.operations.reads import find, item_of
+from raftstore.operations.reads import find, item_of, matching_keys
 from raftstore.state import secrets
 from raftstore.state.history import Note
-from raftstore.state.state import State
 from raftstore.storage.directory import Secret
 
 
@@ -38,12 +36,16 @@ async def reveal(attempt: Attempt, request: requests.Reveal) -> Plan:
 async def list_secrets(attempt: Attempt, request: requests.ListSecrets) -> replies.KeyNames:
     visible = attempt.principal.visible(request.prefix)
 
-    def names(state: State) -> set[str]:
-        covered = state.keys.within(spans(overlap(visible, secrets.secret_prefixes(state)), request.after))
-        by_schema = islice((key for key in covered if secrets.is_secret(state, key)), request.limit + 1)
-        return {*by_schema, *(key for key, until in state[secrets.MARKS].items() if until == secrets.FOREVER)}
-
-    secret = keys_after(await attempt.read(names), visible, request.after)
+    marks, prefixes = await attempt.read(
+        lambda state: (dict(state[secrets.MARKS]), secrets.secret_prefixes(state))
+    )
+    by_schema = await matching_keys(
+        attempt, overlap(visible, prefixes), request, lambda key: secrets.is_secret(attempt.node.state, key)
+    )
+    marked = await keys_after(
+        (key for key, until in marks.items() if until == secrets.FOREVER), visible, request
+    )
+    secret = sorted({*by_schema[: request.limit + 1], *marked})
     return replies.KeyNames(*take_page(secret, request.limit, len, str))
 
 

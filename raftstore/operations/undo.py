@@ -14,6 +14,7 @@ from raftstore.operations.history import differing, size_of
 from raftstore.operations.keys import check_room, plan_put
 from raftstore.operations.paging import take_page
 from raftstore.operations.reads import check_kept, check_revision
+from raftstore.operations.validation import Postponed, validate_postponed
 from raftstore.state import secrets
 from raftstore.state.documents import Expiry, KeyOp
 from raftstore.state.keys import TEMPORARIES, WriteKeys, check_unchanged
@@ -81,10 +82,12 @@ async def _plan_back(attempt: Attempt, steps: list[Step], latest: int) -> WriteK
     state = attempt.node.state
     stamp, ops, expiries = state.summary.schemas_stamp, [], []
 
+    later: Postponed = {}
+
     def put_back(key: str, value: bytes | None, is_secret: bool) -> KeyOp:
         if value is None:
             return KeyOp(key, None)
-        return plan_put(attempt, key, attempt.opened(key, value), is_secret or None)
+        return plan_put(attempt, key, attempt.opened(key, value), is_secret or None, later)
 
     def plan(db: Database) -> None:
         for step in steps:
@@ -99,6 +102,7 @@ async def _plan_back(attempt: Attempt, steps: list[Step], latest: int) -> WriteK
             else:
                 ops.append(put_back(step.key, step.previous, is_secret))
                 expiries.append(Expiry(expiry.due_ms, way_back))
+        validate_postponed(later)
 
     await attempt.query(plan, latest)
     check_room(attempt, ops)

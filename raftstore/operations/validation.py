@@ -1,6 +1,6 @@
 """Checks values against their keys' schemas: here if that is sure to be quick, and otherwise in a worker."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from math import inf
 from typing import NamedTuple
@@ -9,14 +9,17 @@ from raftstore.checking import worker
 from raftstore.checking.validator import Validator, decode
 from raftstore.checking.weight import weight_of
 from raftstore.checking.worker import Candidate
-from raftstore.model.errors import SchemaViolation
+from raftstore.model.errors import SchemaViolation, TooLarge
 from raftstore.model.keys import prefixes_of
-from raftstore.model.limits import KIB
+from raftstore.model.limits import KIB, MAX_CHECK_S
+from raftstore.node.thread import monotonic_ms
 from raftstore.state.schemas import SCHEMAS
 from raftstore.state.state import State
 
 # A schema's weight times a value's bytes. This much takes 4 ms at worst, and usually a few microseconds.
 MAX_INLINE_COST = 40_000
+# Once the checks of one request have cost this much, the rest go to the worker too.
+MAX_PLAN_COST = 10_000_000
 MAX_INLINE_SCHEMA_BYTES = 8 * KIB
 # The values that one check in the worker takes together, so that many small ones share its limits fairly.
 BATCH_BYTES = 64 * KIB
@@ -27,6 +30,9 @@ class Rule(NamedTuple):
     weight: float = inf
     # Only a schema whose weight is known is compiled in this process.
     validator: Validator | None = None
+
+
+Postponed = dict[Rule, list[Candidate]]
 
 
 def compile_schema(text: bytes) -> Rule:
@@ -49,28 +55,53 @@ def would_block(rules: list[Rule], value: bytes) -> bool:
     return cost_of(rules, value) > MAX_INLINE_COST
 
 
-def validate(rules: list[Rule], key: str, value: bytes, *, is_secret: bool) -> None:
-    """Raises `SchemaViolation`. Waits for a worker if `would_block`."""
+def validate(
+    rules: list[Rule], key: str, value: bytes, *, is_secret: bool, later: Postponed | None = None
+) -> None:
+    """Raises `SchemaViolation`. If it `would_block`, it waits for a worker, or adds the check to `later`."""
     is_costly = would_block(rules, value)
     for rule in rules:
-        if is_costly or not rule.validator:
-            if refused := worker.first_refused(rule.text, [Candidate(key, value, is_secret)]):
-                raise refused[1]
-        elif not rule.validator.accepts(value):
-            raise rule.validator.refusal(key, value, is_secret)
+        if rule.validator and not is_costly:
+            if not rule.validator.accepts(value):
+                raise rule.validator.refusal(key, value, is_secret)
+        elif later is not None:
+            later.setdefault(rule, []).append(Candidate(key, value, is_secret))
+        elif refused := worker.first_refused(rule.text, [Candidate(key, value, is_secret)]):
+            raise refused[1]
 
 
-def violations(rule: Rule, candidates: list[Candidate]) -> Iterator[SchemaViolation]:
+def validate_postponed(later: Postponed) -> None:
+    deadline_ms = monotonic_ms() + MAX_CHECK_S * 1000
+    for rule, candidates in later.items():
+        for violation in violations(rule, candidates, deadline_ms):
+            raise violation
+
+
+def violations(
+    rule: Rule, candidates: Iterable[Candidate], deadline_ms: float = inf
+) -> Iterator[SchemaViolation]:
     """Checks many values against one schema, in the worker. Blocks."""
-    start = 0
-    while start < len(candidates):
-        end, size_bytes = start, 0
-        while end < len(candidates) and size_bytes < BATCH_BYTES:
-            end, size_bytes = end + 1, size_bytes + len(candidates[end].value)
-        if refused := worker.first_refused(rule.text, candidates[start:end]):
-            end = start + refused[0] + 1
+    for batch in _batches(candidates):
+        while batch:
+            if monotonic_ms() > deadline_ms:
+                raise TooLarge(
+                    f"The checks of these values take longer than the limit of {MAX_CHECK_S} s. "
+                    "Change fewer keys at once, or simplify the schema."
+                )
+            if (refused := worker.first_refused(rule.text, batch)) is None:
+                break
             yield refused[1]
-        start = end
+            del batch[: refused[0] + 1]
+
+
+def _batches(candidates: Iterable[Candidate]) -> Iterator[list[Candidate]]:
+    batch, size_bytes = [], 0
+    for candidate in candidates:
+        batch.append(candidate)
+        if (size_bytes := size_bytes + len(candidate.value)) >= BATCH_BYTES:
+            yield batch
+            batch, size_bytes = [], 0
+    yield batch
 
 
 def _rule_of(text: bytes) -> Rule:

@@ -1,39 +1,42 @@
-"""Watches: from the history while behind, then live, with no gap or repeat between the two."""
+"""Watches. One that is behind fetches changes for itself; once it has caught up, `Fanout` pushes them to it.
+
+There is no gap or repeat between the two.
+"""
 
 from collections.abc import AsyncGenerator
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 
 import msgspec
-from sqlite_utils import Database
 
 from raftstore.model import replies, requests
 from raftstore.model.errors import Compacted, StoreError, TooLarge
-from raftstore.model.keys import outermost, spans
-from raftstore.model.limits import MAX_PREFIXES, MIB
+from raftstore.model.keys import outermost
+from raftstore.model.limits import KIB, MAX_PREFIXES
+from raftstore.node.catch_up import fetched
+from raftstore.node.fanout import PROGRESS_MS, progress_event
+from raftstore.node.node import Node
 from raftstore.node.thread import monotonic_ms
-from raftstore.node.watches import SharedChanges, Watcher
+from raftstore.node.watches import Audience, Watcher
 from raftstore.operations.attempt import Attempt, Stream, new_deadline_ms, operation
 from raftstore.operations.paging import op_of, shown
 from raftstore.state.documents import Row, Summary
-from raftstore.state.keys import ROW_OVERHEAD_BYTES, check_continuous
+from raftstore.state.keys import check_continuous
 from raftstore.state.secrets import was_secret
-from raftstore.storage import history
-from raftstore.storage.database import read_summary
 from raftstore.storage.history import revision_of
 
-PROGRESS_MS = 1000
-LEADERLESS_MS = 2000
-CATCH_UP_REVISIONS = 20_000
-CATCH_UP_BYTES = MIB // 2
+# Prefixes that take this much memory count as one more watch.
+PLACE_BYTES = 16 * KIB
+PREFIX_OVERHEAD_BYTES = 400
 
 
 @operation
 async def watch(attempt: Attempt, request: requests.Watch) -> Stream:
     if len(request.prefix) > MAX_PREFIXES:
         raise TooLarge(f"A watch takes at most {MAX_PREFIXES} prefixes.")
-    prefixes = outermost(
-        part for prefix in request.prefix or [""] for part in attempt.principal.visible(prefix)
+    node, principal = attempt.node, attempt.principal
+    prefixes = tuple(
+        outermost(part for prefix in request.prefix or [""] for part in principal.visible(prefix))
     )
 
     def start(summary: Summary) -> int:
@@ -48,81 +51,70 @@ async def watch(attempt: Attempt, request: requests.Watch) -> Stream:
             )
         return check_continuous(summary, request.after)
 
-    watcher = Watcher(tuple(prefixes), attempt.credentials.host, attempt.principal.author)
-    watcher.revision = await attempt.read(lambda state: start(state.summary))
+    while True:  # a read that took long does not show that this node is up to date now
+        asked_ms, attempt.is_fresh = monotonic_ms(), False
+        revision = await attempt.read(lambda state: start(state.summary))
+        node.watches.confirm(asked_ms)
+        if not node.watches.is_stale:
+            break
+    name = (prefixes, principal.author, principal.account.stamp, principal.shows_secrets)
+    kept = chain(prefixes, request.prefix, principal.rights.readable)
+    audience = node.watches.audiences.get(name) or Audience(
+        name,
+        prefixes,
+        principal.author,
+        places=sum(len(prefix) + PREFIX_OVERHEAD_BYTES for prefix in kept) // PLACE_BYTES,
+        render=partial(_render, attempt),
+        is_allowed=lambda: principal.is_current(node.state),
+    )
     headers = {
         "Content-Type": request.route.reply,
-        requests.CLUSTER_HEADER: attempt.node.state.summary.cluster_id,
-        requests.REVISION_HEADER: str(watcher.revision),
+        requests.CLUSTER_HEADER: node.state.summary.cluster_id,
+        requests.REVISION_HEADER: str(revision),
         "X-Accel-Buffering": "no",
     }
-    return Stream(_events(attempt, watcher), headers)
+    watcher = Watcher(attempt.credentials.host, revision)
+
+    def admit() -> None:
+        node.rooms.watches.require(
+            principal.author, 1 if name in node.watches.audiences else 1 + audience.places
+        )
+
+    return Stream(_events(node, audience, watcher), headers, partial(setattr, watcher, "push"), admit)
 
 
-async def _events(attempt: Attempt, watcher: Watcher) -> AsyncGenerator[bytes, None]:
+async def _events(node: Node, audience: Audience, watcher: Watcher) -> AsyncGenerator[bytes, None]:
     """Just ends when it cannot go on. The watcher learns why, or carries on, when it connects again."""
-    node, hub = attempt.node, attempt.node.watches
-    hub.add(watcher)
+    hub = node.watches
+    audience = hub.add(audience, watcher)
+    node.rooms.watches.add(audience.author, 1 if len(audience.watchers) > 1 else 1 + audience.places)
     try:
-        # The first `progress` comes at once, so that an EventSource has an id to resume from.
-        quiet_until_ms, behind_until = 0.0, 0
-        while not hub.is_closed and monotonic_ms() - node.view.led_at_ms < LEADERLESS_MS:
-            if watcher.is_behind:
-                watcher.is_behind = False
-                # Every revision after this one is on its way to `parcels`.
-                behind_until = await node.read(lambda state: state.summary.revision, new_deadline_ms(), False)
-                continue
-            if watcher.revision < behind_until:
-                rows, reached = await node.query(
-                    partial(_past, watcher, behind_until), behind_until, new_deadline_ms()
-                )
-                events = _render(attempt, rows)
+        # Every later revision will be published to the hub.
+        hub.recent.skip_to(await node.read(lambda state: state.summary.revision, new_deadline_ms(), False))
+        behind_until, quiet_until_ms, has_an_id = hub.recent.latest, monotonic_ms() + PROGRESS_MS, False
+        while not (watcher.is_ended or hub.is_closed):
+            if watcher.revision < max(behind_until, hub.pushing_revision):
+                async with fetched(node, audience, watcher.revision) as (events, reached):
+                    if not audience.is_allowed():
+                        return
+                    if events or monotonic_ms() > quiet_until_ms:
+                        yield events or progress_event(node, reached)
+                        quiet_until_ms, has_an_id = monotonic_ms() + PROGRESS_MS, True
+                watcher.revision = reached
+                del events
+            elif not has_an_id:  # from which an EventSource can resume
+                yield progress_event(node, watcher.revision)
+                has_an_id = True
             else:
-                events = b"".join(
-                    [_render_parcel(attempt, parcel, watcher.revision) for parcel in watcher.take()]
-                )
-                reached = max(watcher.revision, hub.revision)
-            if not attempt.principal.is_current(node.state):
-                return
-            watcher.revision = reached
-            if not events and monotonic_ms() >= quiet_until_ms:
-                progress = replies.Progress(reached, node.state.summary.cluster_id)
-                events = b"id: %d\nevent: progress\ndata: %s\n\n" % (reached, msgspec.json.encode(progress))
-            if events:
-                quiet_until_ms = monotonic_ms() + PROGRESS_MS
-                yield events
-            if not (watcher.parcels or watcher.is_behind or watcher.revision < behind_until):
+                watcher.is_live = True
                 watcher.woken.clear()
-                due_ms = min(quiet_until_ms, node.view.led_at_ms + LEADERLESS_MS)
-                timer = node.loop.call_later(max(due_ms - monotonic_ms(), 1) / 1000, watcher.woken.set)
                 await watcher.woken.wait()
-                timer.cancel()
+                quiet_until_ms = monotonic_ms() + PROGRESS_MS
     except StoreError:
         return
     finally:
-        hub.remove(watcher)
-
-
-def _past(watcher: Watcher, until: int, db: Database) -> tuple[list[Row], int]:
-    """Some whole revisions that the watcher lacks, and how far they take it."""
-    check_continuous(read_summary(db), watcher.revision)
-    until = min(until, watcher.revision + CATCH_UP_REVISIONS)
-    rows: list[Row] = []
-    size_bytes = 0
-    for row in history.rows_between(db, spans(watcher.prefixes), watcher.revision, until):
-        if size_bytes >= CATCH_UP_BYTES and revision_of(row[0]) > (last := revision_of(rows[-1][0])):
-            return rows, last
-        rows.append(row)
-        size_bytes += len(row[2] or b"") + ROW_OVERHEAD_BYTES
-    return rows, until
-
-
-def _render_parcel(attempt: Attempt, parcel: SharedChanges, after: int) -> bytes:
-    if revision_of(parcel.rows[0][0]) <= after:
-        return _render(attempt, [row for row in parcel.rows if revision_of(row[0]) > after])
-    if (sees_secrets := attempt.principal.shows_secrets) not in parcel.rendered:
-        parcel.rendered[sees_secrets] = _render(attempt, parcel.rows)
-    return parcel.rendered[sees_secrets]
+        hub.remove(audience, watcher)
+        node.rooms.watches.remove(audience.author, 1 if audience.watchers else 1 + audience.places)
 
 
 def _render(attempt: Attempt, rows: list[Row]) -> bytes:

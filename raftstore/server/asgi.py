@@ -2,46 +2,29 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import aclosing, asynccontextmanager
-from typing import Any
+from contextlib import aclosing, asynccontextmanager, suppress
+from typing import Any, cast
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from raftstore.model.errors import Invalid, Overloaded, TooLarge, Unavailable
-from raftstore.model.limits import MAX_BODY_BYTES
+from raftstore.model.limits import KIB, MAX_BODY_BYTES, PIECE_BYTES
+from raftstore.node.rooms import Room, body_room
 from raftstore.node.thread import monotonic_ms
 from raftstore.operations.attempt import Stream
 from raftstore.operations.dispatcher import Dispatcher
 from raftstore.server import http, lane, metrics
-from raftstore.server.pool import DjangoPool, Scope
+from raftstore.server.connection import CONNECTION
+from raftstore.server.outlet import Outlet
+from raftstore.server.pool import DjangoPool, Scope, address_of
 
 AsgiEvent = dict[str, Any]
 Receive = Callable[[], Awaitable[AsgiEvent]]
 Send = Callable[[AsgiEvent], Awaitable[None]]
 
-# Less than the driver lets wait, so that small writes still find room there.
-MAX_BUFFERED_BYTES = 3 * MAX_BODY_BYTES
-ROOM_WAIT_S = 2
-
-
-class BodyRoom:
-    """Bounds the large bodies in memory. Refusing at once would keep the loop busy draining repeats."""
-
-    def __init__(self) -> None:
-        self._free_bytes = MAX_BUFFERED_BYTES
-
-    @asynccontextmanager
-    async def hold(self, size_bytes: int) -> AsyncIterator[None]:
-        deadline_ms = monotonic_ms() + ROOM_WAIT_S * 1000
-        while size_bytes > self._free_bytes:
-            if monotonic_ms() > deadline_ms:
-                raise Overloaded("Too many large requests are waiting. This one was not applied.")
-            await asyncio.sleep(0.05)
-        self._free_bytes -= size_bytes
-        try:
-            yield
-        finally:
-            self._free_bytes += size_bytes
+ROOM_WAIT_MS = 2000
+# An upload that holds room which others wait for must keep up this pace.
+MIN_UPLOAD_BYTES_PER_S = 64 * KIB
 
 
 class AsgiApp:
@@ -49,29 +32,51 @@ class AsgiApp:
         self.dispatcher = dispatcher
         self._django = DjangoPool(django)
         # Apart, so that someone without a token cannot take the room of those with one.
-        self._room_for_tokens, self._room_for_others = BodyRoom(), BodyRoom()
+        self._other_bodies = body_room()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             reply = await self._answer(scope, dict(scope["headers"]), receive)
+            if isinstance(reply, Stream):
+                reply.admit()
         except Exception as error:
             reply = http.problem(error)
         if isinstance(reply, Stream):
             await _send_stream(scope, receive, send, reply)
-        else:
-            await _send(send, *reply)
+            return
+        status, headers, body = reply
+        if all(name != b"content-length" for name, _ in headers):
+            headers = [*headers, (b"content-length", b"%d" % len(body))]
+        if len(body) <= PIECE_BYTES:
+            await send({"type": "http.response.start", "status": status, "headers": headers})
+            await send({"type": "http.response.body", "body": body})
+            return
+        caller = self._token_holder(scope)
+        room = self.dispatcher.node.rooms.replies if caller else self._django.replies
+        with room.counting(caller or address_of(scope), len(body)):
+            async with _replying(scope, send, status, headers) as outlet:
+                if outlet:
+                    await outlet.send(body)
+
+    def _token_holder(self, scope: Scope) -> str:
+        """Who calls the fast lane, if this request does."""
+        headers = dict(scope["headers"])
+        takes = lane.takes(scope["raw_path"], scope["query_string"], headers)
+        return lane.caller_of(self.dispatcher, headers) if takes else ""
 
     async def _answer(self, scope: Scope, headers: http.Headers, receive: Receive) -> http.HttpReply | Stream:
         size_bytes, body = int(headers.get(b"content-length", 0)), bytearray()
         if size_bytes <= lane.MAX_SHORTCUT_BYTES and await _read(receive, body, lane.MAX_SHORTCUT_BYTES):
             return await self._route(scope, headers, bytes(body))
         if size_bytes <= MAX_BODY_BYTES:
-            room = self._room_for_others
             if lane.takes(scope["raw_path"], scope["query_string"], headers):
                 await self.dispatcher.run(http.CHECK_CREDENTIALS, http.credentials(headers, None))
-                room = self._room_for_tokens
-            async with room.hold(size_bytes or MAX_BODY_BYTES):
-                if await _read(receive, body, MAX_BODY_BYTES):
+            caller = self._token_holder(scope)
+            room = self.dispatcher.node.rooms.bodies if caller else self._other_bodies
+            # Refusing at once would keep the loop busy draining repeats.
+            deadline_ms = monotonic_ms() + ROOM_WAIT_MS
+            async with room.hold(caller or address_of(scope), size_bytes or MAX_BODY_BYTES, deadline_ms):
+                if await _read_large(receive, body, room):
                     whole = bytes(body)
                     del body
                     return await self._route(scope, headers, whole)
@@ -111,11 +116,35 @@ async def _read(receive: Receive, body: bytearray, enough_bytes: int) -> bool:
     return False
 
 
-async def _send(send: Send, status: int, headers: http.HeaderList, body: bytes) -> None:
-    if all(name != b"content-length" for name, _ in headers):
-        headers = [*headers, (b"content-length", b"%d" % len(body))]
+async def _read_large(receive: Receive, body: bytearray, room: Room) -> bool:
+    """Says whether it is within the limit."""
+    while True:
+        size_before = len(body)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                return await _read(receive, body, MAX_BODY_BYTES)
+        if room.is_wanted and len(body) - size_before < MIN_UPLOAD_BYTES_PER_S:
+            raise Overloaded(
+                f"The body came slower than the limit of {MIN_UPLOAD_BYTES_PER_S // KIB} KiB a second while "
+                "other large requests were waiting. This attempt was not applied."
+            )
+
+
+@asynccontextmanager
+async def _replying(
+    scope: Scope, send: Send, status: int, headers: http.HeaderList
+) -> AsyncIterator[Outlet | None]:
+    """uvicorn sends the head and the end of the reply. Gives None if no body is to be sent."""
+    cycle = cast(Any, send).__self__
     await send({"type": "http.response.start", "status": status, "headers": headers})
-    await send({"type": "http.response.body", "body": body})
+    if scope["method"] == "HEAD" or cycle.disconnected:
+        yield None
+    else:
+        with scope[CONNECTION].outlet(is_chunked=cycle.chunked_encoding) as outlet:
+            yield outlet
+        cycle.expected_content_length = 0
+        cycle.disconnected |= cycle.transport.is_closing()
+    await send({"type": "http.response.body"})
 
 
 async def _send_stream(scope: Scope, receive: Receive, send: Send, stream: Stream) -> None:
@@ -124,15 +153,18 @@ async def _send_stream(scope: Scope, receive: Receive, send: Send, stream: Strea
             pass
         limit.reschedule(0)
 
-    headers = {"Cache-Control": "no-store"} | stream.headers
-    await send({"type": "http.response.start", "status": 200, "headers": http.encoded(headers)})
-    listener = asyncio.create_task(hang_up_with_client())
-    try:
-        async with asyncio.timeout(None) as limit, aclosing(stream.chunks) as chunks:
-            while scope["method"] != "HEAD" and (chunk := await anext(chunks, None)):
-                await send({"type": "http.response.body", "body": chunk, "more_body": True})
-    except TimeoutError:
-        return
-    finally:
-        listener.cancel()
-    await send({"type": "http.response.body"})
+    headers = http.encoded({"Cache-Control": "no-store"} | stream.headers)
+    async with aclosing(stream.chunks) as chunks, _replying(scope, send, 200, headers) as outlet:
+        if not outlet:
+            return
+        scope[CONNECTION].start_streaming()
+        stream.attach(outlet.push)
+        listener = asyncio.create_task(hang_up_with_client())
+        try:
+            async with asyncio.timeout(None) as limit:
+                while (chunk := await anext(chunks, None)) and await outlet.send(chunk):
+                    del chunk
+        except TimeoutError:
+            return
+        finally:
+            listener.cancel()

@@ -1,33 +1,51 @@
 """uvicorn's HTTP connection, with the bounds that it lacks."""
 
 import asyncio
+import weakref
 from typing import Any
 
 import httptools
-from uvicorn.protocols.http.flow_control import CLOSE_HEADER, FlowControl
+from uvicorn.protocols.http.flow_control import CLOSE_HEADER, HIGH_WATER_LIMIT, FlowControl
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
-from raftstore.model.errors import Invalid, StoreError, TooLarge
-from raftstore.model.limits import MAX_HEADER_BYTES
+from raftstore.model.errors import Invalid, Overloaded, StoreError, TooLarge
+from raftstore.model.limits import KIB, MAX_HEADER_BYTES, MAX_HEADERS, MAX_HELD_INPUT_BYTES, MIB, PIECE_BYTES
 from raftstore.server import http
+from raftstore.server.crowd import Crowd
+from raftstore.server.outlet import Outlet
 
+# The key under which a request's ASGI scope has its connection.
+CONNECTION = "raftstore.connection"
 # A client that takes none of its reply for this long is cut off.
 STALLED_READER_S = 5
 # So is one that completes no request. Common clients and proxies close an idle connection sooner.
 IDLE_S = 75
 # Closing on input that is still arriving resets the connection, and the client may lose the refusal.
 LINGER_S = 1
+# Input past this much of a request is counted, and parsed a slice at a time in turn with other connections.
+SLICE_BYTES = KIB
+# Only requests without a token can be short enough for so many to fit in a slice.
+MAX_PIPELINED = 32
+PIPELINED_BYTES = 4 * KIB
+HEADER_OVERHEAD_BYTES = 200
+# The most of a body that is read before there is room for all of it.
+READ_AHEAD_BYTES = 384 * KIB
 
 
 class _Flow(FlowControl):
-    """Reads nothing more while pipelined requests wait, so that their queue is bounded."""
+    """Reads nothing more while input waits to be parsed or answered, so that both are bounded."""
 
-    def __init__(self, connection: HttpToolsProtocol) -> None:
+    def __init__(self, connection: "Connection") -> None:
         super().__init__(connection.transport)
-        self._pipeline = connection.pipeline
+        self._connection = weakref.proxy(connection)
+
+    def pause_reading(self) -> None:
+        if len(self._connection.pipeline) >= MAX_PIPELINED:
+            raise TooLarge(f"At most {MAX_PIPELINED} requests may wait on one connection.")
+        super().pause_reading()
 
     def resume_reading(self) -> None:
-        if not self._pipeline:
+        if self.read_paused and self._connection.wants_input():
             super().resume_reading()
 
 
@@ -35,36 +53,131 @@ class Connection(HttpToolsProtocol):
     """Its subclass has the parser's callbacks, and there it does four things.
 
     It keeps `header_bytes` at None outside headers, calls `check_header_size` if they `may_be_large`, passes
-    over a request that asks for an upgrade, and clears `is_idle` with each request.
+    over a request that asks for an upgrade, and sets `request_bytes` to 0 and clears `is_idle` after each.
     """
 
+    crowd: Crowd
     header_bytes: int | None = None
+    request_bytes = 0
     may_be_large = False
     is_idle = True
+    is_streaming = False
     _is_refused = False
+    _unparsed = memoryview(b"")
+    _last_request_bytes = 0
     _running: RequestResponseCycle | None = None
     _writing_timer: asyncio.TimerHandle | None = None
 
+    @property
+    def is_answering(self) -> bool:
+        return self.cycle is not None and not (self.cycle.response_complete or self.cycle.more_body)
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self.flow = _Flow(self)
+        self.flow, self.url, self.headers = _Flow(self), b"", []
+        self.active_at = self.loop.time()
+        self.crowd.connections.add(self)
+        transport.set_write_buffer_limits(high=PIECE_BYTES)
         self._idle_timer = self.loop.call_later(IDLE_S, self._check_idle)
 
     def connection_lost(self, exc: Exception | None) -> None:
         # uvicorn tells the last request, but with pipelining an earlier one is being answered.
         self.cycle = self._running if self.pipeline and self._running else self.cycle
         super().connection_lost(exc)
+        self._unset_keepalive_if_required()
         self._idle_timer.cancel()
+        self._forget_input()
+        self.pipeline.clear()
+        self.crowd.leave(self)
 
     def data_received(self, data: bytes) -> None:
         if self._is_refused:
             return
         if self.timeout_keep_alive_task:
             self._unset_keepalive_if_required()
-        self.may_be_large = len(data) > MAX_HEADER_BYTES
+        self.active_at = self.loop.time()
+        if self.request_bytes + len(data) <= SLICE_BYTES and not self._unparsed:
+            self._feed(data)
+            if self.pipeline:
+                self.crowd.weigh(self)
+            return
+        self._unparsed = memoryview(bytes(self._unparsed) + data)
+        self.crowd.weigh(self)
+        self.crowd.parse(self)
+        if self._unparsed:
+            FlowControl.pause_reading(self.flow)
+
+    def parse_slice(self) -> bool:
+        """Says whether there is more that can be parsed now."""
+        if self.pipeline or not self._unparsed:
+            return False
+        size_bytes = SLICE_BYTES
+        if self.header_bytes is None and self.request_bytes:  # a body of a known length has no surprises
+            declared = int(dict(self.headers).get(b"content-length", 0))
+            size_bytes = max(size_bytes, declared - self.request_bytes - SLICE_BYTES)
+        data, self._unparsed = self._unparsed[:size_bytes], self._unparsed[size_bytes:] or memoryview(b"")
+        self._last_request_bytes = self.request_bytes + len(data)
+        self._feed(bytes(data))
+        if not self._unparsed and len(getattr(self.cycle, "body", b"")) <= HIGH_WATER_LIMIT:
+            self.flow.resume_reading()
+        return bool(self._unparsed)
+
+    def wants_input(self) -> bool:
+        """If it has some left over instead, that is parsed now."""
+        if self._unparsed and not self.pipeline:
+            self.loop.call_soon(self.crowd.parse, self)
+        return not (self._unparsed or self.pipeline or self._is_refused)
+
+    def held_bytes(self) -> int:
+        held = len(self._unparsed.obj) + len(self.pipeline) * PIPELINED_BYTES  # type: ignore[arg-type]
+        if self.request_bytes or (self.is_answering and not self.is_streaming):
+            request_bytes = min(self.request_bytes or self._last_request_bytes, READ_AHEAD_BYTES)
+            return held + request_bytes + len(self.headers) * HEADER_OVERHEAD_BYTES
+        return held + len(self.url) + sum(len(name) + len(value) for name, value in self.headers)
+
+    def drop_input(self) -> bool:
+        """Lets go of what it holds, unless that is one whole request which is being answered."""
+        if self.is_answering and not (self._unparsed or self.pipeline or self.request_bytes):
+            return False
+        if self.is_answering or self.pipeline:
+            self._forget_input()
+            self.transport.abort()
+        elif self.request_bytes or self._unparsed:
+            self._refuse(
+                Overloaded(
+                    f"Unfinished requests are at this node's limit of {MAX_HELD_INPUT_BYTES // MIB} MiB. "
+                    "This attempt was not applied."
+                )
+            )
+        else:
+            self._forget_request()
+        return True
+
+    def make_way(self) -> None:
+        """Frees its descriptor: at once, or after the reply that it owes."""
+        if self.is_answering and not self.pipeline:
+            self.cycle.keep_alive = False
+        else:
+            self.transport.abort()
+
+    def outlet(self, *, is_chunked: bool = False) -> Outlet:
+        return Outlet(self.transport, self.flow, self.crowd.writing, is_chunked=is_chunked)
+
+    def start_streaming(self) -> None:
+        """A stream may last for days, and needs nothing of its request."""
+        self.is_streaming = True
+        if not (self.pipeline or self.request_bytes):
+            self._forget_request()
+
+    def on_response_complete(self) -> None:
+        self.is_streaming = False
+        super().on_response_complete()
+
+    def _feed(self, data: bytes) -> None:
+        self.request_bytes += len(data)
+        self.may_be_large = self.header_bytes is not None
         if self.header_bytes is not None:
             self.header_bytes += len(data)
-            self.may_be_large = True
         try:
             self.parser.feed_data(data)
         except httptools.HttpParserUpgrade as stop:
@@ -74,15 +187,29 @@ class Connection(HttpToolsProtocol):
             malformed = Invalid(f"The request is not valid HTTP ({error}). A URL must be percent-encoded.")
             self._refuse(cause if isinstance(cause, StoreError) else malformed)
         else:
-            if self.header_bytes and self.header_bytes > MAX_HEADER_BYTES:
+            if self.header_bytes and (
+                self.header_bytes > MAX_HEADER_BYTES or len(self.headers) > MAX_HEADERS
+            ):
                 self._refuse(_headers_too_large())
+
+    def _forget_request(self) -> None:
+        self.url, self.headers = b"", []
+        if self.scope:
+            self.scope.update({"headers": (), "query_string": b"", "raw_path": b"", "path": ""})
+
+    def _forget_input(self) -> None:
+        self._is_refused, self._unparsed, self.request_bytes = True, memoryview(b""), 0
+        self.url, self.headers, self.parser = b"", [], None  # type: ignore[assignment]
 
     def on_chunk_header(self) -> None:
         """What follows the last chunk is headers again."""
         self.header_bytes = 0
 
     def check_header_size(self) -> None:
-        if len(self.url) + len(header_lines(self.headers)) > MAX_HEADER_BYTES:
+        if (
+            len(self.url) + len(header_lines(self.headers)) > MAX_HEADER_BYTES
+            or len(self.headers) > MAX_HEADERS
+        ):
             raise _headers_too_large()
 
     def pause_writing(self) -> None:
@@ -96,6 +223,7 @@ class Connection(HttpToolsProtocol):
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._running = cycle
+        cycle.scope[CONNECTION] = weakref.proxy(self)  # type: ignore[literal-required]
         super()._start_asgi_task(cycle, app)
 
     def _decline_upgrade(self, rest: bytes) -> None:
@@ -107,25 +235,29 @@ class Connection(HttpToolsProtocol):
         headers = [header for header in self.headers if header[0] not in (b"upgrade", b"connection")]
         head = b"%b %b HTTP/1.1\r\n%b\r\n" % (method, self.url, header_lines([*headers, CLOSE_HEADER]))
         self.parser = httptools.HttpRequestParser(self)
-        self.data_received(head + rest)
+        self.header_bytes, self.request_bytes = None, 0
+        self._feed(head + rest)
 
     def _refuse(self, error: StoreError) -> None:
-        self._is_refused, cycle = True, self.cycle
+        self._forget_input()
         # An earlier request that still waits for its reply would take the refusal for it.
-        if cycle and not (cycle.response_complete or cycle.more_body):
-            cycle.keep_alive = False
+        if self.is_answering:
+            self.cycle.keep_alive = False
             return
         if self.pipeline:
             self.transport.close()
             return
+        if self.cycle and not self.cycle.response_complete:  # its task is waiting for the body
+            self.cycle.disconnected = True
+            self.cycle.message_event.set()
+        FlowControl.resume_reading(self.flow)
         status, headers, body = http.problem(error)
         headers += [CLOSE_HEADER, (b"content-length", b"%d" % len(body))]
         self.transport.write(b"%b%b\r\n%b" % (STATUS_LINE[status], header_lines(headers), body))
         self.loop.call_later(LINGER_S, self.transport.close)
 
     def _check_idle(self) -> None:
-        is_answering = self.cycle is not None and not (self.cycle.response_complete or self.cycle.more_body)
-        if self.is_idle and not is_answering:
+        if self.is_idle and not self.is_answering:
             self.transport.abort()
         else:
             self.is_idle, self._idle_timer = True, self.loop.call_later(IDLE_S, self._check_idle)
@@ -142,4 +274,6 @@ def header_lines(headers: http.HeaderList) -> bytes:
 
 
 def _headers_too_large() -> TooLarge:
-    return TooLarge(f"The URL and headers are past the limit of {MAX_HEADER_BYTES:,} bytes.")
+    return TooLarge(
+        f"The URL and headers are past the limit of {MAX_HEADER_BYTES:,} bytes or {MAX_HEADERS} lines."
+    )

@@ -15,13 +15,14 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
 from raftstore.model import requests
 from raftstore.model.errors import StoreError
-from raftstore.model.limits import KIB
+from raftstore.model.limits import KIB, PIECE_BYTES
 from raftstore.node.node import Callback, awaitable
 from raftstore.operations.attempt import Stream
 from raftstore.operations.dispatcher import Dispatcher
-from raftstore.operations.principal import Credentials
+from raftstore.operations.principal import Credentials, token_proof
 from raftstore.server import http
 from raftstore.server.connection import Connection, header_lines
+from raftstore.state.accounts import TOKENS
 
 MAX_SHORTCUT_BYTES = 64 * KIB
 _ROOT = requests.API_ROOT.encode()
@@ -63,8 +64,14 @@ def submit(dispatcher: Dispatcher, call: HttpCall, credentials: Credentials, res
 
         dispatcher.submit(http.CHECK_CREDENTIALS, credentials, None, None, refuse)
     else:
-        call.status = request.route.status
+        call.status, call.body = request.route.status, b""
         dispatcher.submit(request, credentials, http.idempotency_key(headers), deadline_ms, respond)
+
+
+def caller_of(dispatcher: Dispatcher, headers: http.Headers) -> str:
+    """The account that a token's large bodies and replies are counted against."""
+    token = headers[b"authorization"][7:].strip().decode("latin-1")
+    return found[0] if (found := dispatcher.node.state[TOKENS].get(token_proof(token))) else "unknown"
 
 
 async def answer(
@@ -108,6 +115,7 @@ class Shortcut(Connection):
     _arrived: ClassVar[list["Shortcut"]] = []
     _call: HttpCall | None = None
     _answering: HttpCall
+    _sending: asyncio.Task[None]
     _credential_headers: tuple[bytes | None, ...] = ()
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -161,7 +169,7 @@ class Shortcut(Connection):
             super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self.is_idle = False
+        self.is_idle, self.request_bytes = False, 0
         if not (call := self._call):
             self.header_bytes = None
             return None if self.parser.should_upgrade() else super().on_message_complete()
@@ -185,15 +193,37 @@ class Shortcut(Connection):
             submit(each._dispatcher, each._answering, each._credentials, each._respond)
 
     def _respond(self, reply: Any) -> None:
-        transport, cycle = self.transport, self._own_cycle
-        if transport.is_closing():
+        if self.transport.is_closing():
             return
         status, headers, body = _encoded(self._answering, reply)
         lines = _JSON_LINES if headers is http.JSON_HEADERS else header_lines(headers)
         date = self.server_state.default_headers[0][1]
-        transport.write(_REPLY % (STATUS_LINE[status], date, lines, len(body), body))
-        cycle.response_complete = True
-        if not cycle.keep_alive:
-            transport.close()
+        if len(body) <= PIECE_BYTES:
+            self.transport.write(_REPLY % (STATUS_LINE[status], date, lines, len(body), body))
+            self._complete()
+            return
+        self.transport.write(_REPLY % (STATUS_LINE[status], date, lines, len(body), b""))
+        room, caller = (
+            self._dispatcher.node.rooms.replies,
+            caller_of(self._dispatcher, self._answering.headers),
+        )
+        room.add(caller, size_bytes := len(body))
+        self._sending = self.loop.create_task(self._send_long(body))
+        self._sending.add_done_callback(lambda _: room.remove(caller, size_bytes))
+
+    async def _send_long(self, body: bytes) -> None:
+        with self.outlet() as outlet:
+            await outlet.send(body)
+        self._complete()
+
+    def _complete(self) -> None:
+        self._own_cycle.response_complete = True
+        if not self._own_cycle.keep_alive:
+            self.transport.close()
         elif self.pipeline:
             self.on_response_complete()
+
+    def _forget_request(self) -> None:
+        super()._forget_request()
+        self._call, self._credential_headers, self._credentials = None, (), Credentials()
+        self._answering = HttpCall("", b"", b"", {})

@@ -10,6 +10,8 @@ from a2wsgi.wsgi import build_environ
 
 from raftstore.model import requests
 from raftstore.model.errors import Overloaded
+from raftstore.model.limits import MAX_PAGE_BYTES
+from raftstore.node.rooms import reply_room
 from raftstore.node.thread import monotonic_ms
 from raftstore.operations.attempt import Stream
 from raftstore.server import http
@@ -18,6 +20,7 @@ Scope = dict[str, Any]
 # Few, since each busy thread delays the Raft thread.
 DJANGO_THREADS = 4
 POOL_WAIT_S = 3
+LINE_WAIT_MS = 4000
 # Keys of the ASGI scope. A DRF view leaves a stream there, since streaming would hold its thread.
 BODY, DEADLINE, STREAM = "raftstore.body", "raftstore.deadline_ms", "raftstore.stream"
 
@@ -27,6 +30,8 @@ class DjangoPool:
         self._django = django
         self._threads = ThreadPoolExecutor(DJANGO_THREADS, "django")
         self._waiting_threads = asyncio.Semaphore(DJANGO_THREADS // 2)
+        # By address, since who calls is not known out here. It is also the line for the threads.
+        self.replies = reply_room()
 
     async def serve(self, scope: Scope, headers: http.Headers, body: bytes) -> http.HttpReply | Stream:
         scope[BODY], scope[DEADLINE] = body, http.deadline_ms(headers)
@@ -37,8 +42,11 @@ class DjangoPool:
             except TimeoutError:
                 raise Overloaded("Too many requests are waiting. This one was not applied.") from None
         try:
-            reply = await asyncio.get_running_loop().run_in_executor(self._threads, self._run, scope, body)
+            async with self.replies.hold(address_of(scope), MAX_PAGE_BYTES, monotonic_ms() + LINE_WAIT_MS):
+                loop = asyncio.get_running_loop()
+                reply = await loop.run_in_executor(self._threads, self._run, scope, body)
         finally:
+            del scope[BODY]  # the connection keeps its last scope
             if may_wait:
                 self._waiting_threads.release()
         return stream if isinstance(stream := scope.pop(STREAM, None), Stream) else reply
@@ -52,6 +60,10 @@ class DjangoPool:
         status, headers = started
         encoded = [(name.lower().encode(), value.strip().encode("latin-1")) for name, value in headers]
         return int(status[:3]), encoded, content
+
+
+def address_of(scope: Scope) -> str:
+    return str(scope["client"][0]) if scope["client"] else ""
 
 
 def _may_wait_for_quorum(scope: Scope) -> bool:

@@ -16,27 +16,42 @@ import uvicorn
 
 from raftstore.model import requests
 from raftstore.model.errors import OutcomeUnknown, Overloaded, StoreError, Unavailable
+from raftstore.node.doorway import Doorway
+from raftstore.node.fanout import Fanout
 from raftstore.node.node import Node
 from raftstore.node.peers.addresses import check_certificate, listen_on
 from raftstore.node.quota import Quota
+from raftstore.node.rooms import Rooms
 from raftstore.node.tuning import Tuning
 from raftstore.operations.dispatcher import Dispatcher
 from raftstore.operations.local import LocalStore
 from raftstore.operations.principal import Credentials
 from raftstore.server.asgi import AsgiApp
 from raftstore.server.connection import IDLE_S
+from raftstore.server.crowd import Crowd, connection_limit
 from raftstore.server.lane import Shortcut
 from raftstore.storage.directory import DataDirectory
 
 logger = logging.getLogger("raftstore")
-QUERY_THREADS = 3
+# One for each turn in `Rooms`, and one for chores.
+QUERY_THREADS = 10
 TLS_CLOSE_S = 0.25
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, node: Node) -> None:
+    def __init__(self, config: uvicorn.Config, node: Node, listener: socket.socket) -> None:
         super().__init__(config)
-        self._node = node
+        self._node, self._listener, self._crowd = node, listener, Crowd(node.rooms.connections)
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await self.on_tick(0)  # sets the date, which even the first reply needs
+        await super().startup([])
+        self._doorway = Doorway(self._listener, self._connect, self.config.ssl, has_room=self._crowd.has_room)
+
+    def _connect(self) -> Shortcut:
+        connection = Shortcut(self.config, self.server_state, {})
+        connection.crowd = self._crowd
+        return connection
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
@@ -45,16 +60,13 @@ class _Server(uvicorn.Server):
             self._node.loop.add_signal_handler(number, setattr, self, "should_exit", True)
         yield
 
-    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        await self.on_tick(0)  # sets the date, which even the first reply needs
-        await super().startup(sockets)
-
     async def on_tick(self, counter: int) -> bool:
         return await super().on_tick(counter) or self._node.stopped.is_set()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._node.watches.close()
         await self._node.step_aside()
+        self._doorway.close()
         hanging_up = asyncio.create_task(self._hang_up_on_idle_tls())
         await super().shutdown(sockets)
         hanging_up.cancel()
@@ -76,7 +88,8 @@ async def serve(
     addresses = directory.identity.addresses
     if addresses.tls_cert:
         check_certificate(addresses.tls_cert, addresses.tls_key)
-    node = Node(directory, tuning)
+    node = Node(directory, tuning, Rooms(connection_limit()))
+    fanout = Fanout(node)
     dispatcher = LocalStore.dispatcher = Dispatcher(node, quota)
     config = uvicorn.Config(
         AsgiApp(dispatcher, make_django(node)),
@@ -103,11 +116,13 @@ async def serve(
     chores = (
         dispatcher.peers.keep_informed,
         dispatcher.peers.keep_measuring,
+        fanout.keep_probing,
+        fanout.keep_pushing,
         partial(_announce_move, dispatcher),
     )
     tasks = [asyncio.create_task(_stop_on_error(node, chore)) for chore in chores]
     try:
-        await _Server(config, node).serve([listener])
+        await _Server(config, node, listener).serve()
     finally:
         for task in tasks:
             task.cancel()

@@ -198,7 +198,7 @@ def check_unchanged(state: State, prefix: str, after: int) -> None:
     summary = state.summary
     if after >= summary.revision:
         return
-    if (latest := state.keys.last_change(prefix)) > after:
+    if (latest := state.keys.last_change(prefix, after)) > after:
         raise Conflict(
             f"Keys under {prefix!r} changed at revision {latest}, after {after}.",
             prefix=prefix,

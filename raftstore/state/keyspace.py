@@ -10,36 +10,51 @@ from sortedcontainers import SortedList
 
 from raftstore.model.keys import Span, spans
 from raftstore.state.documents import Record
+from raftstore.state.last_changes import LastChanges
+
+KEY_OVERHEAD_BYTES = 384
+
+
+def overhead_of_key(key: str) -> int:
+    """Python may keep a string that is not ASCII in four bytes for each character."""
+    return KEY_OVERHEAD_BYTES if key.isascii() else KEY_OVERHEAD_BYTES + 4 * len(key)
 
 
 class Keyspace:
     def __init__(self) -> None:
         self.records: dict[str, Record] = {}
-        self.size_bytes = 0
+        self.size_bytes = self.overhead = 0
         self.digest = 0
         self._order: SortedList[str] = SortedList()
         # The revision that deleted each, earliest first.
         self.deleted: OrderedDict[str, int] = OrderedDict()
         self._deleted_order: SortedList[str] = SortedList()
+        self._last_changes = LastChanges()
 
     def put(self, key: str, record: Record) -> None:
-        name = key.encode()
-        if (old := self.records.get(key)) is None:
-            self._order.add(key)
-            if key in self.deleted:
-                self._forget(key)
-        else:
-            self._count(name, old, -1)
-        self._count(name, record, 1)
+        name, old = key.encode(), self.records.get(key)
         self.records[key] = record
+        if old is not None:
+            self.size_bytes += len(record.value) - len(old.value)
+            self.digest += _checksum(name, record) - _checksum(name, old)
+            self._last_changes.change(key, record.revision)
+            return
+        if key in self.deleted:
+            self._forget(key)
+        self._order.add(key)
+        self._count(key, record, 1)
+        self._last_changes.add(self, key, record.revision)
 
     def delete(self, key: str, revision: int) -> None:
         if (old := self.records.pop(key, None)) is not None:
             self._order.remove(key)
-            self._count(key.encode(), old, -1)
-        if self.deleted.pop(key, None) is None:
-            self._deleted_order.add(key)
+            self._count(key, old, -1)
+            self._last_changes.remove(key)
+        elif key in self.deleted:
+            self._forget(key)
+        self._deleted_order.add(key)
         self.deleted[key] = revision
+        self._last_changes.add(self, key, revision)
 
     def forget_deletions(self, through_revision: int) -> None:
         while self.deleted and self.deleted[key := next(iter(self.deleted))] <= through_revision:
@@ -48,14 +63,9 @@ class Keyspace:
     def revision_of(self, key: str) -> int:
         return record.revision if (record := self.records.get(key)) else 0
 
-    def last_change(self, prefix: str) -> int:
-        """The latest revision that put or deleted anything under the prefix."""
-        ranges = spans([prefix])
-        puts = map(attrgetter("revision"), map(self.records.__getitem__, self.within(ranges)))
-        deleted = (
-            key for low, high in ranges for key in self._deleted_order.irange(low, high, (True, False))
-        )
-        return max(chain(puts, map(self.deleted.__getitem__, deleted)), default=0)
+    def last_change(self, prefix: str, at_least: int = 0) -> int:
+        """The latest revision that put or deleted anything under the prefix, if that is past `at_least`."""
+        return max(self._last_changes.latest(self, low, high, at_least) for low, high in spans([prefix]))
 
     def within(self, ranges: Iterable[Span]) -> Iterator[str]:
         return chain.from_iterable(self._order.irange(low, high, (True, False)) for low, high in ranges)
@@ -65,10 +75,27 @@ class Keyspace:
             max(self._order.bisect_left(high) - self._order.bisect_left(low), 0) for low, high in ranges
         )
 
+    def known_in(self, low: str, high: str) -> Iterator[str]:
+        return chain(*(keys.irange(low, high, (True, False)) for keys in (self._order, self._deleted_order)))
+
+    def latest_in(self, low: str, high: str) -> int:
+        present, deleted = (
+            keys.irange(low, high, (True, False)) for keys in (self._order, self._deleted_order)
+        )
+        puts = map(attrgetter("revision"), map(self.records.__getitem__, present))
+        return max(chain(puts, map(self.deleted.__getitem__, deleted)), default=0)
+
     def _forget(self, key: str) -> None:
         del self.deleted[key]
         self._deleted_order.remove(key)
+        self._last_changes.remove(key)
 
-    def _count(self, name: bytes, record: Record, sign: int) -> None:
+    def _count(self, key: str, record: Record, sign: int) -> None:
+        name = key.encode()
         self.size_bytes += sign * (len(name) + len(record.value))
-        self.digest += sign * crc32(record.value, crc32(name, record.revision & 0xFFFFFFFF))
+        self.overhead += sign * overhead_of_key(key)
+        self.digest += sign * _checksum(name, record)
+
+
+def _checksum(name: bytes, record: Record) -> int:
+    return crc32(record.value, crc32(name, record.revision & 0xFFFFFFFF))

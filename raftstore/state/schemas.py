@@ -39,6 +39,7 @@ def _declares(schema: bytes | None) -> bool:
 
 def _index(state: State, prefix: str, old: bytes | None, schema: bytes | None) -> None:
     if is_write_only(schema):
+        secrets.note_prefix(state, prefix)
         state[secrets.WRITE_ONLY][prefix] = True
     else:
         state[secrets.WRITE_ONLY].pop(prefix, None)

@@ -20,9 +20,11 @@ FOREVER = 2**62
 # By key: its values from before this revision are secret.
 MARKS = Table("secret", int)
 # The same by prefix, where a `writeOnly` schema has been.
-PREFIX_MARKS = Table("secret-prefix", int)
+PREFIX_MARKS = Table("secret-prefix", int, lambda state, prefix, *_: note_prefix(state, prefix))
 # The prefixes whose schemas are `writeOnly`.
 WRITE_ONLY = Index[bool]()
+# Under "", a length that none of these prefixes is past. It spares the walk through a very deep key.
+_LONGEST = Index[int]()
 
 # Encrypted values, each under the `digest` of the plain one.
 Sealed = Mapping[bytes, bytes]
@@ -90,6 +92,10 @@ def mark(state: State, key: str, secret: bool, revision: int) -> None:
         state.set(MARKS, key, FOREVER if secret else revision)
 
 
+def note_prefix(state: State, prefix: str) -> None:
+    state[_LONGEST][""] = max(state[_LONGEST].get("", 0), len(prefix))
+
+
 def mark_prefix(state: State, prefix: str) -> None:
     """Its schema is about to stop being `writeOnly`."""
     if _schemas_count(state):
@@ -142,6 +148,7 @@ def _schemas_count(state: State) -> bool:
 def _secret_until(state: State, key: str) -> int:
     until, write_only, former = state[MARKS].get(key, 0), state[WRITE_ONLY], state[PREFIX_MARKS]
     if write_only or former:
-        for prefix in prefixes_of(key):
+        # The cut may leave a false prefix at first, but that is too long to be found.
+        for prefix in prefixes_of(key[: state[_LONGEST].get("", len(key)) + 1]):
             until = max(until, FOREVER if prefix in write_only else former.get(prefix, 0))
     return until

@@ -14,9 +14,14 @@ from sortedcontainers import SortedList
 
 from raftstore.state import version1
 from raftstore.state.documents import PLACE_BITS, Delta, Receipt, Record, Row, Signature, Summary
-from raftstore.state.keyspace import Keyspace
+from raftstore.state.keyspace import Keyspace, overhead_of_key
 
 T = TypeVar("T")
+DOCUMENT_OVERHEAD_BYTES = 640
+
+
+def overhead_of_document(name: str) -> int:
+    return DOCUMENT_OVERHEAD_BYTES + len(name) + overhead_of_key(name)
 
 
 class Index(Generic[T]):
@@ -60,7 +65,7 @@ class State:
         self._contents: dict[Index[Any], dict[str, Any]] = {index: {} for index in Index.ALL}
         # The size and checksum of each document as it is stored, which a later release need not reproduce.
         self._sums: dict[tuple[str, str], tuple[int, int]] = {}
-        self._document_bytes = 0
+        self._document_bytes = self.document_overhead = 0
         self._document_digest = 0
 
     def __getitem__(self, index: Index[T]) -> dict[str, T]:
@@ -101,11 +106,17 @@ class State:
         return self.keys.digest + self._document_digest
 
     @property
-    def live_bytes(self) -> int:
+    def plain_bytes(self) -> int:
+        """Of the keys, values and documents themselves."""
         return self.keys.size_bytes + self._document_bytes
 
+    @property
+    def live_bytes(self) -> int:
+        """What the quota counts. It is somewhat more than they take in memory."""
+        return self.plain_bytes + self.keys.overhead + self.document_overhead
+
     def may_have_changed(self, prefix: str, after: int) -> bool:
-        return max(self.keys.last_change(prefix), self.summary.deletions_floor) > after
+        return max(self.keys.last_change(prefix, after), self.summary.deletions_floor) > after
 
     def set(self, table: Table[T], name: str, document: T | None) -> None:
         body = None
@@ -141,6 +152,7 @@ class State:
             documents[name] = document
             size, checksum = self._sums[place] = len(body), crc32(body, crc32(name.encode()))
         self._document_bytes += size - old_size
+        self.document_overhead += (bool(size) - bool(old_size)) * overhead_of_document(name)
         self._document_digest += checksum - old_checksum
         if table.on_change:
             table.on_change(self, name, old, document)

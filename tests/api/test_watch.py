@@ -8,6 +8,8 @@ from types import SimpleNamespace
 import msgspec
 
 from raftstore.model import requests
+from raftstore.node.fanout import Fanout
+from raftstore.node.rooms import Rooms
 from raftstore.node.watches import WatchHub
 from raftstore.operations.attempt import Attempt
 from raftstore.operations.principal import Credentials, identify
@@ -132,24 +134,22 @@ def test_an_open_watch_reads_what_a_snapshot_brought_from_the_history():
 
     async def story():
         loop = asyncio.get_running_loop()
-        node = SimpleNamespace(state=state, watches=hub, loop=loop, read=read, query=query)
-        node.view, node.look_up = SimpleNamespace(led_at_ms=inf), lambda find, *rest: rest[-1](find(state))
+        node = SimpleNamespace(state=state, watches=hub, rooms=Rooms(8), loop=loop, read=read, query=query)
         operator, request = Credentials(is_operator=True), requests.Watch(after=0)
-        call = Attempt(
-            node, None, None, request, operator, inf, None, None, identify(state, operator), is_fresh=True
-        )
+        node.look_up = lambda find, *rest: rest[-1](find(state))
+        call = Attempt(node, None, None, request, operator, inf, None, None, identify(state, operator))
+        pushing = asyncio.create_task(Fanout(node).keep_pushing())
         async with aclosing((await watch(call, request)).chunks) as chunks:
-            before = await anext(chunks)
-            state.summary.revision = 4
-            hub.on_snapshot()
+            sent, waiting = await anext(chunks), asyncio.ensure_future(anext(chunks))
+            while not hub.watchers[0].is_live:
+                await asyncio.sleep(0)
             state.summary.revision = 5
             hub.publish(db.execute("SELECT * FROM changes ORDER BY id DESC LIMIT 1").fetchall())
-            return before + await anext(chunks), await anext(chunks)
+            sent += await waiting + await anext(chunks)
+        pushing.cancel()
+        return sent
 
-    changes, then = asyncio.run(story())
-
-    assert re.findall(rb"id: (\d)\nevent: change", changes) == [b"1", b"2", b"3", b"4", b"5"]
-    assert then.startswith(b"id: 5\nevent: progress")
+    assert re.findall(rb"id: (\d)\nevent: change", asyncio.run(story())) == [b"1", b"2", b"3", b"4", b"5"]
 
 
 def test_a_change_made_just_after_a_watch_opens_reaches_it_on_every_node(shared_cluster, prefix):

@@ -16,6 +16,7 @@ class PeerProxy:
     def __init__(self, cluster):
         self._cluster, self._servers = cluster, []
         self._cut, self._closes = set(), False
+        self._bytes_per_s = {}
         self._loop = asyncio.new_event_loop()
         self._thread = Thread(target=self._loop.run_forever)
 
@@ -35,12 +36,23 @@ class PeerProxy:
         self._servers.append(self._run(asyncio.start_server(partial(self._relay, name), "127.0.0.1", port)))
         return "--advertise-peer", f"127.0.0.1:{port}"
 
+    def form(self):
+        """Three nodes that reach each other through here."""
+        cluster = self._cluster.form(1, *self.options_for("n1"))
+        for name in ("n2", "n3"):
+            cluster.join(cluster.new_node(name), *self.options_for(name)).start(wait=False)
+        cluster.wait_until_healthy()
+
     def cut(self, node, others, *, closes=False):
         """The links go silent, as when packets are dropped; or with `closes` they are reset."""
         self._closes, self._cut = closes, {frozenset((node.name, other.name)) for other in others}
 
+    def slow(self, node, *, bytes_per_s):
+        """Each link of the node, in each direction."""
+        self._bytes_per_s = {node.name: bytes_per_s}
+
     def mend(self):
-        self._cut = set()
+        self._cut, self._bytes_per_s = set(), {}
 
     def _run(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
@@ -83,6 +95,8 @@ class PeerProxy:
                     await asyncio.sleep(0.01)
                 if link in self._cut:
                     break
+                for name in link & self._bytes_per_s.keys():
+                    await asyncio.sleep(len(data) / self._bytes_per_s.get(name, 1e9))
                 writer.write(data)
                 await writer.drain()
         writer.close()

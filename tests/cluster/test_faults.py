@@ -164,10 +164,7 @@ def faults(cluster, proxy):
 def test_clients_and_watchers_see_one_history_through_every_fault(tmp_path):
     cluster = Cluster(tmp_path)
     with PeerProxy(cluster) as proxy, cluster:
-        cluster.form(1, *proxy.options_for("n1"))
-        for name in ("n2", "n3"):
-            cluster.join(cluster.new_node(name), *proxy.options_for(name)).start(wait=False)
-        cluster.wait_until_healthy()
+        proxy.form()
 
         with Load(cluster).running() as load:
             load.wait_for_writes(cluster.nodes)

@@ -20,6 +20,9 @@ from raftstore.raft.membership import NodeId
 from raftstore.state.actions import Stale
 from raftstore.state.machine import Outcome
 
+# Writes up to this size are limited only by their number, so that large ones cannot crowd them out.
+SMALL_BYTES = 2048
+
 
 class Proposal(Struct):
     command: bytes
@@ -40,7 +43,7 @@ class Proposals:
         self.last_arrived_ms: float | None = None
 
     def add(self, proposal: Proposal) -> None:
-        is_full = self._size_bytes >= self._tuning.max_pending_bytes
+        is_full = self._size_bytes >= self._tuning.max_pending_bytes and len(proposal.command) > SMALL_BYTES
         if is_full or len(self._waiting) + len(self.sent) >= self._tuning.max_pending_requests:
             self._answers.append((proposal.ticket, too_many_writes()))
         else:

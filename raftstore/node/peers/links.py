@@ -9,6 +9,7 @@ import ssl
 from collections.abc import Callable, Iterable
 from typing import cast
 
+from raftstore.node.doorway import Doorway
 from raftstore.node.driver.messages import LinkClosed, StillReceiving
 from raftstore.node.keychain import Keychain
 from raftstore.node.peers.addresses import listen_on, split_address
@@ -29,6 +30,8 @@ from raftstore.state.members import too_old
 logger = logging.getLogger("raftstore")
 TEND_INTERVAL_S = 0.25
 DIAL_TIMEOUT_S = 2
+# Anyone can start a handshake, and each takes this thread's time.
+HANDSHAKE_PAUSE_S = 0.001
 # In tendings, which pause with the process. Peers speak every second, and a request ends within five.
 PEER_SILENCE = 12
 OPERATOR_SILENCE = 40
@@ -105,7 +108,7 @@ class Links:
         self.open: set[Link] = set()
         self.unflushed: list[Link] = []
         self._socket = listen_on(address)
-        self._server: tuple[ClusterSecret, asyncio.Server] | None = None
+        self._server: tuple[ClusterSecret, Doorway] | None = None
         self._by_peer: dict[NodeId, list[Link]] = {}
         self._dialling: dict[NodeId, asyncio.Task[None]] = {}
         self._warned: set[str] = set()
@@ -139,13 +142,10 @@ class Links:
         if self._server is None or self._server[0] is not secret:
             if self._server:
                 self._server[1].close()
-            server = await loop.create_server(
-                lambda: Link(self, secret),
-                sock=self._socket.dup(),
-                ssl=secret.server_tls,
-                ssl_handshake_timeout=DIAL_TIMEOUT_S,
+            doorway = Doorway(
+                self._socket.dup(), lambda: Link(self, secret), secret.server_tls, pause_s=HANDSHAKE_PAUSE_S
             )
-            self._server = (secret, server)
+            self._server = (secret, doorway)
         for link in list(self.open):
             link.silent_for += 1
             link.outdated_for += not (link.is_operator or self.admits(link.secret))

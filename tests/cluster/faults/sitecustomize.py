@@ -4,10 +4,12 @@ fsync_ms      added to each fsync that Python makes, which leaves out SQLite's
 fsync_errno   each of them fails with this error
 clock_s       added to the wall clock
 free_bytes    what the disk says that it has left
+descriptors   how many the process may have open, from its start
 """
 
 import json
 import os
+import resource
 import shutil
 import time
 
@@ -45,6 +47,8 @@ os.fsync, shutil.disk_usage = fsync, disk_usage
 if _FILE or "clock_s" in _faults:
     time.time = lambda: _time() + _fault("clock_s")
     time.time_ns = lambda: _time_ns() + int(_fault("clock_s") * 1e9)
+if "descriptors" in _faults:
+    resource.setrlimit(resource.RLIMIT_NOFILE, [int(_faults["descriptors"])] * 2)
 if os.uname().sysname == "Darwin":  # or the node would sync by `fcntl`
     import fcntl
 

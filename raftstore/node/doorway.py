@@ -1,0 +1,92 @@
+"""Accepts the connections of one port, at a pace and in numbers that leave the node its time and descriptors.
+
+The event loop's own server accepts whatever comes, and shows a TLS connection only after its handshake.
+"""
+
+import asyncio
+import socket
+import ssl
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+HANDSHAKE_TIMEOUT_S = 10
+# When all places are taken, a handshake that has had this long makes way for a new one.
+HANDSHAKE_GRACE_S = 0.25
+MAX_HANDSHAKES = 96
+PLAIN_PER_PASS = 16
+RETRY_S = 0.01
+
+
+class Doorway:
+    """Connections that cannot come in yet wait in the kernel's queue, where they cost the node nothing.
+
+    `has_room` is told how many are on their way in. `pause_s` passes between two handshakes.
+    """
+
+    def __init__(
+        self,
+        listener: socket.socket,
+        make_protocol: Callable[[], asyncio.Protocol],
+        tls: ssl.SSLContext | None,
+        *,
+        has_room: Callable[[int], bool] = lambda _: True,
+        pause_s: float = 0,
+    ) -> None:
+        self._listener, self._make_protocol, self._tls = listener, make_protocol, tls
+        self._has_room, self._pause_s = has_room, pause_s
+        self._loop = asyncio.get_running_loop()
+        # Oldest first, with the time at which each was accepted.
+        self._entering: dict[asyncio.Task[None], float] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        listener.setblocking(False)
+        self._open()
+
+    def close(self) -> None:
+        """Also closes the listening socket that it was given."""
+        if self._timer:
+            self._timer.cancel()
+        self._loop.remove_reader(self._listener.fileno())
+        self._listener.close()
+        for task in self._entering:
+            task.cancel()
+
+    def _open(self) -> None:
+        self._loop.add_reader(self._listener.fileno(), self._accept)
+
+    def _rest(self, seconds: float) -> None:
+        self._loop.remove_reader(self._listener.fileno())
+        self._timer = self._loop.call_later(seconds, self._open)
+
+    def _accept(self) -> None:
+        for _ in range(1 if self._tls else PLAIN_PER_PASS):
+            if not (self._has_place() and self._has_room(len(self._entering))):
+                return self._rest(RETRY_S)
+            try:
+                accepted, _ = self._listener.accept()
+            except (BlockingIOError, ConnectionAbortedError):
+                return None
+            except OSError:  # the whole system is short of descriptors or memory
+                return self._rest(RETRY_S)
+            task = self._loop.create_task(self._let_in(accepted))
+            self._entering[task] = time.monotonic()
+            task.add_done_callback(lambda done: self._entering.pop(done, None))
+        return self._rest(self._pause_s) if self._pause_s else None
+
+    def _has_place(self) -> bool:
+        if len(self._entering) >= MAX_HANDSHAKES:
+            oldest, accepted_at = next(iter(self._entering.items()))
+            if time.monotonic() - accepted_at < HANDSHAKE_GRACE_S:
+                return False
+            del self._entering[oldest]
+            oldest.cancel()
+        return True
+
+    async def _let_in(self, accepted: socket.socket) -> None:
+        with suppress(OSError):
+            await self._loop.connect_accepted_socket(
+                self._make_protocol,
+                accepted,
+                ssl=self._tls,
+                ssl_handshake_timeout=HANDSHAKE_TIMEOUT_S if self._tls else None,
+            )

@@ -1,0 +1,96 @@
+"""Clients that ask for too much, at a node with few descriptors. The benchmark has them at full size."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+
+import pytest
+import uvloop
+
+from raftstore.model.limits import MAX_CHECK_S
+from raftstore.server.crowd import RESERVED_DESCRIPTORS
+from tests.api.lanes import Api, Wire
+from tests.cluster import faults, greedy
+from tests.cluster.harness import Cluster, wait_until
+
+CONNECTIONS = 64
+
+
+@pytest.fixture(scope="module")
+def alone(tmp_path_factory):
+    few = faults.environment(descriptors=RESERVED_DESCRIPTORS + CONNECTIONS)
+    with Cluster(tmp_path_factory.mktemp("limits"), ("--quota-mb", 32), few) as cluster:
+        yield cluster.found(1).nodes[0]
+
+
+@pytest.fixture
+def node(alone):
+    """Afterwards it still takes writes, and has logged no fault."""
+    yield alone
+    alone.client().txn(delete_prefixes=["greedy"])
+    assert alone.is_running and "Traceback" not in alone.log
+
+
+@pytest.mark.parametrize(
+    ("case", "size", "outcomes"),
+    [
+        (greedy.recursive_schema, 1, {422: 1}),
+        (greedy.short_headers, 40, {413: 40}),
+        (greedy.pipelines, 5, {200: 5}),
+        (greedy.watchers_of_a_large_change, 10, {"got it": 10}),
+        (partial(greedy.watchers_of_a_large_change, differ=True), 10, {"got it": 10}),
+        (greedy.large_pages, 10, {200: 10}),
+        (greedy.unread_values, 20, {200: 20}),
+        (greedy.idle_connections, 300, {200: 10}),
+        (greedy.idle_watchers, 60, {200: CONNECTIONS * 3 // 4, 429: 60 - CONNECTIONS * 3 // 4}),
+        (partial(greedy.prefix_checks, keys=2000), 10, {200: 10}),
+        (partial(greedy.peer_handshakes, rounds=1), 300, {"answered": 300}),
+        (greedy.stalled_uploads, 3, {200: 2}),
+    ],
+    ids=lambda part: getattr(getattr(part, "func", part), "__name__", ""),
+)
+def test_a_greedy_client_is_served_or_refused_and_the_node_goes_on(node, case, size, outcomes):
+    assert uvloop.run(case(node, size)) == outcomes
+
+
+def test_one_caller_cannot_take_all_the_watches(node):
+    other = Api(node).granted(read=["greedy"])
+    with ExitStack() as stack:
+        for _ in range(CONNECTIONS):
+            wire = stack.enter_context(Wire(node))
+            wire.send(wire.request("GET watch"))
+            if wire.head()[0] != 200:
+                break
+
+        assert "limit of 56 watches, or of 48 for one" in Api(node).refused(429, "GET", "watch")["detail"]
+        with other.watch() as events:
+            assert next(events.messages).event == "progress"
+
+
+def test_a_caller_whose_check_never_ends_holds_up_only_itself(node):
+    other = Api(node).granted(write=["greedy"])
+    other_schema = {"schema": {"uniqueItems": True}}
+    Api(node).ok("PUT", "schemas/greedy/unique", other_schema)
+    with ThreadPoolExecutor() as pool:
+        endless, written = pool.submit(uvloop.run, greedy.endless_check(node, 1)), 0
+        while not endless.done():
+            written += bool(other.put("greedy/unique", [written]))
+
+    assert endless.result() == {413: 1}
+    assert written > MAX_CHECK_S * 3
+
+
+def test_a_follower_whose_disk_hangs_ends_its_watches_and_takes_no_new_ones(tmp_path):
+    with Cluster(tmp_path, has_faults=True) as cluster:
+        leader, [hung, _] = cluster.found(3).leader(), cluster.followers()
+        with Api(hung).watch() as events:
+            hung.inject(fsync_ms=60_000)
+            missed = leader.client().put("a", 1).revision
+
+            assert all(message.json()["revision"] < missed for message in events.messages)
+        Api(hung).using(Raftstore_Timeout_Ms="200").refused(503, "GET", "watch")
+
+        hung.inject()
+        wait_until(lambda: hung.http.get("keys/a").is_success, "the follower to catch up")
+        with Api(hung).watch(after=missed - 1) as events:
+            assert events.take(1)[0]["revision"] == missed

@@ -1,0 +1,59 @@
+from types import SimpleNamespace
+
+import pytest
+
+from raftstore.model import requests
+from raftstore.model.errors import QuotaExceeded
+from raftstore.model.limits import GIB, MIB
+from raftstore.node.quota import Quota
+from raftstore.operations.keys import check_room
+from raftstore.raft.membership import Membership
+from raftstore.state.documents import KeyOp, Keyring, Record, Summary
+from raftstore.state.state import State
+
+QUOTA = Quota(live_bytes=MIB)
+PEERS = SimpleNamespace(space=SimpleNamespace(database_bytes=0), free_bytes={"n1": 100 * GIB})
+
+
+def with_tiny_keys(count):
+    state = State(Summary("id", "", Membership(()), Keyring(0, "", b"")))
+    for number in range(count):
+        state.keys.put(str(number), Record(b"0", 1, 0, "someone"))
+    return state
+
+
+def write(state, op, **options):
+    attempt = SimpleNamespace(node=SimpleNamespace(state=state), quota=QUOTA, peers=PEERS)
+    attempt.request = requests.Write()
+    check_room(attempt, [op], **options)
+
+
+def test_tiny_keys_fill_the_quota_by_their_overhead():
+    write(with_tiny_keys(2000), KeyOp("new", b"0"))
+
+    with pytest.raises(QuotaExceeded, match="Live values take"):
+        write(with_tiny_keys(3000), KeyOp("new", b"0"))
+
+
+def test_a_cluster_that_is_over_its_quota_only_by_overhead_warns_and_takes_all_but_new_keys():
+    state = with_tiny_keys(20_000)
+
+    [warning] = QUOTA.warnings(state, PEERS)
+
+    assert "counts since version 0.2.0" in warning
+    write(state, KeyOp("1", b'"a longer value"'))
+    write(state, KeyOp("1", b"1"), has_timer=True)
+    write(state, KeyOp("1", b"1", True))
+    write(state, KeyOp("1", None))
+    with pytest.raises(QuotaExceeded, match="existing ones can still be changed"):
+        write(state, KeyOp("new", b"0"))
+    with pytest.raises(QuotaExceeded):
+        write(state, KeyOp("1", b"1" * MIB))
+
+
+def test_timers_count_with_their_overhead():
+    state = with_tiny_keys(1)
+    state.document_overhead = MIB
+
+    with pytest.raises(QuotaExceeded):
+        write(state, KeyOp("0", b"1"), has_timer=True)
