@@ -165,7 +165,7 @@ def test_history_fills_its_quota_and_compaction_frees_the_space(node):
     store, database = node.client(), node.data_dir / "state.sqlite3"
     first = store.put("churn", LARGE).revision
     wait_until(lambda: node.http.put("keys/churn", json={"value": LARGE}).status_code == 507, "the quota")
-    assert "compact the history" in warnings(node)
+    assert "raft_config compact" in warnings(node)
     assert database.stat().st_size + len(LARGE) > 6 * MIB - 100  # with its key, the write does not fit
     latest = store.get("churn").revision
 
