@@ -84,6 +84,9 @@ class Faults:
         self.world.after(self.world.span_ms(self._pace_ms / 10, self._pace_ms), self._strike)
 
     def _ambush(self, machine, moment):
+        is_rising = moment == "raised the version" and not self._is_over
+        if is_rising and self._operator.has_room and self.world.chance(0.5):
+            self.world.after(0, self._operator.join)
         if not self._is_over and self.world.chance(self._ambushes[moment]):
             faults = [self._kill, self._cut_power, self._isolate, self._partition, self._stall_disk]
             if moment in ("marked", "raised the version"):

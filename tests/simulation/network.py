@@ -16,6 +16,8 @@ class Network:
         self.delay_ms = 1
         # (from, to) for each direction that is down.
         self.cut = set()
+        # (to, kind) for messages that never arrive.
+        self.muted = set()
 
     def separate(self, these, those, *, one_way=False):
         self._world.note("cut", these, "->" if one_way else "<->", those)
@@ -25,7 +27,7 @@ class Network:
 
     def send(self, sender, to, message):
         world, draw = self._world, self._world.random.random
-        if (sender, to) in self.cut or draw() < self.loss:
+        if (sender, to) in self.cut or (to, type(message)) in self.muted or draw() < self.loss:
             return
         delay_ms = self.delay_ms * draw()
         if draw() < self.stragglers:

@@ -17,11 +17,15 @@ class Operator:
         # What a new machine may have installed.
         self.releases = sorted({cluster.ledger.state.summary.version, LATEST_VERSION})
 
+    @property
+    def has_room(self):
+        return len(self.cluster.members.members) + self.open_tasks < 5
+
     def act(self):
         members, random = self.cluster.members, self.world.random
         member = random.choice(members.members)
         task = random.choice(["join", "join", "remove", "remove", "replace", "move"])
-        if task == "join" and len(members.members) + self.open_tasks < 5:
+        if task == "join" and self.has_room:
             self.join()
         elif task == "move":
             moved = ChangeMember("move", replace(member, url=f"http://{random.getrandbits(16)}"))

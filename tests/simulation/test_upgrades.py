@@ -3,7 +3,7 @@
 import pytest
 
 from raftstore.model.errors import UpgradePending
-from raftstore.node.driver.messages import Pulse
+from raftstore.raft.messages import Append
 from raftstore.state.actions import Stale
 from raftstore.state.history import CompactHistory
 from raftstore.state.members import ChangeMember, enrolment
@@ -98,18 +98,10 @@ def test_a_node_that_missed_a_join_keeps_its_way_back():
     story.join()
     story.upgrade(story.leader, story.followers[1])
     story.cluster.network.calm()
-    story.cluster.network.send = only_pulses_to(away, story.cluster.network.send)
+    story.cluster.network.muted.add((away.id, Append))
     story.upgrade(away)
 
     assert story.marks() == {1}
-
-
-def only_pulses_to(machine, send):
-    def filtered(sender, to, message):
-        if to != machine.id or isinstance(message, Pulse):
-            send(sender, to, message)
-
-    return filtered
 
 
 def test_an_enrolment_that_the_rise_overtakes_is_not_appended():

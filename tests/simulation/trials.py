@@ -2,11 +2,13 @@
 
 from copy import deepcopy
 
+from raftstore.node.driver.messages import Pulse
 from raftstore.raft.messages import Append
 from raftstore.state.documents import KeyOp, Record
 from raftstore.state.keys import WriteKeys
 from raftstore.state.members import ChangeMember
 from raftstore.state.versions import LATEST_VERSION
+from tests.simulation.faults import DAY_MS
 from tests.simulation.world import check
 
 # Leaves room for the longest freeze or stall, and for the operator's open changes.
@@ -202,6 +204,25 @@ def a_promotion_is_cut_off_and_the_next_leader_is_lost(cluster, operator, leader
     settle(cluster, operator)
 
 
+def a_wrong_clock_leads_before_it_hears_another(cluster, operator, leader, follower, others):
+    world = cluster.world
+    operator.finish_upgrade()
+    cluster.referee.clocks.correct()
+    world.run_for(1500)
+    settle(cluster, operator)
+    cluster.network.muted.add((follower.id, Pulse))
+    follower.crash(loses_power=False, down_ms=1)
+    follower.clock_step_ms = DAY_MS
+    world.run_for(500)
+    if cluster.leader:
+        cluster.leader.process.raft.hand_over(follower.id)
+    world.run_for(100)
+    cluster.propose(_probe, lambda _: None)
+    world.run_for(100)
+    cluster.network.calm()
+    settle(cluster, operator)
+
+
 def _last_segment(folder):
     return folder.files[max(name for name in folder.names() if name.endswith(".wal"))]
 
@@ -235,6 +256,7 @@ TRIALS = [
     a_tail_is_damaged_and_the_other_copies_are_away,
     a_repaired_node_elects_a_leader,
     a_vote_is_damaged,
+    a_wrong_clock_leads_before_it_hears_another,
     an_entry_is_overwritten_during_its_fsync,
     a_long_outdated_log_returns_for_an_election,
     a_learner_catches_up_before_a_change_is_applied,
