@@ -4,7 +4,9 @@ from collections import Counter
 
 from msgspec.msgpack import decode, encode
 
+from raftstore.node.peers.wire import frame
 from raftstore.raft.log import Entry
+from raftstore.raft.messages import PreVote, Vote
 from raftstore.state import machine
 from raftstore.state.documents import Summary
 from raftstore.state.state import State
@@ -41,3 +43,10 @@ def test_both_releases_reach_the_same_digest_and_store_the_same_bytes_after_ever
 
     assert min(taken[kind] for kind in kinds) >= 20
     assert all(outcomes[name] for name in ("Stale", "Conflict", "NotFound", "Compacted"))
+
+
+def test_the_earlier_release_reads_the_vote_of_a_node_with_a_torn_tail(earlier):
+    sent = frame(PreVote(3, granted=True, torn_term=2)) + frame(Vote(3, granted=True, torn_term=2))
+    read = earlier.python("-c", f"from raftstore.node.wire import *; print(FrameReader().feed({sent!r}))")
+
+    assert read.strip() == b"[PreVote(term=3, granted=True), Vote(term=3, granted=True)]"
