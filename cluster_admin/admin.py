@@ -8,10 +8,9 @@ from django.urls import URLPattern
 
 from cluster_admin import models
 from cluster_admin.gate import Gate, HostGate
+from raftstore.model.rights import Rights
 
-FOR_READERS = (models.Cluster, models.Key, models.History, models.Pending, models.Schema)
-FOR_ADMINISTRATORS = (models.Token, models.Account, models.Audit)
-SECTIONS = (*FOR_READERS, *FOR_ADMINISTRATORS)
+SECTIONS = tuple(models.Section.__subclasses__())
 
 
 class SectionAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
@@ -20,24 +19,25 @@ class SectionAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     gate: Gate
 
     def get_urls(self) -> list[URLPattern]:
-        from cluster_admin.pages.routes import urls_of  # every command of a project loads this module
+        from cluster_admin.parts.routing import urls_of  # every command of a project loads this module
 
         return urls_of(self)
 
     def has_module_permission(self, request: HttpRequest) -> bool:
         return self.has_view_permission(request)
 
+    def may_view(self, rights: Rights) -> bool:
+        return rights.admin or (bool(rights.readable) and not self.model.is_for_administrators)
+
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        rights = self.gate.rights(request)
-        return rights.admin or (self.model in FOR_READERS and bool(rights.readable))
+        return self.may_view(self.gate.rights(request))
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         rights = self.gate.rights(request)
-        return bool(rights.writable) if self.model is models.Key else rights.admin
+        return {"write": bool(rights.writable), "admin": rights.admin}.get(self.model.changed_with, False)
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        is_record = self.model in (models.Cluster, models.History, models.Pending, models.Audit)
-        return not is_record and self.has_add_permission(request)
+        return self.has_add_permission(request)
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return self.has_change_permission(request)

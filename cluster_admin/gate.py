@@ -1,6 +1,7 @@
 """How the pages reach the cluster for the person who is logged in, and how they do in a host project."""
 
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
@@ -41,6 +42,9 @@ class Gate(Protocol):
 
     def connect(self, request: HttpRequest) -> ClusterAccess: ...
 
+    def refusal(self, request: HttpRequest, is_allowed: Callable[[Rights], object], what: str) -> str:
+        """Says whose rights are too few for `what`."""
+
 
 class HostGate:
     """The project's token acts for its user, and the cluster holds it to that user's rights."""
@@ -66,6 +70,17 @@ class HostGate:
         # The node that answered may be the only one that is cut off.
         has_quorum = status.health != "no_quorum" or any(_has_quorum(address, url) for url in address.urls)
         return ClusterAccess(store, rights, status.label, has_quorum)
+
+    def refusal(self, request: HttpRequest, is_allowed: Callable[[Rights], object], what: str) -> str:
+        if not is_allowed(_rights_of(request.user)):
+            return f"Your account does not have the permission to {what}."
+        if not _can_write():
+            return (
+                f"Nobody can {what} here: these pages are read-only, since RAFTSTORE_ADMIN_TOKEN is not set."
+            )
+        return (
+            f"You have the permission to {what}, but this project's token, RAFTSTORE_ADMIN_TOKEN, does not."
+        )
 
 
 def _can_write() -> bool:

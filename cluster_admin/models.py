@@ -13,7 +13,12 @@ class NoRows(models.Manager[Any]):
 
 
 class Section(models.Model):
+    """An entry in the admin's index. A node lists them in the order in which they are defined here."""
+
     objects = NoRows()
+    is_for_administrators = False
+    # The right that changing its things takes: "write", "admin", or "" if it is only a record.
+    changed_with = ""
 
     class Meta:
         abstract = True
@@ -22,13 +27,14 @@ class Section(models.Model):
         default_permissions = ()
 
 
-class Cluster(Section):
+class Overview(Section):
     class Meta(Section.Meta):
-        verbose_name_plural = "cluster"
-        permissions = [("change_cluster", "Can administer the cluster, its schemas and its accounts")]
+        verbose_name_plural = "overview"
 
 
 class Key(Section):
+    changed_with = "write"
+
     class Meta(Section.Meta):
         permissions = [
             ("view_key", "Can view keys and their history"),
@@ -48,18 +54,28 @@ class Pending(Section):
 
 
 class Schema(Section):
-    pass
+    changed_with = "admin"
+
+
+class Cluster(Section):
+    class Meta(Section.Meta):
+        verbose_name_plural = "cluster"
+        permissions = [("change_cluster", "Can administer the cluster, its schemas and its accounts")]
 
 
 class Token(Section):
-    pass
+    is_for_administrators, changed_with = True, "admin"
 
 
 class Account(Section):
+    is_for_administrators, changed_with = True, "admin"
+
     class Meta(Section.Meta):
         verbose_name = "node user"
 
 
 class Audit(Section):
+    is_for_administrators = True
+
     class Meta(Section.Meta):
         verbose_name_plural = "audit log"

@@ -6,11 +6,15 @@ import msgspec
 from django import forms
 from django.http import HttpResponse
 
-from cluster_admin.pages.editing import MomentField
-from cluster_admin.pages.editors import TextField
-from cluster_admin.pages.page_request import PageRequest
+from cluster_admin.parts.fields import MomentField, TextField, as_field_error
+from cluster_admin.parts.page_request import PageRequest
+from cluster_admin.parts.reviewing import Plan, confirm
+from cluster_admin.parts.routing import route
+from cluster_admin.parts.wording import when
 from raftstore.model import errors, requests
-from raftstore.model.limits import MAX_NAME_CHARS
+from raftstore.model.keys import check_prefix
+from raftstore.model.names import check_name
+from raftstore.model.replies import AccountInfo
 
 EVERY_KEY = "/"
 
@@ -25,7 +29,16 @@ class PrefixesField(TextField):
         return "\n".join(prefix or EVERY_KEY for prefix in value) if isinstance(value, tuple) else value
 
     def clean(self, value: Any) -> tuple[str, ...]:
-        return tuple(line.strip() for line in super().clean(value).split("\n") if line.strip())
+        with as_field_error():
+            return tuple(
+                check_prefix(line.strip()) for line in super().clean(value).split("\n") if line.strip()
+            )
+
+
+class NameField(forms.CharField):
+    def clean(self, value: Any) -> str:
+        with as_field_error():
+            return check_name(super().clean(value))
 
 
 class RightsForm(forms.Form):
@@ -38,8 +51,10 @@ class RightsForm(forms.Form):
 
 class TokenForm(RightsForm):
     field_order = ["name"]
-    name = forms.CharField(max_length=MAX_NAME_CHARS, help_text="The history shows it as the author.")
+    name = NameField(help_text="The history shows it as the author.")
     expires_at = MomentField("Leave it empty for a token that does not expire.")
+    # When the newest token was made as the form was opened. A later one may be this form's own.
+    newest = forms.FloatField(widget=forms.HiddenInput)
 
 
 class PasswordForm(forms.Form):
@@ -60,111 +75,167 @@ class PasswordForm(forms.Form):
 
 class NewUserForm(PasswordForm, RightsForm):
     field_order = ["name", "password", "password_again"]
-    name = forms.CharField(max_length=MAX_NAME_CHARS, label="Username")
+    name = NameField(label="Username")
+
+
+class SetPasswordForm(PasswordForm):
+    if_version = forms.CharField(widget=forms.HiddenInput)
 
 
 class UserForm(RightsForm):
     field_order = ["active"]
     active = forms.BooleanField(required=False, help_text="Unticking it ends their sessions on every node.")
+    if_version = forms.CharField(widget=forms.HiddenInput)
+    # The fields as they were first shown, to tell what the person has changed.
+    seen = forms.JSONField(widget=forms.HiddenInput)
+
+    def clean_seen(self) -> dict[str, Any]:
+        return dict(seen) if isinstance(seen := self.cleaned_data["seen"], dict) else {}
 
 
-def tokens(visit: PageRequest) -> HttpResponse:
-    return visit.render("accounts", "Tokens", items=visit.call(requests.ListTokens()).items, is_tokens=True)
+@route("token")
+def tokens(page: PageRequest) -> HttpResponse:
+    return page.render("accounts", "Tokens", items=page.tokens(), is_tokens=True)
 
 
-def add_token(visit: PageRequest) -> HttpResponse:
-    form, back = visit.form(TokenForm), visit.url("token_changelist")
-    if form.is_valid():
+@route("token", "add")
+def add_token(page: PageRequest) -> HttpResponse:
+    known, back = {token.name: token for token in page.tokens()}, page.url("token_changelist")
+    form = page.form(TokenForm, newest=max((t.created_at.timestamp() for t in known.values()), default=0))
+    if form.is_valid() and page.is_confirmed:
+        given = dict(form.cleaned_data)
+        newest, title = given.pop("newest"), f"The token “{given['name']}”"
+        if (made := known.get(given["name"])) and made.created_at.timestamp() > newest:
+            note = f"It was created on {when(made.created_at)}. Its value is shown only once."
+            revoke_url = page.url("token_delete", name=made.name)
+            return page.render("shown_once", title, note=note, revoke_url=revoke_url, back=back)
         try:
-            token = visit.write(requests.CreateToken(**form.cleaned_data)).token
+            token = page.write(requests.CreateToken(**given)).token
         except errors.StoreError as error:
-            visit.fail(error)
+            page.fail(error, form)
         else:
             note = "Copy it now. The cluster keeps only its hash, so it cannot be shown again."
-            title = f"The token “{form.cleaned_data['name']}”"
-            return visit.render("shown_once", title, note=note, secret=token, back=back)
-    return visit.render("form", "Add token", form=form, button="Create", back=back)
+            return page.render("shown_once", title, note=note, secret=token, back=back)
+    return page.render("form", "Add token", form=form, button="Create", back=back)
 
 
-def revoke_token(visit: PageRequest) -> HttpResponse:
-    name = visit.param("name")
+@route("token", "delete")
+def revoke_token(page: PageRequest) -> HttpResponse:
+    name = page.param("name")
 
+    def plan() -> Plan:
+        token = _named(page, requests.ListTokens(), "token")
+        note = "Whatever uses it is refused from now on, and its watches end. This cannot be undone."
+        request = requests.RevokeToken(name, if_version=token.version)
+        return Plan(
+            f"Revoke the token “{name}”?", request, "Revoke", [_about(token), note], is_dangerous=True
+        )
+
+    return confirm(page, plan, lambda _: f"The token “{name}” is revoked.", page.url("token_changelist"))
+
+
+@route("account")
+def users(page: PageRequest) -> HttpResponse:
+    return page.render("accounts", "Node users", items=page.call(requests.ListUsers()).items)
+
+
+@route("account", "add")
+def add_user(page: PageRequest) -> HttpResponse:
     def act(data: dict[str, Any]) -> str:
-        visit.write(requests.RevokeToken(name, comment=data["comment"]))
-        return f"The token “{name}” is revoked."
-
-    note = "Whatever uses it is refused from now on, and its watches end. This cannot be undone."
-    return visit.confirm(
-        f"Revoke the token “{name}”?", lambda: [note], "Revoke", act, visit.url("token_changelist")
-    )
-
-
-def users(visit: PageRequest) -> HttpResponse:
-    return visit.render("accounts", "Node users", items=visit.call(requests.ListUsers()).items)
-
-
-def add_user(visit: PageRequest) -> HttpResponse:
-    def act(data: dict[str, Any]) -> str:
-        visit.write(requests.CreateUser(**data))
+        page.write(requests.CreateUser(**data))
         return f"The user “{data['name']}” can log in on every node."
 
-    form, back = visit.form(NewUserForm), visit.url("account_changelist")
-    return visit.submit(form, act, back) or visit.render(
+    form, back = page.form(NewUserForm), page.url("account_changelist")
+    return page.submit(form, act, back) or page.render(
         "form", "Add user", form=form, button="Save", back=back
     )
 
 
-def change_user(visit: PageRequest) -> HttpResponse:
-    name, back = visit.param("name"), visit.url("account_changelist")
-    user = next((user for user in visit.call(requests.ListUsers()).items if user.name == name), None)
-    if user is None:
-        raise errors.NotFound(f"There is no user named {name!r}.")
+@route("account", "change")
+def change_user(page: PageRequest) -> HttpResponse:
+    name, back = page.param("name"), page.url("account_changelist")
+    form = page.form(UserForm) if page.is_post else _user_form(_named(page, requests.ListUsers(), "user"), {})
 
     def act(data: dict[str, Any]) -> str:
+        nonlocal form
+        seen = data.pop("seen")
         if not (data["admin"] and data["active"]):
-            _refuse_lock_out(visit, name)
-        visit.write(requests.UpdateUser(name, **data))
+            _refuse_lock_out(page, name)
+        try:
+            page.write(requests.UpdateUser(name, **data))
+        except errors.Conflict:
+            now, sent = (
+                _named(page, requests.ListUsers(), "user"),
+                msgspec.json.decode(msgspec.json.encode(data)),
+            )
+            form = _user_form(
+                now, {field: data[field] for field in seen if sent.get(field, seen[field]) != seen[field]}
+            )
+            raise errors.Conflict(
+                f"The user changed after you opened this page. {_about(now)} The form now has that change "
+                "together with yours: check it, and save again."
+            ) from None
         return f"The user “{name}” is saved."
 
-    form = visit.form(UserForm, active=user.active, **msgspec.structs.asdict(user.rights))
-    return visit.submit(form, act, back) or visit.render(
+    return page.submit(form, act, back) or page.render(
         "form",
         f"Change the user “{name}”",
         form=form,
         button="Save",
         back=back,
-        tools={"Set password": visit.url("account_password", name=name)},
-        delete_url=visit.url("account_delete", name=name),
+        tools={"Set password": page.url("account_password", name=name)},
+        delete_url=page.url("account_delete", name=name),
     )
 
 
-def set_password(visit: PageRequest) -> HttpResponse:
-    name, back = visit.param("name"), visit.url("account_changelist")
+@route("account", "password")
+def set_password(page: PageRequest) -> HttpResponse:
+    user, back = _named(page, requests.ListUsers(), "user"), page.url("account_changelist")
 
     def act(data: dict[str, Any]) -> str:
-        visit.write(requests.SetPassword(data["password"], name))
-        return f"“{name}” has a new password, and is logged out on every node."
+        page.data["if_version"] = user.version
+        page.write(requests.SetPassword(name=user.name, **data))
+        return f"“{user.name}” has a new password, and is logged out on every node."
 
-    form = visit.form(PasswordForm)
-    return visit.submit(form, act, back) or visit.render(
-        "form", f"Set the password of “{name}”", form=form, button="Save", back=back
+    form = page.form(SetPasswordForm, if_version=user.version)
+    return page.submit(form, act, back) or page.render(
+        "form", f"Set the password of “{user.name}”", form=form, button="Save", back=back
     )
 
 
-def delete_user(visit: PageRequest) -> HttpResponse:
-    name = visit.param("name")
+@route("account", "delete")
+def delete_user(page: PageRequest) -> HttpResponse:
+    name = page.param("name")
+    _refuse_lock_out(page, name)
 
-    def act(data: dict[str, Any]) -> str:
-        _refuse_lock_out(visit, name)
-        visit.write(requests.DeleteUser(name, comment=data["comment"]))
-        return f"The user “{name}” is deleted."
+    def plan() -> Plan:
+        user = _named(page, requests.ListUsers(), "user")
+        notes = [_about(user), "They are logged out on every node. The history keeps their name."]
+        request = requests.DeleteUser(name, if_version=user.version)
+        return Plan(f"Delete the user “{name}”?", request, "Delete", notes, is_dangerous=True)
 
-    note = "They are logged out on every node. The history keeps their name."
-    return visit.confirm(
-        f"Delete the user “{name}”?", lambda: [note], "Delete", act, visit.url("account_changelist")
+    return confirm(page, plan, lambda _: f"The user “{name}” is deleted.", page.url("account_changelist"))
+
+
+def _named(page: PageRequest, request: requests.ListTokens | requests.ListUsers, kind: str) -> AccountInfo:
+    for account in page.call(request).items:
+        if account.name == page.param("name"):
+            return account
+    raise errors.NotFound(f"There is no {kind} named “{page.param('name')}”.")
+
+
+def _about(account: AccountInfo) -> str:
+    state = "active" if account.active else "not active"
+    return (
+        f"It was created on {when(account.created_at)}, and is {state}. Rights: {account.rights.describe()}."
     )
 
 
-def _refuse_lock_out(visit: PageRequest, name: str) -> None:
-    if visit.gate.is_node and name == visit.request.user.get_username():
+def _user_form(user: AccountInfo, typed: dict[str, Any]) -> UserForm:
+    stored = {"active": user.active, **msgspec.structs.asdict(user.rights)}
+    return UserForm(initial=stored | typed | {"if_version": user.version, "seen": stored})
+
+
+def _refuse_lock_out(page: PageRequest, name: str) -> None:
+    if page.gate.is_node and name == page.username:
         raise errors.Invalid("That would lock you out. Another administrator can do it.")

@@ -4,61 +4,64 @@ from typing import Any
 
 from django.http import HttpResponse
 
-from cluster_admin.pages import figures
-from cluster_admin.pages.page_request import PAGE_ROWS, PageRequest
+from cluster_admin.parts import figures
+from cluster_admin.parts.page_request import PAGE_ROWS, PageRequest
+from cluster_admin.parts.reviewing import Plan, confirm
+from cluster_admin.parts.routing import route
 from raftstore.model import errors, requests
 from raftstore.model.status import Application, ClusterStatus, NodeStatus, RoleChange
 
 RECENT_ELECTIONS = 8
 
 
-def dashboard(visit: PageRequest) -> HttpResponse:
-    return visit.render("cluster", "Cluster", **_overview(visit))
+@route("cluster")
+def dashboard(page: PageRequest) -> HttpResponse:
+    return page.render("cluster", "Cluster", **_overview(page))
 
 
-def live(visit: PageRequest) -> HttpResponse:
+@route("cluster", "live")
+def live(page: PageRequest) -> HttpResponse:
     """The part of the dashboard that its script fetches anew each second."""
-    return visit.render("cluster_live", "Cluster", **_overview(visit))
+    return page.render("cluster_live", "Cluster", **_overview(page))
 
 
-def transfer(visit: PageRequest) -> HttpResponse:
-    visit.require(visit.rights.admin, "move the leadership")
-    name, back = visit.param("name"), visit.url("cluster_changelist")
+@route("cluster", "transfer")
+def transfer(page: PageRequest) -> HttpResponse:
+    page.require(lambda rights: rights.admin, "move the leadership")
+    name = page.param("name")
 
-    def act(data: dict[str, Any]) -> str:
-        status = visit.write(requests.TransferLeadership(name, comment=data["comment"]))
-        return f"The leader is now {status.leader}, in term {status.term}."
-
-    def notes() -> list[str]:
-        status, _ = _member(visit, name)
-        return [
+    def plan() -> Plan:
+        status, _ = _member(page, name)
+        notes = [
             f"{status.leader or 'The leader'} brings {name} up to date and hands over, in a new term.",
             "Writes wait meanwhile, usually for some milliseconds. None is lost, and watches go on.",
         ]
+        return Plan(f"Make {name} the leader?", requests.TransferLeadership(name), "Transfer", notes)
 
-    return visit.confirm(f"Make {name} the leader?", notes, "Transfer", act, back, is_dangerous=False)
+    def done(status: ClusterStatus) -> str:
+        return f"The leader is now {status.leader}, in term {status.term}."
+
+    return confirm(page, plan, done, page.url("cluster_changelist"))
 
 
-def remove(visit: PageRequest) -> HttpResponse:
-    visit.require(visit.rights.admin, "remove members")
-    name, back = visit.param("name"), visit.url("cluster_changelist")
+@route("cluster", "remove")
+def remove(page: PageRequest) -> HttpResponse:
+    page.require(lambda rights: rights.admin, "remove members")
+    name, back = page.param("name"), page.url("cluster_changelist")
 
-    def act(data: dict[str, Any]) -> str:
-        visit.write(requests.RemoveMember(name, comment=data["comment"]))
-        return f"Removed {name} from the cluster."
-
-    def notes() -> list[str]:
-        return _after_removal(*_member(visit, name))
+    def plan() -> Plan:
+        notes = _after_removal(*_member(page, name))
+        return Plan(f"Remove {name}?", requests.RemoveMember(name), "Remove", notes, is_dangerous=True)
 
     # A node stops once it is removed, so its own page could not tell how that went.
-    if visit.gate.is_node and (status := visit.cluster()).node == name:
+    if page.gate.is_node and (status := page.cluster()).node == name:
         others = [node for node in status.nodes if node.reachable and node.name != name]
-        return visit.render("remove_self", f"Remove {name}?", others=others, name=name, back=back)
-    return visit.confirm(f"Remove {name}?", notes, "Remove", act, back)
+        return page.render("remove_self", f"Remove {name}?", others=others, name=name, back=back)
+    return confirm(page, plan, lambda _: f"Removed {name} from the cluster.", back)
 
 
-def _member(visit: PageRequest, name: str) -> tuple[ClusterStatus, NodeStatus]:
-    status = visit.cluster()
+def _member(page: PageRequest, name: str) -> tuple[ClusterStatus, NodeStatus]:
+    status = page.cluster()
     for node in status.nodes:
         if node.name == name:
             return status, node
@@ -80,8 +83,8 @@ def _after_removal(status: ClusterStatus, member: NodeStatus) -> list[str]:
     ]
 
 
-def _overview(visit: PageRequest) -> dict[str, Any]:
-    status = visit.call(requests.GetCluster(activity=True))
+def _overview(page: PageRequest) -> dict[str, Any]:
+    status = page.call(requests.GetCluster(activity=True))
     spots, applications = figures.ring(status.nodes), _applications(status)
     return {
         "cluster": status,

@@ -1,119 +1,123 @@
-"""The feed of changes, undoing one, putting a prefix back, and the audit log."""
+"""The feed of changes, one revision in full, undoing one, and putting a prefix back."""
 
-from itertools import groupby
-from posixpath import commonpath, dirname
-from typing import Any, NamedTuple
+from posixpath import commonpath
+from typing import Any
 
+from django import forms
 from django.http import HttpResponse
+from django.utils.timezone import localtime
 
-from cluster_admin.pages.display import Comparison, compare_change
-from cluster_admin.pages.page_request import PAGE_ROWS, CommentForm, PageRequest
-from raftstore.model import errors, requests
+from cluster_admin.parts.declarations import Declarations
+from cluster_admin.parts.feed import revisions_of
+from cluster_admin.parts.fields import RecordFilterForm, prefix_field
+from cluster_admin.parts.page_request import PAGE_ROWS, PageRequest
+from cluster_admin.parts.reviewing import Plan, confirm
+from cluster_admin.parts.routing import route
+from raftstore.model import errors, replies, requests
 from raftstore.model.keys import check_prefix
-from raftstore.model.replies import HistoryItem
+from raftstore.model.limits import MAX_REVISION
+
+# A revision with more changes is folded in the feed.
+SHOWN_CHANGES = 5
 
 
-class Revision(NamedTuple):
-    """The part of one revision that is on this page. `scope` is the prefix that is offered to put back."""
-
-    head: HistoryItem
-    changes: list[Comparison]
-    scope: str
-    may_undo: bool
+class HistoryFilterForm(RecordFilterForm):
+    field_order = ["prefix", "author", "at", "since", "until"]
+    prefix = prefix_field(label="Key or folder")
+    revision = forms.IntegerField(required=False, min_value=0, max_value=MAX_REVISION)
+    key = forms.CharField(required=False, strip=False, widget=forms.HiddenInput)
 
 
-def feed(visit: PageRequest) -> HttpResponse:
-    key, prefix, author = visit.param("key"), visit.param("prefix"), visit.param("author").strip()
-    if author and ":" not in author:
-        author = f"{'user' if visit.gate.is_node else 'person'}:{author}"
-    after = visit.param("after") or None
-    wanted = requests.History(
-        key or None, "" if key else prefix, author or None, after=after, limit=PAGE_ROWS
+@route("history")
+def feed(page: PageRequest) -> HttpResponse:
+    form = HistoryFilterForm(page.request.GET)
+    if not form.is_valid():
+        return page.render("history", "History", form=form)
+    given, times = form.cleaned_data, form.times()
+    key, prefix, revision = (
+        None if given["prefix"] else given["key"] or None,
+        given["prefix"],
+        given["revision"],
+    )
+    bounds = {name: moment.isoformat() for name, moment in times.items()}
+    request = requests.History(
+        key,
+        prefix,
+        given["author"] or None,
+        **bounds if revision is None else dict.fromkeys(("since", "until"), str(revision)),  # type: ignore[arg-type]
+        fold=SHOWN_CHANGES if revision is None else None,
+        after=page.param("after") or None,
+        limit=PAGE_ROWS,
     )
     try:
-        page = visit.call(wanted)
+        found = page.call(request)
     except (errors.Invalid, errors.TooLarge, errors.Forbidden) as error:
-        visit.problem = error.detail
-        return visit.render("history", "History")
-    revisions = by_revision(visit, page.items, key or prefix)
-    return visit.render("history", "History", revisions=revisions, following=page.next)
-
-
-def by_revision(visit: PageRequest, items: list[HistoryItem], scope: str = "") -> list[Revision]:
-    revisions = []
-    for _, group in groupby(items, lambda item: item.revision):
-        changes = sorted(group, key=lambda item: item.key)
-        folder = commonpath([dirname(item.key) or item.key for item in changes])
-        comparisons = [compare_change(item, max_lines=30) for item in changes]
-        may_undo = all(visit.rights.may_write(item.key) for item in changes)
-        revisions.append(Revision(changes[0], comparisons, scope or folder, may_undo))
-    return revisions
-
-
-def undo(visit: PageRequest) -> HttpResponse:
-    revision, back = visit.revision(visit.param("revision")), visit.url("history_changelist")
-    visit.require(bool(visit.rights.writable), "change keys")
-
-    def act(data: dict[str, Any]) -> str:
-        done = visit.write(requests.Revert(revision, comment=data["comment"]))
-        return f"Revision {revision} is undone, as revision {done.revision}."
-
-    form = visit.form(CommentForm, comment=f"Undo revision {revision}")
-    if done := visit.submit(form, act, back):
-        return done
-    after = visit.param("after") or None
-    page = visit.call(
-        requests.History(since=str(revision), until=str(revision), after=after, limit=PAGE_ROWS)
-    )
-    if not page.items:
-        raise errors.NotFound(f"The history holds no revision {revision} that you may see.")
-    return visit.render(
-        "confirm",
-        f"Undo revision {revision}?",
-        notes=["This makes a new revision. It is refused if any of these keys has changed since."],
-        changes=[compare_change(item, backwards=True) for item in reversed(page.items)],
-        following=page.next,
+        page.problem = error.detail
+        return page.render("history", "History", form=form)
+    declarations = Declarations(page, key or prefix)
+    return page.render(
+        "history",
+        "History" if revision is None else f"Revision {revision}",
         form=form,
-        button="Undo",
-        back=back,
+        key=key,
+        scope=key or prefix,
+        revisions=revisions_of(page, found.items, declarations, is_excerpt=revision is None),
+        following=found.next,
+        # Said where the list ends, since a compaction may be why it ends there.
+        oldest_revision=0 if found.next or (found.items and revision) else page.cluster().oldest_revision,
+        earlier_url=_earlier_url(page, times) if not found.items and "since" in times else "",
     )
 
 
-def restore(visit: PageRequest) -> HttpResponse:
-    target, prefix = visit.revision(visit.param("revision")), check_prefix(visit.param("prefix"))
-    back, what = visit.url("history_changelist", prefix=prefix), f"“{prefix}”" if prefix else "everything"
+@route("history", "undo")
+def undo(page: PageRequest) -> HttpResponse:
+    revision = page.revision()
+    page.require(lambda rights: rights.writable, "change keys")
 
-    def act(data: dict[str, Any]) -> str:
-        seen = visit.revision(visit.request.POST.get("guard", ""))
-        revert = requests.Revert(prefix=prefix, to_revision=target, if_revision=seen, comment=data["comment"])
-        return f"Put {what} back to revision {target}, as revision {visit.write(revert).revision}."
+    def plan() -> Plan:
+        touched = page.call(requests.History(since=str(revision), until=str(revision), limit=1000)).items
+        if not touched:
+            raise errors.NotFound(f"The history holds no revision {revision} that you may see.")
+        scope = commonpath([item.key for item in touched])
+        other_ways = {
+            f"Put {_name(scope)} back to how it was before revision {revision}": page.url(
+                "history_restore", prefix=scope, revision=revision - 1
+            ),
+            "See what has changed since": page.url("history_changelist", prefix=scope),
+        }
+        request = requests.Revert(revision, comment=f"Undo revision {revision}")
+        notes = ["This makes a new revision, which can be undone too."]
+        return Plan(f"Undo revision {revision}?", request, "Undo", notes, other_ways=other_ways)
 
-    form = visit.form(CommentForm, comment=f"Back to revision {target}")
-    if done := visit.submit(form, act, back):
-        return done
-    latest = visit.call(requests.ListFolder(prefix, limit=1)).revision
-    page = visit.call(
-        requests.Diff(latest, target, prefix, after=visit.param("after") or None, limit=PAGE_ROWS)
-    )
-    if not page.items:
-        note = "Nothing under this prefix differs from then."
-    elif not (may_write := visit.rights.may_write(prefix)):
-        note = "You may not write all of this prefix. Choose a narrower one."
-    else:
-        note = "These keys change, in one new revision."
-    return visit.render(
-        "restore",
-        f"Put {what} back to revision {target}?",
-        notes=[note],
-        changes=[compare_change(item) for item in page.items],
-        following=page.next,
-        form=form,
-        guards=[latest],
-        button=page.items and may_write and "Put back",
-        back=back,
-    )
+    def done(reply: replies.Done) -> str:
+        return f"Revision {revision} is undone, as revision {reply.revision}."
+
+    return confirm(page, plan, done, page.url("history_changelist"))
 
 
-def audit(visit: PageRequest) -> HttpResponse:
-    page = visit.call(requests.Audit(after=visit.param("after") or None, limit=PAGE_ROWS))
-    return visit.render("audit", "Audit log", items=page.items, following=page.next)
+@route("history", "restore")
+def restore(page: PageRequest) -> HttpResponse:
+    target, prefix = page.revision(), check_prefix(page.param("prefix"))
+
+    def plan() -> Plan:
+        latest, comment = (
+            page.call(requests.ListFolder(prefix, limit=1)).revision,
+            f"Back to revision {target}",
+        )
+        request = requests.Revert(prefix=prefix, to_revision=target, if_revision=latest, comment=comment)
+        notes = ["These keys change, in one new revision."]
+        return Plan(f"Put {_name(prefix)} back to revision {target}?", request, "Put back", notes)
+
+    def done(reply: replies.Done) -> str:
+        return f"Put {_name(prefix)} back to revision {target}, as revision {reply.revision}."
+
+    return confirm(page, plan, done, page.url("history_changelist", prefix=prefix), template="restore")
+
+
+def _name(prefix: str) -> str:
+    return f"“{prefix}”" if prefix else "everything"
+
+
+def _earlier_url(page: PageRequest, times: dict[str, Any]) -> str:
+    kept = {name: page.param(name) for name in ("key", "prefix", "author")}
+    return page.url("history_changelist", **kept, until=f"{localtime(times['since']):%Y-%m-%d %H:%M}")

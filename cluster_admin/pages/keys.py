@@ -1,147 +1,207 @@
-"""Browsing, searching, deleting and revealing keys."""
+"""A folder as one form, a key's own page, and adding a key."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from posixpath import dirname
 from typing import Any
 
+from django import forms
 from django.contrib import messages
 from django.http import HttpResponse, HttpResponseRedirect
 
-from cluster_admin.pages.declarations import Declaration, Declarations
-from cluster_admin.pages.display import as_text, compare, indented
-from cluster_admin.pages.page_request import PAGE_ROWS, CommentForm, PageRequest
-from raftstore.model import errors, requests
-from raftstore.model.keys import check_prefix, is_under
+from cluster_admin.parts.declarations import Declaration, Declarations
+from cluster_admin.parts.editing import edit_keys, find_key
+from cluster_admin.parts.editors import EDITORS
+from cluster_admin.parts.feed import revisions_of
+from cluster_admin.parts.fields import AS_TYPED, as_field_error
+from cluster_admin.parts.key_form import KeyForm
+from cluster_admin.parts.page_request import PAGE_ROWS, PageRequest
+from cluster_admin.parts.routing import route
+from cluster_admin.parts.upcoming import upcoming_changes
+from raftstore.model import requests
+from raftstore.model.keys import check_key, check_new_key, check_prefix, is_under
+from raftstore.model.limits import KIB
 from raftstore.model.replies import Item
+
+# A larger value is edited on its own page, so that a folder's form stays within a request's limit.
+MAX_ROW_BYTES = 16 * KIB
+RECENT_CHANGES = 5
 
 
 @dataclass
 class KeyRow:
-    """A folder if `path` ends in a slash. A key without an `item` is declared but not set."""
+    """A key without an `item` is declared but not set. One without a `form` is only shown."""
 
-    path: str
+    key: str
     name: str
-    keys: int = 0
-    item: Item | None = None
-    declaration: Declaration | None = None
-    is_scheduled: bool = False
+    item: Item | None
+    declaration: Declaration
+    form: KeyForm | None
+    is_scheduled: bool
 
 
-def browse(visit: PageRequest) -> HttpResponse:
-    prefix, search, after = check_prefix(visit.param("prefix")), visit.param("q"), visit.param("after")
-    paging: dict[str, Any] = {"after": after or None, "limit": PAGE_ROWS}
-    found: dict[str, Item | int]
-    if search:
-        page = visit.call(requests.ListKeys(prefix, search=search, **paging))
-        found, following, total = {item.key: item for item in page.items}, page.next, None
-    else:
-        folder = visit.call(requests.ListFolder(prefix, **paging))
-        found = {child.path + "/" * (not child.item): child.item or child.keys for child in folder.items}
-        following, total = folder.next, folder.keys
-    declarations = Declarations(visit, prefix)
-    for path in _declared_paths(visit, declarations, prefix, search):
-        if after < path and (following is None or path <= following):
-            found.setdefault(path, 0)
-    scheduled = {item.key for item in visit.call(requests.ListScheduled(prefix)).items if not item.reason}
+@dataclass
+class Listing:
+    """One page of a folder or of a search. `folders` has the number of keys that are set in each."""
 
-    def row(path: str, content: Item | int) -> KeyRow:
-        name = path.removeprefix(f"{prefix}/")
-        if isinstance(content, int) and path.endswith("/"):
-            return KeyRow(path, name, content)
-        item = None if isinstance(content, int) else content
-        return KeyRow(path, name, 0, item, declarations.of(path), path in scheduled)
+    items: dict[str, Item | None]
+    folders: dict[str, int]
+    following: str | None
+    total: int | None
 
-    rows = [row(path, found[path]) for path in sorted(found)[:PAGE_ROWS]]
-    return visit.render(
-        "keys",
-        f"Keys under {prefix}" if prefix else "Keys",
-        rows=rows,
-        has_keys=any(row.declaration for row in rows),
-        prefix=prefix,
-        search=search,
-        total=total,
-        following=rows[-1].path if len(found) > PAGE_ROWS else following,
-        may_write=any(is_under(prefix, part) or is_under(part, prefix) for part in visit.rights.writable),
+
+class NewKeyForm(forms.Form):
+    key = forms.CharField(
+        strip=False,
+        widget=forms.TextInput({"autofocus": True, **AS_TYPED}),
+        help_text="Segments joined by slashes, such as shop/page_size. The value comes next.",
+    )
+
+    def clean_key(self) -> str:
+        with as_field_error():
+            return check_new_key(self.cleaned_data["key"])
+
+
+@route("key")
+def folder(page: PageRequest) -> HttpResponse:
+    prefix, search = check_prefix(page.param("prefix")), page.param("q").strip()
+    declarations = Declarations(page, prefix)
+    listing = list_folder(page, declarations, prefix, search)
+    scheduled = {item.key for item in page.scheduled(prefix) if item.status == "pending"}
+    editable = {
+        key: item
+        for key, item in listing.items.items()
+        if page.rights.may_write(key) and len((item and item.raw) or b"") <= MAX_ROW_BYTES
+    }
+
+    def show(context: dict[str, Any]) -> HttpResponse:
+        by_key = {form.label: form for form in context["forms"]}
+        items = listing.items | {key: form.item for key, form in by_key.items()}
+        rows = [
+            KeyRow(
+                key,
+                key.removeprefix(f"{prefix}/"),
+                item,
+                declarations.of(key),
+                by_key.get(key),
+                key in scheduled,
+            )
+            for key, item in sorted(items.items())
+        ]
+        return page.render(
+            "folder",
+            prefix or "Keys",
+            rows=rows,
+            folders=[(path, path.removeprefix(f"{prefix}/"), keys) for path, keys in listing.folders.items()],
+            prefix=prefix,
+            search=search,
+            total=listing.total,
+            following=listing.following,
+            may_add=any(is_under(prefix, part) or is_under(part, prefix) for part in page.rights.writable),
+            may_delete=prefix and listing.total and page.rights.may_write(prefix),
+            **context,
+        )
+
+    return edit_keys(
+        page, editable, show, page.url("key_changelist", prefix=prefix, q=search, after=page.param("after"))
     )
 
 
-def _declared_paths(
-    visit: PageRequest, declarations: Declarations, prefix: str, search: str
-) -> Iterator[str]:
+@route("key", "add")
+def add(page: PageRequest) -> HttpResponse:
+    """The name comes first, since it decides which schema shapes the form."""
+    page.require(lambda rights: rights.writable, "add keys")
+    prefix = check_prefix(page.param("prefix"))
+    form = NewKeyForm(
+        page.request.GET if "key" in page.request.GET else None, initial={"key": prefix and f"{prefix}/"}
+    )
+    if form.is_valid():
+        if page.rights.may_write(key := form.cleaned_data["key"]):
+            if find_key(page, key):
+                messages.warning(page.request, "This key exists already. You are changing it.")
+            return HttpResponseRedirect(page.url("key_change", key=key))
+        form.add_error("key", f"You can add keys only under {', '.join(page.rights.writable)}.")
+    back = page.url("key_changelist", prefix=prefix)
+    return page.render(
+        "form", "Add key", form=form, button="Continue", back=back, is_query=True, prefix=prefix
+    )
+
+
+@route("key", "change")
+def change(page: PageRequest) -> HttpResponse:
+    if not (key := page.param("key")):
+        return HttpResponseRedirect(page.url("key_changelist", prefix=page.param("prefix")))
+    item, may_write = find_key(page, check_key(key)), page.rights.may_write(key)
+
+    def show(context: dict[str, Any]) -> HttpResponse:
+        if not context["forms"]:
+            return HttpResponseRedirect(page.url("key_change", key=key))
+        form, declarations = context["forms"][0], Declarations(page, key)
+        recent = page.call(requests.History(key, limit=RECENT_CHANGES)).items
+        return page.render(
+            "key",
+            key,
+            key_form=form,
+            prefix=dirname(key),
+            may_write=may_write,
+            other_editors=_other_editors(form) if may_write else {},
+            upcoming=[each for each in upcoming_changes(page, key, declarations) if each.item.key == key],
+            revisions=revisions_of(page, recent, declarations),
+            **context,
+        )
+
+    return edit_keys(page, {key: item}, show, page.url("key_changelist", prefix=dirname(key)), is_alone=True)
+
+
+def list_folder(page: PageRequest, declarations: Declarations, prefix: str, search: str = "") -> Listing:
+    """What is set, together with what is only declared."""
+    after = page.param("after")
+    paging: dict[str, Any] = {"after": after or None, "limit": PAGE_ROWS}
+    found: dict[str, Item | int]
+    if search:
+        matches = page.call(requests.ListKeys(prefix, search=search, **paging))
+        found, following, total = {item.key: item for item in matches.items}, matches.next, None
+    else:
+        below = page.call(requests.ListFolder(prefix, **paging))
+        found = {child.path + "/" * (not child.item): child.item or child.keys for child in below.items}
+        following, total = below.next, below.keys
+    for path in _declared_paths(page, declarations, prefix, search):
+        if after < path and (following is None or path <= following):
+            found.setdefault(path, 0)
+    paths = sorted(found)[:PAGE_ROWS]
+    listing = Listing({}, {}, paths[-1] if len(found) > PAGE_ROWS else following, total)
+    for path in paths:
+        if isinstance(content := found[path], Item):
+            listing.items[path] = content
+        elif path.endswith("/"):
+            listing.folders[path[:-1]] = content
+        else:
+            listing.items[path] = None
+    return listing
+
+
+def _declared_paths(page: PageRequest, declarations: Declarations, prefix: str, search: str) -> Iterator[str]:
     for key in declarations.keys:
-        if is_under(key, prefix) and visit.rights.may_read(key) and search.casefold() in key.casefold():
+        if is_under(key, prefix) and page.rights.may_read(key) and search.casefold() in key.casefold():
             slash = -1 if search else key.find("/", len(prefix) + 1)
             yield key if slash < 0 else key[: slash + 1]
 
 
-def delete(visit: PageRequest) -> HttpResponse:
-    """The ticked keys, or with `all` everything under the prefix. Nothing that was not previewed."""
-    keys, prefix = visit.request.GET.getlist("key")[:PAGE_ROWS], check_prefix(visit.param("prefix"))
-    is_folder = bool(prefix and visit.param("all"))
-    back = visit.url("key_changelist", prefix=prefix)
-    if not (keys or is_folder):
-        return visit.leave(back, "Tick the keys to delete first.", messages.WARNING)
-    visit.require(all(map(visit.rights.may_write, [prefix] if is_folder else keys)), "delete these keys")
-
-    def act(data: dict[str, Any]) -> str:
-        seen = [visit.revision(text) for text in visit.request.POST.getlist("guard")]
-        if len(seen) != (1 if is_folder else len(keys)):
-            raise errors.Invalid("The form is incomplete.")
-        if is_folder:
-            checks = [requests.Check(prefix=prefix, revision=seen[0])]
-        else:
-            checks = [requests.Check(key=key, revision=seen[place]) for place, key in enumerate(keys)]
-        ops = [requests.Delete(check.key, check.prefix) for check in checks]
-        done = visit.write(requests.Txn([*ops], checks, comment=data["comment"]))
-        return f"Deleted as revision {done.revision}. It can be undone in the history."
-
-    form = visit.form(CommentForm)
-    if done := visit.submit(form, act, back):
-        return done
-    if is_folder:
-        folder = visit.call(requests.ListFolder(prefix, limit=1))
-        guards, count = [folder.revision], folder.keys
-        items = visit.call(requests.ListKeys(prefix, limit=PAGE_ROWS)).items
-    else:
-        found = [find_key(visit, key) for key in keys]
-        guards, items = [item.revision if item else 0 for item in found], [item for item in found if item]
-        count = len(items)
-    if not items:
-        return visit.leave(back, "None of these keys is set, so there is nothing to delete.", messages.INFO)
-    return visit.render(
-        "confirm",
-        f"Delete {count:,} keys?" if count > 1 else "Delete this key?",
-        notes=["Applications go back to the defaults that they declare. The history keeps the values."],
-        changes=[compare(i.key, i.raw or b"", None, is_secret=i.secret, max_lines=8) for i in items],
-        more=count > len(items) and f"And {count - len(items):,} more.",
-        form=form,
-        guards=guards,
-        button="Delete",
-        is_dangerous=True,
-        back=back,
-        prefix=prefix,
+def _other_editors(form: KeyForm) -> dict[str, str]:
+    """The editors to offer beside the one in use, with the text of each one's link."""
+    is_open = (
+        len({*form.declaration.types} - {"null"}) != 1
+        and not form.declaration.is_flag
+        and not form.declaration.choices
     )
-
-
-def reveal(visit: PageRequest) -> HttpResponse:
-    """The only page that shows a stored secret. The cluster puts each showing on record."""
-    key, revision = visit.param("key"), visit.param("revision")
-    back = visit.url("key_change", key=key)
-    if not visit.is_post:
-        return HttpResponseRedirect(back)
-    item = visit.call(requests.Reveal(key, visit.revision(revision) if revision else None))
-    raw = item.raw or b"null"
-    return visit.render(
-        "shown_once",
-        f"Secret value of {key}",
-        note=f"As of revision {item.revision}. The audit log records that you have seen it.",
-        secret=as_text(raw) or indented(raw),
-        back=back,
-    )
-
-
-def find_key(visit: PageRequest, key: str) -> Item | None:
-    try:
-        return visit.call(requests.GetKey(key))
-    except errors.NotFound:
-        return None
+    could_be_flag = not form.item or EDITORS["flag"]().show(form.present or b"0") is not None
+    offers = {
+        "typed": is_open and "Change its type",
+        "text": form.editor_name == "line" and "Use several lines",
+        "flag": not (form.declaration.types or form.is_secret)
+        and is_open
+        and could_be_flag
+        and "Edit as a flag",
+        "json": "Edit as JSON",
+    }
+    return {name: text for name, text in offers.items() if text and name != form.editor_name}

@@ -1,38 +1,64 @@
 """Temporary and scheduled changes that wait for their time."""
 
-from typing import Any
-
 from django.http import HttpResponse
 
-from cluster_admin.pages.keys import find_key
-from cluster_admin.pages.page_request import PAGE_ROWS, CommentForm, PageRequest
-from raftstore.model import requests
+from cluster_admin.parts.declarations import Declarations
+from cluster_admin.parts.page_request import PAGE_ROWS, PageRequest
+from cluster_admin.parts.reviewing import Plan, confirm
+from cluster_admin.parts.routing import route
+from cluster_admin.parts.upcoming import Upcoming, upcoming_changes
+from cluster_admin.parts.wording import when, who
+from raftstore.model import errors, requests
 
 
-def overview(visit: PageRequest) -> HttpResponse:
-    def act(_: dict[str, Any]) -> str:
-        sent = visit.request.POST
-        if "id" in sent:
-            visit.write(requests.CancelScheduled(sent["id"]))
-            return "The scheduled change is removed."
-        key, keep = sent.get("key", ""), "keep" in sent
-        visit.write(requests.EndTemporary(key, keep, visit.revision(sent.get("guard", ""))))
-        return f"The change to “{key}” is {'permanent now' if keep else 'taken back'}."
+@route("pending")
+def overview(page: PageRequest) -> HttpResponse:
+    prefix, start = page.param("prefix"), page.revision("after") if page.param("after") else 0
+    found, end = upcoming_changes(page, prefix, Declarations(page, prefix)), start + PAGE_ROWS
+    following = end if len(found) > end else None
+    return page.render("pending", "Pending changes", upcoming=found[start:end], following=following)
 
-    if done := visit.submit(visit.form(CommentForm), act, visit.request.get_full_path()):
-        return done
-    prefix, may_write = visit.param("prefix"), visit.rights.may_write
-    temporary = visit.call(
-        requests.ListTemporary(prefix, after=visit.param("after") or None, limit=PAGE_ROWS)
-    )
-    scheduled = visit.call(
-        requests.ListScheduled(prefix, after=visit.param("later") or None, limit=PAGE_ROWS)
-    )
-    return visit.render(
-        "pending",
-        "Pending changes",
-        temporary=[(item, find_key(visit, item.key), may_write(item.key)) for item in temporary.items],
-        scheduled=[(item, may_write(item.key)) for item in scheduled.items],
-        following=temporary.next,
-        later=scheduled.next,
-    )
+
+@route("pending", "cancel")
+def cancel(page: PageRequest) -> HttpResponse:
+    def plan() -> Plan:
+        found, request = _find(page, page.param("id")), requests.CancelScheduled(page.param("id"))
+        notes = [
+            f"{who(found.item)} scheduled it for {when(found.at)}.",
+            "The scheduled value is not kept anywhere else. Copy it first if you may need it again.",
+        ]
+        verb = "Dismiss" if found.has_failed else "Cancel"
+        title, changes = f"{verb} this scheduled change?", [found.change]
+        return Plan(title, request, f"{verb} change", notes, changes, is_dangerous=True)
+
+    back = page.url("pending_changelist", prefix=page.param("prefix"))
+    return confirm(page, plan, lambda _: "The scheduled change is removed.", back, back_label="Keep it")
+
+
+@route("pending", "end")
+def end(page: PageRequest) -> HttpResponse:
+    key, keep = page.param("key"), bool(page.param("keep"))
+
+    def plan() -> Plan:
+        found = _find(page, "")
+        found.earlier = None
+        request = requests.EndTemporary(key, keep, found.current.revision if found.current else 0)
+        if keep:
+            note = f"The key keeps its current value, and this change on {when(found.at)} does not happen:"
+            return Plan(
+                "Make the temporary value permanent?", request, "Make permanent", [note], [found.change]
+            )
+        note = f"This happens now, instead of on {when(found.at)}:"
+        return Plan("End the temporary change now?", request, "End now", [note], [found.change])
+
+    outcome = f"The temporary value of “{key}” is {'permanent now' if keep else 'taken back'}."
+    return confirm(page, plan, lambda _: outcome, page.url("pending_changelist", prefix=page.param("prefix")))
+
+
+def _find(page: PageRequest, scheduled_id: str) -> Upcoming:
+    """Without an id, the end of the key's temporary change."""
+    key = page.param("key")
+    for each in upcoming_changes(page, key, Declarations(page, key)):
+        if each.item.key == key and str(getattr(each.item, "id", "")) == scheduled_id:
+            return each
+    raise errors.NotFound("That change is no longer pending. It has taken effect, or someone has ended it.")

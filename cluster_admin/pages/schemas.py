@@ -1,15 +1,19 @@
 """Listing and editing schemas."""
 
-from hashlib import sha256
 from typing import Any
 
+from django import forms
 from django.http import HttpResponse
 from msgspec import Raw
 
-from cluster_admin.pages.display import indented
-from cluster_admin.pages.editors import TextField
-from cluster_admin.pages.page_request import PAGE_ROWS, CommentForm, PageRequest, prefix_field
-from raftstore.model import errors, requests
+from cluster_admin.parts.changes import ShownChange, show_change
+from cluster_admin.parts.declarations import Declarations
+from cluster_admin.parts.fields import CommentForm, TextField, as_field_error, prefix_field
+from cluster_admin.parts.page_request import PAGE_ROWS, PageRequest
+from cluster_admin.parts.reviewing import Plan, confirm
+from cluster_admin.parts.routing import route
+from raftstore.formats.differences import indented
+from raftstore.model import errors, replies, requests
 from raftstore.model.keys import check_prefix
 from raftstore.model.values import check_value
 
@@ -18,69 +22,101 @@ class SchemaForm(CommentForm):
     field_order = ["prefix", "schema"]
     prefix = prefix_field("Every key at or under it must meet the schema.")
     schema = TextField(
-        rows=16, required=True, help_text='JSON Schema, such as {"type": "integer", "minimum": 1}.'
+        rows=14, required=True, help_text='JSON Schema, such as {"type": "integer", "minimum": 1}.'
     )
+    # Of the schema that this one replaces. "none" if there is none.
+    version = forms.CharField(initial="none", widget=forms.HiddenInput)
+
+    def clean_schema(self) -> Raw:
+        with as_field_error():
+            return Raw(check_value(self.cleaned_data["schema"].encode()))
 
 
-def overview(visit: PageRequest) -> HttpResponse:
-    search, after = visit.param("q").casefold(), visit.request.GET.get("after")
+@route("schema")
+def overview(page: PageRequest) -> HttpResponse:
+    search, after = page.param("q").strip().casefold(), page.request.GET.get("after")
     found = [
         item
-        for item in visit.call(requests.ListSchemas()).items
+        for item in page.call(requests.ListSchemas()).items
         if search in item.prefix.casefold() and (after is None or item.prefix > after)
     ]
+    declarations = Declarations(page, "")
+    rows = [(item, declarations.of(item.prefix)) for item in found[:PAGE_ROWS]]
     following = found[PAGE_ROWS - 1].prefix if len(found) > PAGE_ROWS else None
-    return visit.render("schemas", "Schemas", items=found[:PAGE_ROWS], following=following)
+    return page.render("schemas", "Schemas", rows=rows, following=following)
 
 
-def edit(visit: PageRequest) -> HttpResponse:
-    is_new, is_admin = "prefix" not in visit.request.GET, visit.rights.admin
-    visit.require(is_admin or not is_new, "add schemas")
-    prefix, back = check_prefix(visit.param("prefix")), visit.url("schema_changelist")
-    present = b"" if is_new else bytes(visit.call(requests.GetSchema(prefix)).raw)
+@route("schema", "add")
+@route("schema", "change")
+def edit(page: PageRequest) -> HttpResponse:
+    is_new, is_admin = "prefix" not in page.request.GET, page.rights.admin
+    page.require(lambda rights: rights.admin or not is_new, "add schemas")
+    prefix, back = check_prefix(page.param("prefix")), page.url("schema_changelist")
+    form, conflict = page.form(SchemaForm, prefix=prefix), list[ShownChange]()
+    form.fields["prefix"].disabled = not is_new
+    if not (is_new or page.is_post):
+        present = page.call(requests.GetSchema(prefix))
+        form.initial.update(schema=indented(present.raw), version=present.version)
 
     def act(data: dict[str, Any]) -> str:
-        target, schema = check_prefix(data["prefix"]), check_value(data["schema"].encode())
-        for other in visit.call(requests.ListSchemas(target)).items:
-            theirs = bytes(other.raw)
-            if (
-                other.prefix == target
-                and theirs != schema
-                and _digest(theirs) != visit.request.POST.get("seen")
-            ):
-                advice = "Change that one." if is_new else "Saving again replaces it."
-                raise errors.Conflict(
-                    f"The prefix has another schema by now. {advice} It is {theirs.decode()}"
-                )
-        visit.write(requests.PutSchema(Raw(schema), target, comment=data["comment"]))
+        target, schema = data["prefix"], data["schema"]
+        try:
+            page.write(
+                requests.PutSchema(schema, target, if_version=data["version"], comment=data["comment"])
+            )
+        except errors.Conflict as error:
+            if "version" not in error.facts:
+                raise errors.Conflict(error.detail, field="schema") from None
+            conflict.append(_rebase(page, target, schema))
+            raise errors.Conflict(_why_stale(conflict[0], is_new), field="schema") from None
+        except (errors.Invalid, errors.TooLarge) as error:
+            raise type(error)(error.detail, field="schema") from None
         return f"The schema of “{target or 'every key'}” is saved."
 
-    form = visit.form(SchemaForm, prefix=prefix, schema="" if is_new else indented(present))
-    form.fields["prefix"].disabled = not is_new
-    return visit.submit(form, act, back) or visit.render(
+    return page.submit(form, act, back) or page.render(
         "form",
         "Add schema" if is_new else "Change schema" if is_admin else "View schema",
         form=form,
-        carried=[("seen", _digest(present))],
+        conflicts=[change for change in conflict if change.kind == "changed"],
         button=is_admin and "Save",
         back=back,
-        delete_url=is_admin and not is_new and visit.url("schema_delete", prefix=prefix or "/"),
+        delete_url=is_admin and not is_new and page.url("schema_delete", prefix=prefix or "/"),
     )
 
 
-def delete(visit: PageRequest) -> HttpResponse:
-    visit.require(visit.rights.admin, "delete schemas")
-    prefix, back = check_prefix(visit.param("prefix")), visit.url("schema_changelist")
+@route("schema", "delete")
+def delete(page: PageRequest) -> HttpResponse:
+    page.require(lambda rights: rights.admin, "delete schemas")
+    prefix = check_prefix(page.param("prefix"))
 
-    def act(data: dict[str, Any]) -> str:
-        visit.write(requests.DeleteSchema(prefix, comment=data["comment"]))
-        return "The schema is deleted."
+    def plan() -> Plan:
+        present = page.call(requests.GetSchema(prefix))
+        return Plan(
+            f"Delete the schema of “{prefix or 'every key'}”?",
+            requests.DeleteSchema(prefix, if_version=present.version),
+            "Delete",
+            ["The keys stay, but their values are no longer checked against it."],
+            [show_change(replies.Difference(key=prefix, op="delete", raw_previous=present.raw))],
+            is_dangerous=True,
+        )
 
-    note = "The keys stay, but their values are no longer checked against it."
-    return visit.confirm(
-        f"Delete the schema of “{prefix or 'every key'}”?", lambda: [note], "Delete", act, back
+    return confirm(page, plan, lambda _: "The schema is deleted.", page.url("schema_changelist"))
+
+
+def _rebase(page: PageRequest, prefix: str, mine: Raw) -> ShownChange:
+    """Lets the next save replace the schema that is there now. Gives the difference that it would make."""
+    theirs = next(
+        (item for item in page.call(requests.ListSchemas(prefix)).items if item.prefix == prefix), None
     )
+    page.data["version"] = theirs.version if theirs else "none"
+    change = replies.Difference(key=prefix, op="put", raw=mine, created=theirs is None)
+    if theirs:
+        change.raw_previous = theirs.raw
+    return show_change(change)
 
 
-def _digest(schema: bytes) -> str:
-    return sha256(schema).hexdigest()
+def _why_stale(conflict: ShownChange, is_new: bool) -> str:
+    if conflict.kind == "added":
+        return "The schema was deleted after you opened this page. Save again to bring it back."
+    what = "This prefix already has a schema" if is_new else "The schema changed after you opened this page"
+    return f"{what}. Save again to replace it with yours."

@@ -4,21 +4,44 @@ from datetime import datetime
 from typing import Any
 
 from django import template
+from django.conf import settings
 from django.utils import timezone
 from django.utils.html import format_html
+from django.utils.safestring import mark_safe
 
-from cluster_admin.pages import display
-from cluster_admin.pages.page_request import page_url
+from cluster_admin.models import Overview
+from cluster_admin.parts import wording
+from cluster_admin.parts.declarations import UNDECLARED, Declaration
+from cluster_admin.parts.page_request import page_url
+from cluster_admin.parts.routing import all_pages
+from cluster_admin.parts.serving import as_view
+from raftstore.formats.differences import Json, indented
 from raftstore.model.keys import prefixes_of
 
 register = template.Library()
-register.filter(display.brief)
-register.filter(display.indented)
+register.filter(indented)
+register.filter(wording.who)
+register.filter("counted", wording.count)
+
+
+@register.simple_tag(takes_context=True, name="page_url")
+def url_of_page(context: template.RequestContext, page_name: str, **query: Any) -> str:
+    return page_url(context.request, page_name, **query)
 
 
 @register.simple_tag(takes_context=True)
-def page(context: template.RequestContext, page_name: str, **query: Any) -> str:
-    return page_url(context.request, page_name, **query)
+def home_page(context: template.RequestContext) -> str:
+    """The whole page, for the app's index. Django serves that address, and only lets us set its template."""
+    request: Any = context.request
+    site = request.resolver_match.func.admin_site
+    section = site.get_model_admin(Overview)
+    view = as_view(all_pages()["overview"]["changelist"], site, section.gate, section)
+    return mark_safe(view(request).content.decode())
+
+
+@register.simple_tag
+def csrf_cookie_name() -> str:
+    return str(settings.CSRF_COOKIE_NAME)
 
 
 @register.filter
@@ -28,16 +51,36 @@ def trail(prefix: str) -> list[tuple[str, str]]:
 
 
 @register.filter
-def moment(at: datetime) -> str:
-    shown = f"{timezone.localtime(at):%Y-%m-%d %H:%M:%S %Z}"
-    return format_html('<time datetime="{}">{}</time>', at.isoformat(timespec="seconds"), shown)
+def label(raw: Json, declaration: Declaration = UNDECLARED) -> str:
+    return declaration.label(raw)
 
 
 @register.filter
-def who(signed: Any) -> str:
-    return f"{signed.on_behalf_of} via {signed.author}" if signed.on_behalf_of else str(signed.author)
+def moment(at: datetime) -> str:
+    return _time(at, wording.when(at))
+
+
+@register.filter
+def from_now(at: datetime) -> str:
+    return _time(at, wording.from_now(at))
+
+
+@register.filter
+def clock(at: datetime) -> str:
+    return _time(at, f"{timezone.localtime(at):%H:%M:%S}")
+
+
+@register.filter
+def day(at: datetime) -> str:
+    local = timezone.localtime(at)
+    return f"{local:%A}, {local.day} {local:%B %Y}"
 
 
 @register.filter
 def figure(number: float | None) -> str:
     return "–" if number is None else f"{number:,.0f}"
+
+
+def _time(at: datetime, text: str) -> str:
+    exact = at.isoformat(timespec="seconds")
+    return format_html('<time datetime="{}" title="{}">{}</time>', exact, wording.when(at), text)

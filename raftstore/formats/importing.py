@@ -100,7 +100,7 @@ def plan_import(
 def preview_import(store: Store, plan: ImportPlan, *, comment: str = "", batches: bool = False) -> None:
     """A dry run of the very requests that `apply_import` sends. It raises what that would."""
     with naming_file(plan.name):
-        for txn in _transactions(plan, comment, batches):
+        for txn in transactions(plan, comment, batches):
             try:
                 _note(plan, store.preview(txn).warning)
             except StoreError as error:
@@ -118,7 +118,7 @@ def apply_import(
     """The revision that holds the file. A plan without differences writes nothing."""
     revision, written = plan.revision, 0
     with naming_file(plan.name):
-        for number, txn in enumerate(_transactions(plan, comment, batches)):
+        for number, txn in enumerate(transactions(plan, comment, batches)):
             if plan.pruned_prefix is not None:
                 txn.checks = [Check(prefix=plan.pruned_prefix, revision=revision)]  # after the batch before
             key = f"{idempotency_key}/{number}" if idempotency_key and number else idempotency_key
@@ -131,7 +131,7 @@ def apply_import(
     return revision
 
 
-def _transactions(plan: ImportPlan, comment: str, batches: bool) -> list[Txn]:
+def transactions(plan: ImportPlan, comment: str, batches: bool) -> list[Txn]:
     pruned = [] if plan.pruned_prefix is None else [Check(prefix=plan.pruned_prefix, revision=plan.revision)]
     parts = [Txn(ops, pruned or checks, comment=comment) for ops, checks in _batches(plan)]
     if len(parts) > 1 and not batches:

@@ -1,6 +1,6 @@
 """A node's admin site: Django's own, with login, logout and passwords kept in the cluster."""
 
-from contextlib import suppress
+from collections.abc import Mapping
 from typing import Any
 
 from django import forms
@@ -9,7 +9,7 @@ from django.contrib import admin, messages
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import redirect
 from django.template.response import TemplateResponse
-from django.urls import reverse
+from django.urls import path, reverse
 from django.utils.decorators import method_decorator
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.cache import never_cache
@@ -17,15 +17,15 @@ from django.views.decorators.http import require_POST
 
 from cluster_admin.admin import SECTIONS, register
 from cluster_admin.pages.accounts import PasswordForm
-from cluster_admin.pages.page_request import PageRequest
+from cluster_admin.pages.home import home
+from cluster_admin.parts.page_request import PageRequest
+from cluster_admin.parts.serving import as_view
 from raftstore.model.errors import StoreError
 from raftstore.model.limits import MAX_NAME_CHARS
-from raftstore.model.requests import EndSessions, History, SetPassword
+from raftstore.model.requests import EndSessions, SetPassword
 from raftstore.operations.local import LocalStore
 from raftstore.project import users
 from raftstore.project.throttle import LoginThrottle
-
-RECENT_CHANGES = 8
 
 
 class LoginForm(forms.Form):
@@ -46,8 +46,7 @@ class OwnPasswordForm(PasswordForm):
 class NodeSite(admin.AdminSite):
     site_title = "raftstore"
     site_url = None
-    index_template = "cluster_admin/node/index.html"
-    index_title = "Overview"
+    final_catch_all_view = False
     throttle = LoginThrottle()
     gate = users.NodeGate()
 
@@ -63,15 +62,34 @@ class NodeSite(admin.AdminSite):
             app["models"].sort(key=lambda entry: SECTIONS.index(entry["model"]))
         return apps
 
+    def get_urls(self) -> list[Any]:
+        """Without Django's links to the ORM's objects, since a node has none."""
+        own = [
+            path("", as_view(home, self, self.gate), name="index"),
+            path("password_change/", as_view(_change_password, self, self.gate), name="password_change"),
+        ]
+        replaced = ("index", "password_change", "password_change_done", "view_on_site", "autocomplete")
+        return own + [url for url in super().get_urls() if getattr(url, "name", None) not in replaced]
+
     def get_log_entries(self, request: HttpRequest) -> Any:
         return []
 
-    def index(self, request: HttpRequest, extra_context: Any = None) -> TemplateResponse:
-        visit, context = PageRequest(request, self, self.gate), dict[str, Any]()
-        with suppress(StoreError):  # the links are of use without these
-            context["cluster"] = visit.cluster()
-            context["recent"] = visit.call(History(limit=RECENT_CHANGES)).items
-        return super().index(request, context)
+    def log_in(
+        self, request: Any, data: Mapping[str, Any] | None, prefix: str | None = None
+    ) -> tuple[LoginForm, int]:
+        """Starts a session if the form is valid. Also gives the seconds to wait before another attempt."""
+        form, wait_s = LoginForm(data, prefix=prefix), 0
+        if form.is_valid():
+            name, address = form.cleaned_data["username"], _address(request)
+            if wait_s := self.throttle.admit(name, address):
+                form.add_error(None, f"Too many failed logins. Try again in {wait_s} s.")
+            elif user := users.authenticate(name, form.cleaned_data["password"]):
+                self.throttle.forgive(name, address)
+                users.start_session(request, user)
+                request.user = user
+            else:
+                form.add_error(None, "The username or the password is wrong. Both are case-sensitive.")
+        return form, wait_s
 
     @method_decorator(never_cache)
     def login(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
@@ -80,17 +98,9 @@ class NodeSite(admin.AdminSite):
             target = reverse("admin:index")
         if request.method == "GET" and self.has_permission(request):
             return HttpResponseRedirect(target)
-        form, wait_s = LoginForm(request.POST or None), 0
+        form, wait_s = self.log_in(request, request.POST or None)
         if form.is_valid():
-            name, address = form.cleaned_data["username"], _address(request)
-            if wait_s := self.throttle.admit(name, address):
-                form.add_error(None, f"Too many failed logins. Try again in {wait_s} s.")
-            elif user := users.authenticate(name, form.cleaned_data["password"]):
-                self.throttle.forgive(name, address)
-                users.start_session(request, user)
-                return HttpResponseRedirect(target)
-            else:
-                form.add_error(None, "The username or the password is wrong. Both are case-sensitive.")
+            return HttpResponseRedirect(target)
         context = {"title": "Log in", "form": form, "app_path": request.path, "next": target}
         return TemplateResponse(
             request,
@@ -112,24 +122,18 @@ class NodeSite(admin.AdminSite):
             messages.warning(request, warning)
         return redirect("admin:login")
 
-    @method_decorator(never_cache)
-    def password_change(self, request: HttpRequest, extra_context: Any = None) -> Any:
-        visit, name, back = (
-            PageRequest(request, self, self.gate),
-            request.user.get_username(),
-            reverse("admin:index"),
-        )
 
-        def act(data: dict[str, Any]) -> str:
-            visit.write(SetPassword(name=name, **data))
-            if user := users.authenticate(name, data["password"]):
-                users.start_session(request, user)
-            return "Your password is changed, and your other sessions have ended."
+def _change_password(page: PageRequest) -> HttpResponse:
+    def act(data: dict[str, Any]) -> str:
+        page.write(SetPassword(name=page.username, **data))
+        if user := users.authenticate(page.username, data["password"]):
+            users.start_session(page.request, user)
+        return "Your password is changed, and your other sessions have ended."
 
-        form = visit.form(OwnPasswordForm)
-        return visit.submit(form, act, back) or visit.render(
-            "form", "Change your password", form=form, button="Save", back=back
-        )
+    form, back = page.form(OwnPasswordForm), reverse("admin:index")
+    return page.submit(form, act, back) or page.render(
+        "form", "Change your password", form=form, button="Save", back=back
+    )
 
 
 def _address(request: HttpRequest) -> str:

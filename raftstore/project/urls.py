@@ -3,6 +3,7 @@ from django.urls import include, path, re_path
 from django.views.generic import RedirectView
 
 from raftstore.model.requests import API_ROOT
+from raftstore.project import error_pages
 from raftstore.project.site import site
 
 urlpatterns = [
@@ -12,3 +13,4 @@ urlpatterns = [
     re_path("^(?:admin)?$", RedirectView.as_view(pattern_name="admin:index")),
     path("favicon.ico", lambda request: HttpResponse(status=204)),
 ]
+handler400, handler404, handler500 = error_pages.bad_request, error_pages.not_found, error_pages.server_error

@@ -1,5 +1,6 @@
 """The replicated accounts as Django's `request.user`."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -62,6 +63,9 @@ class NodeGate:
     def connect(self, request: Any) -> ClusterAccess:
         user, label = request.user, LocalStore.dispatcher.node.state.summary.label
         return ClusterAccess(LocalStore(user.credentials), user.account.rights, label, user.has_quorum)
+
+    def refusal(self, request: HttpRequest, is_allowed: Callable[[Rights], object], what: str) -> str:
+        return f"Your account does not have the right to {what}."
 
 
 def find_user(name: str) -> NodeUser | None:

@@ -15,6 +15,7 @@ from raftstore.operations.attempt import Stream
 from raftstore.operations.dispatcher import Dispatcher
 from raftstore.server import http, lane, metrics
 from raftstore.server.connection import CONNECTION
+from raftstore.server.error_page import ADMIN_ROOT, error_page
 from raftstore.server.outlet import Outlet
 from raftstore.server.pool import DjangoPool, Scope, address_of
 
@@ -40,7 +41,7 @@ class AsgiApp:
             if isinstance(reply, Stream):
                 reply.admit()
         except Exception as error:
-            reply = http.problem(error)
+            reply = error_page(error) if scope["raw_path"].startswith(ADMIN_ROOT) else http.problem(error)
         if isinstance(reply, Stream):
             await _send_stream(scope, receive, send, reply)
             return

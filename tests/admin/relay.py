@@ -5,7 +5,18 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-from raftstore.model.errors import StoreError
+from raftstore.model.errors import OutcomeUnknown, QuotaExceeded, StoreError
+
+
+def losing_one_write():
+    """For `relay`. The client's own repeat is refused, so that it gives up before its timeout."""
+    answers = [QuotaExceeded("The repeat is refused."), OutcomeUnknown("The reply is lost.")]
+
+    def instead(reply):
+        is_write = reply.request.method != "GET" and b'"dry_run":true' not in reply.request.content
+        return is_write and answers and answers.pop()
+
+    return instead
 
 
 @contextmanager

@@ -67,14 +67,17 @@ def test_a_user_has_only_their_prefixes(person, store, prefix):
         assert person.open(path, key=f"{prefix}/w2/k").status == 403
 
     review = person.open("key/change/", key=f"{prefix}/w/k").press("Review", k0_value="mine")
-    assert "may not write" in review.press("Save", k0_key=f"{prefix}/r/k")
+    assert "may not write" in person.open("key/change/", key=f"{prefix}/w/k").press(
+        "Review", k0_key=f"{prefix}/r/k", k0_value="mine"
+    )
     assert "Saved" in review.press("Save")
 
 
 def test_a_user_is_added_and_deleted(admin, store, prefix):
     form = admin.open("account/add/")
     assert "differ" in form.press("Save", name=prefix, password=PASSWORD, password_again="other")
-    assert "too common" in form.press("Save", name=prefix, password="password", password_again="password")
+    common = form.press("Save", name=prefix, password="password", password_again="password")
+    assert "Password: This password is too common" in common
 
     listed = form.press(
         "Save", name=prefix, password=PASSWORD, password_again=PASSWORD, read="/", write="a/\n\nb"
@@ -90,7 +93,7 @@ def test_administrators_cannot_lock_themselves_out(admin, shared_cluster):
     own = admin.open("account/change/", name=shared_cluster.username)
 
     assert "lock you out" in own.press("Save", admin=None)
-    assert "lock you out" in own.follow("Delete").press("Delete")
+    assert "lock you out" in own.follow("Delete")
 
 
 def test_a_token_is_shown_once_and_revoked(admin, shared_cluster, prefix):

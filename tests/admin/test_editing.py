@@ -8,6 +8,7 @@ from raftstore.model import requests
 from raftstore.model.limits import MAX_VALUE_BYTES
 
 DECLARED = {"x-raftstore-declared": True}
+FORMAT = "x-raftstore-format"
 
 
 @pytest.fixture
@@ -15,8 +16,8 @@ def key(prefix):
     return f"{prefix}/k"
 
 
-def edit(admin, *keys):
-    return admin.open("key/change/", key=keys)
+def edit(admin, key, **query):
+    return admin.open("key/change/", key=key, **query)
 
 
 def stored(store, key):
@@ -24,7 +25,7 @@ def stored(store, key):
 
 
 @pytest.mark.parametrize(
-    "name", ["rate 100%", "a?b#c&d=+", "ключ/✈", " spaces ", '<script>"x"</script>', "%2F"]
+    "name", ["rate 100%", "a?b#c&d=+", "ключ/✈", "two words", '<script>"x"</script>', "%2F"]
 )
 def test_a_key_is_added_listed_linked_and_deleted_under_exactly_its_name(admin, store, prefix, name):
     key = f"{prefix}/{name}"
@@ -33,7 +34,7 @@ def test_a_key_is_added_listed_linked_and_deleted_under_exactly_its_name(admin, 
 
     assert [item.key for item in store.list(prefix).items] == [key]
     assert '<script>"x"' not in listed.html
-    listed.follow(name.rpartition("/")[2].strip()).follow("Delete").press("Delete")
+    listed.follow(name.rpartition("/")[2]).follow("Delete").press("Delete")
     assert store.list(prefix).items == []
 
 
@@ -125,7 +126,20 @@ def test_the_review_shows_the_difference_and_the_history_the_comment(admin, stor
         ({"type": "integer", "minimum": 1, "maximum": 9}, {"type": "number", "max": "9"}, "07", "7"),
         ({"enum": ["1", 1]}, {"tag": "select"}, '"1"', '"1"'),
         ({"$ref": "#/$defs/T", "$defs": {"T": {"enum": ["a", "b"]}}}, {"tag": "select"}, '"b"', '"b"'),
-        ({"type": "string"}, {"tag": "textarea"}, "5", '"5"'),
+        ({"type": "string"}, {"type": "text"}, "5", '"5"'),
+        ({"type": "string", "default": "two\nlines"}, {"tag": "textarea"}, "5", '"5"'),
+        ({"type": "integer"}, {"type": "number"}, "7.0", "7"),
+        ({"type": "string", FORMAT: "date"}, {"type": "date"}, "2030-01-31", '"2030-01-31"'),
+        ({"type": "string", FORMAT: "time"}, {"type": "time"}, "09:30", '"09:30:00"'),
+        (
+            {"type": "string", "format": "date-time"},
+            {"type": "datetime-local"},
+            "2030-01-31T09:30",
+            '"2030-01-31T09:30:00+00:00"',
+        ),
+        ({"type": "string", FORMAT: "duration"}, {"type": "text"}, "2 h 30 min", '"PT2H30M"'),
+        ({"type": ["number", "string"], FORMAT: "decimal"}, {"type": "number"}, "4.90", '"4.90"'),
+        ({"type": "array", "items": {"type": "string"}}, {"tag": "textarea"}, "a\n b\n", '["a","b"]'),
         ({"type": "array"}, {"tag": "textarea"}, "[5]", "[5]"),
     ],
 )
@@ -140,31 +154,104 @@ def test_the_form_follows_the_schema(admin, store, key, schema, control, typed, 
     assert stored(store, key) == expected
 
 
-def test_an_optional_number_offers_only_what_its_schema_allows(admin, store, key):
-    store.set_schema(key, DECLARED | {"type": ["integer", "null"], "maximum": 9, "default": None})
+@pytest.mark.parametrize(("kind", "value"), [("integer", 5), ("string", "x")])
+def test_an_optional_setting_goes_to_none_and_back(admin, store, key, kind, value):
+    store.set_schema(key, DECLARED | {"type": [kind, "null"], "default": None})
 
-    page = edit(admin, key)
+    edit(admin, key).press("Review", k0_value=value).press("Save")
+    assert store.get(key).value == value
+    none = {"k0_null": "on"} if kind == "string" else {}
+    edit(admin, key).press("Review", k0_value="", **none).press("Save")
+    assert store.get(key).value is None
 
-    assert "Type: Number Null JSON Value:" in page
-    assert page.fields("Review")["k0-type"] == "null"
-    assert "at most 9" in page.press("Review", k0_type="number", k0_value="10")
+
+def test_values_are_shown_as_people_say_them(admin, store, prefix):
+    store.set_schema(f"{prefix}/a", {"type": "string", FORMAT: "duration", "default": "PT90S"})
+    store.set_schema(f"{prefix}/b", {"enum": [1, 2], "x-raftstore-names": ["Slow", "Fast"], "default": 1})
+    store.txn({f"{prefix}/a": "PT9000S", f"{prefix}/b": 1})
+
+    page = admin.open("key/", prefix=prefix)
+    review = page.press("Review", k0_value="1d", k1_value="2")
+
+    assert page.fields("Review")["k0-value"] == "2 h 30 min"
+    assert "1 min 30 s" in page
+    assert "2 h 30 min → 1 d" in review
+    assert "Slow → Fast" in review
 
 
-def test_a_value_that_breaks_the_schema_comes_back_with_the_rule(admin, store, prefix, key):
-    store.set_schema(prefix, {"type": "integer", "exclusiveMaximum": 10, "multipleOf": 2})
-    assert "Enter a whole number, below 10." in edit(admin, key).press("Review", k0_value="10")
+@pytest.mark.parametrize("is_secret", [False, True])
+@pytest.mark.parametrize(
+    ("value", "typed", "expected"),
+    [(5432, "5433", "5433"), ("5432", "5433\n", '"5433"'), ({"a": 1}, '{"a": 2}', '{"a":2}')],
+)
+def test_a_key_without_a_schema_keeps_its_type(admin, store, prefix, key, value, typed, expected, is_secret):
+    store.put(key, value, secret=is_secret)
 
-    page = edit(admin, key).press("Review", k0_value="3").press("Save", comment="Odd")
+    admin.open("key/", prefix=prefix).press("Review", k0_value=typed if is_secret else typed.strip()).press(
+        "Save"
+    )
 
-    assert "multipleOf" in page
-    assert {"k0-value": "3", "comment": "Odd"}.items() <= page.fields("Review").items()
+    assert (stored(store, key), store.get(key).secret) == (expected, is_secret)
+
+
+@pytest.mark.parametrize("is_secret", [False, True])
+def test_a_change_of_type_is_asked_for_and_then_pointed_out(admin, store, key, is_secret):
+    store.put(key, 5432, secret=is_secret)
+
+    review = edit(admin, key).follow("Change its type").press("Review", k0_type="text", k0_value="5432")
+
+    assert "The type changes from a number to text." in review
+
+
+def test_a_misspelt_setting_leads_to_the_declared_one(admin, store, prefix):
+    store.set_schema(f"{prefix}/page_size", DECLARED)
+
+    assert f"{prefix}/page_size" in edit(admin, f"{prefix}/page_sise").press("Review", k0_value="30")
+    assert "Write it as 'shop/banner'" in admin.open("key/add/").press("Continue", key="shop/banner ")
+
+
+def test_review_refuses_every_value_that_save_would(admin, store, prefix):
+    colour = {"type": "string", "pattern": "^#[0-9a-f]{6}$", "description": "A colour.", "default": "#ff8800"}
+    store.set_schema(f"{prefix}/colour", DECLARED | colour)
+    store.set_schema(f"{prefix}/fine", DECLARED | {"type": "integer"})
+    store.set_schema(f"{prefix}/size", DECLARED | {"type": "integer", "maximum": 9})
+
+    page = admin.open("key/", prefix=prefix).press("Review", k0_value="red", k1_value="1", k2_value="10")
+
+    summary = page.text.partition("Please correct these first.")[2].partition("Setting Value")[0]
+    assert all(text in summary for text in ("A colour.", "#ff8800", "at most 9"))
+    assert tuple(url for _, url in page.links if url.startswith("#id_")) == ("#id_k0-value", "#id_k2-value")
+    assert page.text.count("at most 9") == 2
+    assert {"k0-value": "red", "k1-value": "1"}.items() <= page.fields("Review").items()
+
+
+def test_a_schema_that_is_set_after_the_review_sends_the_value_back_to_its_field(admin, store, key):
+    review = edit(admin, key).press("Review", k0_type="number", k0_value="3")
+    store.set_schema(key, {"multipleOf": 2})
+
+    page = review.press("Save", comment="Odd")
+
+    assert "not applied" in page
+    assert page.controls["k0-value"]["aria-invalid"] == "true"
+    page.press("Review", k0_value="4").press("Save")
+    assert next(store.history(key)).comment == "Odd"
+
+
+def test_review_shows_every_difference_of_a_long_line(admin, store, key):
+    text = "{} " + "same " * 500 + "{}"
+    store.put(key, text.format("first", "last"))
+
+    review = edit(admin, key).press("Review", k0_value=text.format("FIRST", "LAST"))
+
+    assert "<mark>FIRST</mark>" in review.html
+    assert "<mark>LAST</mark>" in review.html
 
 
 def test_a_default_is_shown_and_can_be_pinned(admin, store, key):
     store.set_schema(key, DECLARED | {"type": "integer", "default": 20, "description": "Rows on a page"})
 
     page = edit(admin, key)
-    assert "Rows on a page Not set. Default: 20" in page
+    assert "Rows on a page Current value Not set Default 20" in page
     page.press("Review").press("Save")
 
     assert store.get(key).value == 20
@@ -175,10 +262,10 @@ def test_a_flag_has_its_own_form(admin, store, key):
     assert "Say for whom" in edit(admin, key).press("Review", k0_state="some")
     assert "at most 100" in edit(admin, key).press("Review", k0_state="some", k0_percent="101")
 
-    edit(admin, key).press("Review", k0_state="some", k0_percent="2.5", k0_users="a\n b\n").press("Save")
-    assert stored(store, key) == '{"percent":2.5,"users":["a","b"]}'
+    edit(admin, key).press("Review", k0_state="some", k0_percent="2.5", k0_users="ann, bob\n").press("Save")
+    assert stored(store, key) == '{"percent":2.5,"users":["ann","bob"]}'
     edit(admin, key).press("Review", k0_staff="on").press("Save")
-    assert stored(store, key) == '{"percent":2.5,"users":["a","b"],"staff":true}'
+    assert stored(store, key) == '{"percent":2.5,"users":["ann","bob"],"staff":true}'
     edit(admin, key).press("Review", k0_state="on").press("Save")
     assert stored(store, key) == "true"
 
@@ -195,6 +282,7 @@ def test_the_second_of_two_tabs_sees_both_versions(admin, store, key, exists, is
     conflict = second.press("Save") if is_reviewed else second.press("Review", k0_value="mine")
 
     assert '"theirs" → "mine"' in conflict
+    assert "admin changed it on" in conflict
     assert store.get(key).value == "theirs"
     conflict.press("Review").press("Save")
     assert store.get(key).value == "mine"
@@ -226,31 +314,45 @@ def test_a_double_click_writes_once(admin, store, key, is_secret):
 def test_a_change_can_be_for_a_while(admin, store, key):
     store.put(key, "usual")
 
-    listed = edit(admin, key).press("Review", k0_value="sale").press("Save", lasts="30")
+    listed = edit(admin, key).press("Review", k0_value="sale", lasts="30 min").press("Save")
 
     item = store.get(key)
     assert abs(item.expires_at - item.updated_at - timedelta(minutes=30)) < timedelta(seconds=1)
-    assert "temporary, 29 minutes left" in listed
+    assert "temporary, ends in 30 minutes" in listed
 
 
-def test_a_change_can_be_for_later(admin, store, prefix, key):
+def test_a_change_can_be_for_later_and_is_scheduled_once(admin, store, prefix, key):
     store.put(key, "now")
     tomorrow = (datetime.now(UTC) + timedelta(days=1)).replace(second=0, microsecond=0)
-    review = edit(admin, key).press("Review", k0_value="later")
-    assert "That time has passed." in review.press("Save", apply_at="2020-01-01T00:00")
+    form, typed = edit(admin, key), {"k0_value": "later", "apply_at": f"{tomorrow:%Y-%m-%dT%H:%M}"}
+    assert "That time has passed." in form.press("Review", k0_value="later", apply_at="2020-01-01T00:00")
+    assert "at most 3650 d" in form.press("Review", k0_value="later", lasts="9999999 days")
 
-    review.press("Save", apply_at=f"{tomorrow:%Y-%m-%dT%H:%M}")
+    review = form.press("Review", **typed)
+    review.press("Save")
 
+    assert "not added again" in review.press("Save", comment="Once more")
+    assert "not added again" in form.press("Review", **typed)
+    assert "Cancel that one first" in form.press("Review", **typed | {"k0_value": "other"})
     [waiting] = store.call(requests.ListScheduled(prefix)).items
     assert (waiting.apply_at, waiting.value, store.get(key).value) == (tomorrow, "later", "now")
-    assert '"now" scheduled' in admin.open("key/", prefix=prefix)
+    assert "k scheduled" in admin.open("key/", prefix=prefix)
+    assert 'will replace this: "later"' in edit(admin, key).press("Review", k0_value="meanwhile")
+
+
+def test_a_value_that_is_saved_again_blames_nobody(admin, store, key):
+    store.put(key, 1)
+    form = edit(admin, key)
+    form.press("Review", k0_value="2").press("Save")
+
+    assert "already has that value: admin saved it" in form.press("Review", k0_value="2")
 
 
 def test_several_keys_are_one_revision_and_untouched_ones_are_left_alone(admin, store, prefix):
     store.txn({f"{prefix}/{name}": 1 for name in "abc"})
     store.set_schema(f"{prefix}/unset", DECLARED | {"type": "integer", "default": 5})
     store.put(f"{prefix}/z", "hidden-value", secret=True)
-    page = admin.open("key/", prefix=prefix).press("Change together")
+    page = admin.open("key/", prefix=prefix)
     store.put(f"{prefix}/b", "someone else's")
 
     page.press("Review", k0_value="2", k2_value="3").press("Save")
@@ -263,7 +365,7 @@ def test_several_keys_are_one_revision_and_untouched_ones_are_left_alone(admin, 
 def test_one_conflict_holds_back_all_of_several_keys(admin, store, prefix):
     a, b = f"{prefix}/a", f"{prefix}/b"
     store.txn({a: 1, b: 1})
-    review = edit(admin, a, b).press("Review", k0_value="2", k1_value="2")
+    review = admin.open("key/", prefix=prefix).press("Review", k0_value="2", k1_value="2")
     store.put(b, 9)
 
     assert "9 → 2" in review.press("Save")
@@ -278,7 +380,7 @@ def test_the_largest_value_can_be_edited_and_keeps_other_pages_small(admin, stor
 
     assert store.get(key).value == f"{text}new"
     history = admin.open("history/", key=key)
-    assert 'éold" + …' in history
+    assert "Show the whole difference" in history
     assert max(len(history.html), len(listed.html)) < 30_000
     assert "1 MiB" in edit(admin, key).press("Review", k0_value=text + "x" * 100)
 
@@ -296,5 +398,31 @@ def test_a_secret_reaches_a_page_only_by_a_reveal_on_record(admin, store, prefix
 
     assert [page for page in pages if page.status != 200 or "hidden-" in page.html] == []
     assert "hidden-two" in pages[0].press("Reveal")
-    assert f"secret.reveal {key}" in admin.open("audit/")
+    assert f"admin revealed the secret {key}." in admin.open("audit/", subject=key)
     assert "Type the new value" in pages[0].press("Review", k0_secret=None)
+
+
+def test_a_typed_secret_is_kept_without_being_in_any_page(admin, store, prefix, key):
+    store.put(key, "old", secret=True)
+    store.put(f"{prefix}/n", 1)
+
+    refused = admin.open("key/", prefix=prefix).press("Review", k0_value="hidden-value", k1_value="x")
+    review = refused.press("Review", k1_value="2")
+    back = review.press("Back to editing")
+    back.press("Review").press("Save")
+
+    assert [page for page in (refused, review, back) if "hidden-value" in page.html] == []
+    assert store.get(key).value == "hidden-value"
+
+
+def test_a_setting_is_reset_together_with_other_changes(admin, store, prefix):
+    store.set_schema(f"{prefix}/a", DECLARED | {"default": 5})
+    store.txn({f"{prefix}/{name}": 1 for name in "abc"})
+    form = admin.open("key/", prefix=prefix)
+    assert "Only a new value for one key" in form.press("Review", k0_remove="on", lasts="1h")
+
+    review = form.press("Review", k0_remove="on", k1_value="2", k2_remove="on")
+    review.press("Save")
+
+    assert "1 → 5 (default)" in review
+    assert [(item.key, item.value) for item in store.list(prefix).items] == [(f"{prefix}/b", 2)]

@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 import pytest
 
 from raftstore.model import requests
-from raftstore.model.errors import OutcomeUnknown, QuotaExceeded, Unavailable
+from raftstore.model.errors import Unavailable
 from tests.admin.host import Host
-from tests.admin.relay import relay
+from tests.admin.relay import losing_one_write, relay
 from tests.cluster.harness import free_port
 
 
@@ -38,6 +38,7 @@ def test_history_names_the_person_and_the_token(host, store, prefix):
     change = next(store.history(prefix))
     assert (change.on_behalf_of, change.author) == ("editors", "token:host-admin")
     assert "editors via token:host-admin" in editor.open("history/", author="editors")
+    assert "editors via token:host-admin" in editor.open("key/", q=prefix)
 
 
 def test_djangos_permissions_decide(host, store, prefix):
@@ -55,8 +56,7 @@ def test_djangos_permissions_decide(host, store, prefix):
 
 def test_a_group_is_limited_to_its_prefixes(host, store, prefix):
     inside, outside = f"shop/{prefix}", f"shop2/{prefix}"
-    for key in (inside, outside):
-        store.put(key, "hidden-value", secret=True)
+    store.txn(dict.fromkeys((inside, outside), "hidden-value"), secret=(inside, outside))
     shopkeeper, both = host.visitor("shopkeepers"), host.visitor("both")
 
     assert [name for name, _ in shopkeeper.open("key/").links if name.endswith("/")] == ["shop/"]
@@ -64,7 +64,9 @@ def test_a_group_is_limited_to_its_prefixes(host, store, prefix):
     assert "Reveal" in shopkeeper.open("key/change/", key=inside).buttons
     assert set(both.open("key/change/", key=outside).buttons) & {"Review", "Reveal"} == set()
     review = both.open("key/change/", key=inside).press("Review", k0_value="v")
-    assert "both may not write" in review.press("Save", k0_key=outside)
+    assert "both may not write" in both.open("key/change/", key=inside).press(
+        "Review", k0_value="v", k0_key=outside
+    )
     assert "Saved" in review.press("Save")
 
 
@@ -87,15 +89,29 @@ def test_without_an_admin_token_the_pages_are_read_only(host, store, token, pref
     host.set(RAFTSTORE_ADMIN_TOKEN="", RAFTSTORE_TOKEN=token)
 
     assert "Add key" not in root.open("key/")
-    assert "not applied" in review.press("Save")
+    assert "RAFTSTORE_ADMIN_TOKEN is not set" in root.open("key/add/")
+    assert "RAFTSTORE_ADMIN_TOKEN is not set" in review.press("Save")
     assert store.list(prefix).items == []
 
 
-def test_times_are_in_the_projects_zone(host, store, prefix):
-    review = host.visitor("editors").open("key/change/", key=prefix).press("Review", k0_value="v")
-    year = datetime.now(UTC).year + 1
+def test_a_missing_right_is_blamed_on_whoever_lacks_it(host, store, prefix):
+    root, editor = host.visitor("root"), host.visitor("editors")
+    assert "Your account does not have the permission" in editor.open("schema/add/")
 
-    assert f"{year}-06-01 09:00:00 JST" in review.press("Save", apply_at=f"{year}-06-01T09:00")
+    host.set(RAFTSTORE_ADMIN_TOKEN=store.create_token(prefix, write=prefix))
+
+    assert "but this project's token" in root.open("schema/add/")
+    assert f"token:{prefix} may not read 'other'" in root.open("key/", prefix="other")
+    assert f"token:{prefix} does not have" in root.open("token/")
+
+
+def test_times_are_in_the_projects_zone(host, store, prefix):
+    form, year = host.visitor("editors").open("key/change/", key=prefix), datetime.now(UTC).year + 1
+
+    review = form.press("Review", k0_value="v", apply_at=f"{year}-06-01T09:00")
+    review.press("Save")
+
+    assert f"1 Jun {year} at 09:00 JST" in review
     assert store.call(requests.ListScheduled(prefix)).items[0].apply_at == datetime(year, 6, 1, tzinfo=UTC)
 
 
@@ -115,17 +131,14 @@ def test_with_no_node_the_pages_say_so_and_keep_what_was_typed(host, shared_clus
 
 def test_a_save_of_unknown_outcome_says_so_and_is_safe_to_repeat(host, shared_cluster, store, prefix):
     review = host.visitor("root").open("key/change/", key=prefix).press("Review", k0_value="v")
-    answers = [QuotaExceeded("The repeat is refused."), OutcomeUnknown("The reply is lost.")]
 
-    with relay(
-        shared_cluster.nodes[0], lambda reply: reply.request.method == "POST" and answers.pop()
-    ) as url:
+    with relay(shared_cluster.nodes[0], losing_one_write()) as url:
         host.set(RAFTSTORE_URL=url)
         unsure = review.press("Save")
 
     assert "The outcome is unknown" in unsure
     host.set(RAFTSTORE_URL=shared_cluster.env["RAFTSTORE_URL"])
-    assert "Saved" in unsure.press("Save")
+    assert "Saved" in unsure.press("Send again")
     assert len(list(store.history(prefix))) == 1
 
 

@@ -35,8 +35,8 @@ class Page(HTMLParser):
                 fields[name] = given["value"]
         elif tag == "input" and given.get("type") == "submit":
             self.buttons.setdefault(given["value"], (self._form, given))
-        elif tag == "input" and given.get("name") == "guard":
-            self._form["fields"].setdefault("guard", []).append(given["value"])
+        elif tag == "input" and given.get("name") == "kept":
+            self._form["fields"].setdefault("kept", []).append(given["value"])
         elif tag == "input" and "name" in given and "disabled" not in given:
             is_box = given["type"] in ("checkbox", "radio")
             if given["type"] != "file" and (not is_box or "checked" in given):
@@ -75,7 +75,7 @@ class Page(HTMLParser):
         if "name" in pressed:
             data[pressed["name"]] = pressed.get("value", "")
         data = {name: _as_sent(value) for name, value in data.items() if value is not None}
-        url = self.url.join(pressed.get("formaction") or form.get("action") or "")
+        url = self.url.join(form.get("action") or "")
         if form.get("method") != "post":
             return self.visitor.open(url, **data)
         return Page(self.visitor, self.visitor.http.post(url, data=data, files=files))

@@ -12,9 +12,15 @@ AXE_OPTIONS = {"preload": False, "resultTypes": ["violations"]}
 class Tab:
     def __init__(self, context, url):
         self.page, self.url, self.complaints = context.new_page(), url, []
-        self.page.on("console", lambda entry: entry.type == "error" and self.complaints.append(entry.text))
+        self.page.on("console", self._hear)
         self.page.on("pageerror", lambda error: self.complaints.append(error.message))
         self.page.on("dialog", lambda dialog: (self.complaints.append("A script ran."), dialog.dismiss()))
+
+    def _hear(self, entry):
+        """A page's own status is no complaint: error pages have theirs."""
+        is_status = "status of" in entry.text and "/admin/cluster_admin/" in entry.location["url"]
+        if entry.type == "error" and not is_status:
+            self.complaints.append(entry.text)
 
     def open(self, path, **query):
         self.page.goto(f"{self.url}/admin/cluster_admin/{path}?{urlencode(query)}")
@@ -28,6 +34,13 @@ class Tab:
     def field(self, label):
         return self.page.get_by_label(f"{label}:", exact=True)
 
+    def row(self, key):
+        """A key's input in a folder."""
+        return self.page.get_by_label(key, exact=True)
+
+    def back(self):
+        self.page.go_back()
+
     def fill(self, label, text):
         self.field(label).fill(text)
 
@@ -40,6 +53,11 @@ class Tab:
 
     def sees(self, text):
         expect(self.page.get_by_role("main")).to_contain_text(text, use_inner_text=True)
+
+    def look(self, scheme, width):
+        self.page.emulate_media(color_scheme=scheme)
+        self.page.set_viewport_size({"width": width, "height": 800})
+        self.page.evaluate("document.getAnimations().forEach((fade) => fade.finish())")
 
     def check_accessibility(self):
         found = Axe().run(self.page, options=AXE_OPTIONS).response["violations"]

@@ -43,21 +43,25 @@ def test_the_dashboard_follows_the_cluster_to_its_end(browser, cluster):
     expect(tab.page.locator(".rs-node")).to_have_count(2)
 
     # Without a quorum: login and reading work, and a save says what became of it.
+    reviewing = Tab(tab.page.context, here.url)
+    reviewing.open("key/change/", key="shop/size")
+    reviewing.fill("Value", "50")
+    reviewing.press("Review")
     other.kill()
+    tab.page.bring_to_front()
     tab.sees("The cluster has no quorum")
+    assert "raft_member remove" not in tab.page.content()
     assert "Keys" in Visitor(here.url).log_in(cluster.username, cluster.password)
     tab.open("key/change/", key="shop/size")
     tab.sees("This is one node's own copy")
-    tab.fill("Value", "50")
-    tab.press("Review")
-    tab.press("Save")
-    tab.sees("The change was not applied.")
-    tab.check_accessibility()
+    reviewing.press("Save")
+    reviewing.sees("The change was not applied.")
+    reviewing.check_accessibility()
     other.start()
     cluster.wait_until_healthy("degraded")
-    tab.press("Save")
+    reviewing.press("Send again")
     assert store.get("shop/size").value == 50
-    assert tab.complaints == []
+    assert tab.complaints == reviewing.complaints == []
 
     tab.open("cluster/")
     here.kill()

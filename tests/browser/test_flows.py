@@ -1,33 +1,32 @@
-"""Each flow once, in Chromium. `tests/admin` has their variations, over plain HTTP."""
-
-from datetime import UTC, datetime
+"""Each flow in Chromium, on a node. `tests/admin` has their variations, and `tests/full` other sites."""
 
 import pytest
 from playwright.sync_api import expect
 
-from raftstore.model import requests
-from tests.admin.host import Host
-from tests.admin.host_project import PASSWORD
-from tests.browser.tab import Tab
+from tests.browser.flows import *  # noqa: F403
+from tests.browser.flows import Site
+from tests.browser.samples import publish_shop
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
 @pytest.fixture(scope="module")
-def context(browser, shared_cluster):
-    context = browser.new_context()
-    tab = Tab(context, shared_cluster.nodes[0].url)
-    tab.log_in(shared_cluster.username, shared_cluster.password)
-    tab.page.close()
-    return context
+def site(shared_cluster, store):
+    return Site(shared_cluster.nodes[1].url, shared_cluster.username, shared_cluster.password, store)
 
 
-@pytest.fixture
-def tab(context, shared_cluster):
-    tab = Tab(context, shared_cluster.nodes[1].url)
-    yield tab
-    tab.page.close()
-    assert tab.complaints == []
+def test_twelve_ordinary_settings_fit_a_small_laptop(tab, store, prefix):
+    publish_shop(store, prefix)
+
+    tab.open("key/", prefix=prefix)
+
+    rows, bar = tab.page.locator(".rs-editor"), tab.page.locator(".rs-sticky").bounding_box()
+    expect(rows).to_have_count(12)
+    last = rows.last.bounding_box()
+    assert last["y"] + last["height"] <= bar["y"] <= 800 - bar["height"]
+    tab.check_accessibility()
+    tab.press("Review")
+    tab.sees("Nothing was changed")
 
 
 def test_a_key_is_added_by_keyboard_alone(tab, store, prefix):
@@ -45,6 +44,7 @@ def test_a_key_is_added_by_keyboard_alone(tab, store, prefix):
             keyboard.press("Enter")
 
     tab.open("key/add/", prefix=prefix)
+    expect(tab.field("Key")).to_be_focused()
     keyboard.type(f"ключ 100%?#{MARKUP}")
     enter()
     tab_to(tab.page.get_by_text("Skip to main content"))
@@ -81,124 +81,25 @@ def test_text_of_several_lines_survives_the_browser(tab, store, prefix):
     ]
 
 
-def test_typed_forms_and_a_flag_are_saved_as_one_revision(tab, store, prefix):
-    schemas = {
-        "big": {"type": "integer", "minimum": 0, "default": 1},
-        "flag": {"x-raftstore-flag": True, "default": False},
-        "open": {"type": "boolean", "default": True},
-        "theme": {"enum": ["light", "dark"], "default": "light", "description": "Colours"},
-    }
-    for name, schema in schemas.items():
-        store.set_schema(f"{prefix}/{name}", schema | {"x-raftstore-declared": True})
-    tab.open("key/", prefix=prefix)
-    tab.sees("Colours")
-    tab.press("Change together")
-
-    tab.page.locator("#id_k0-value").fill("9007199254740993")
-    expect(tab.field("Percent")).to_be_hidden()
-    tab.page.get_by_label("On for some").check()
-    tab.fill("Percent", "25")
-    tab.page.get_by_label("On", exact=True).uncheck()
-    tab.page.locator("#id_k3-value").select_option(label="dark")
-    tab.check_accessibility()
-    tab.press("Review")
-    tab.press("Save")
-
-    items = store.list(prefix).items
-    assert [item.value for item in items] == [9007199254740993, {"percent": 25}, False, "dark"]
-    assert len({item.revision for item in items}) == 1
-
-
-def test_a_conflict_keeps_what_was_typed_and_the_history_undoes_it(tab, store, prefix):
+def test_enter_sends_a_secret_and_adds_nothing_to_it(tab, store, prefix):
+    store.put(prefix, "old", secret=True)
     tab.open("key/change/", key=prefix)
-    tab.fill("Value", "mine")
-    store.put(prefix, "theirs")
-    tab.press("Review")
 
-    tab.sees('"theirs" → "mine"')
-    expect(tab.field("Value")).to_have_value("mine")
-    tab.check_accessibility()
-    tab.press("Review")
-    tab.press("Save")
-    tab.open("history/", key=prefix)
-    tab.follow(f"Undo revision {store.get(prefix).revision}")
-    tab.press("Undo")
-
-    assert store.get(prefix).value == "theirs"
-
-
-def test_a_change_for_a_while_later_on_is_cancelled(tab, store, prefix):
-    tab.open("key/change/", key=prefix)
-    tab.press("Review")
-    tab.fill("Only for", "30")
-    tab.fill("Not before", f"{datetime.now(UTC).year + 1}-06-01T09:00")
-    tab.press("Save")
-    assert store.call(requests.ListScheduled(prefix)).items[0].ttl == 1800
-
-    tab.open("pending/", prefix=prefix)
-    tab.press("Cancel change")
-
-    tab.sees("No change is scheduled")
-
-
-def test_a_file_is_imported_searched_and_exported(tab, prefix):
-    tab.open("key/import/", prefix=prefix)
-    tab.field("File").set_input_files(
-        {"name": "a.yaml", "mimeType": "text/plain", "buffer": b"mail: {at: 12:30}"}
-    )
-    tab.press("Preview")
-    tab.sees("1 to add")
-    tab.press("Import")
-    tab.page.get_by_role("main").get_by_role("searchbox").fill("AT")
-    tab.press("Search")
-    tab.sees('"12:30"')
-    tab.follow("Export")
-
-    with tab.page.expect_download() as download:
-        tab.page.get_by_role("button", name="Download").click()
-
-    assert '"/mail/at": "12:30"' in download.value.path().read_text()
-
-
-def test_a_schema_a_token_and_a_user_are_added(tab, shared_cluster, store, prefix):
-    tab.open("schema/add/")
-    tab.fill("Prefix", prefix)
-    tab.fill("Schema", '{"type": "integer"}')
-    tab.press("Save")
-    tab.open("account/add/")
-    tab.fill("Username", f"{prefix}{MARKUP}")
-    tab.fill("Password", PASSWORD)
-    tab.fill("Password again", PASSWORD)
-    tab.press("Save")
-    tab.sees(f"{prefix}{MARKUP}")
-    tab.open("token/add/")
-    tab.fill("Name", prefix)
-    tab.fill("May read", prefix)
-
+    tab.fill("Value", "new")
     with tab.page.expect_navigation():
-        tab.page.get_by_role("button", name="Create").dblclick()
+        tab.page.keyboard.press("Enter")
+    tab.press("Save")
 
-    client = shared_cluster.client(tab.page.locator("#secret").inner_text())
-    assert client.call(requests.GetSchema(prefix)).schema == {"type": "integer"}
+    assert store.get(prefix).value == "new"
 
 
-@pytest.mark.parametrize(
-    ("scheme", "width", "paths"),
-    [
-        ("light", 1280, "../ ./ cluster/ history/ pending/ schema/ token/add/"),
-        ("dark", 375, "cluster/ key/ key/change/ history/restore/ token/"),
-    ],
-    ids=["light and wide", "dark on a phone"],
-)
-def test_pages_pass_axe(tab, store, prefix, scheme, width, paths):
-    revision = store.txn({f"{prefix}/{'long' * 50}": MARKUP * 20, f"{prefix}/folder/a": {"a": 1, "b": 2}})
+def test_long_names_and_markup_fit_a_dark_phone(tab, store, prefix):
+    store.txn({f"{prefix}/{'long' * 50}": MARKUP * 20, f"{prefix}/folder/a": {"a": 1, "b": 2}})
     store.put(f"{prefix}/folder/a", {"a": 1, "b": 3}, ttl=600, comment=MARKUP)
-    store.put(f"{prefix}/secret", "hidden", secret=True)
-    tab.page.emulate_media(color_scheme=scheme)
-    tab.page.set_viewport_size({"width": width, "height": 800})
+    tab.look("dark", 375)
 
-    for path in paths.split():
-        tab.open(path, prefix=prefix, revision=revision)
+    for path in ("overview/", "key/", "history/"):
+        tab.open(path, prefix=prefix)
         tab.check_accessibility()
 
 
@@ -208,22 +109,3 @@ def test_the_apis_own_pages_work_under_the_policy(tab):
 
     tab.page.goto(f"{tab.url}/api/v1/me")
     expect(tab.page.locator(".response-info")).to_contain_text("user:")
-
-
-def test_a_host_project_has_the_same_pages_under_its_own_login(
-    browser, shared_cluster, store, prefix, tmp_path
-):
-    with Host(tmp_path) as host, browser.new_context() as context:
-        host.set(
-            RAFTSTORE_URL=shared_cluster.env["RAFTSTORE_URL"], RAFTSTORE_ADMIN_TOKEN=shared_cluster.token
-        )
-        tab = Tab(context, host.url)
-        tab.log_in("editors", PASSWORD)
-        tab.follow("Cluster")
-        tab.sees("survives")
-        tab.open("key/change/", key=prefix)
-        tab.fill("Value", "from the host")
-        tab.press("Review")
-        tab.press("Save")
-
-    assert next(store.history(prefix)).on_behalf_of == "editors"

@@ -1,21 +1,82 @@
 // Conveniences only: every page works without this script.
 
+const facts = document.getElementById("page-facts")?.dataset ?? {};
+
+function cookie(name) {
+  const found = document.cookie.split("; ").find((entry) => entry.startsWith(`${name}=`));
+  return found?.slice(name.length + 1);
+}
+
+// Tells the server the reader's time zone. Only the first page in a new zone has to be drawn again.
+function shareZone() {
+  const name = "raftstore_browser_zone";
+  const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+  const isNew = cookie(name) !== zone;
+  document.cookie = `${name}=${zone}; path=/; max-age=31536000; samesite=lax${location.protocol === "https:" ? "; secure" : ""}`;
+  if (isNew && cookie(name) === zone && facts.method === "GET" && facts.zone !== zone) location.reload();
+}
+
+function isEdited(input) {
+  if (input.type === "checkbox") return input.checked !== input.defaultChecked;
+  if (input.options) return input.selectedIndex !== Math.max([...input.options].findIndex((o) => o.defaultSelected), 0);
+  return input.value !== input.defaultValue;
+}
+
+// Marks each edited row of a folder, and counts them in the bar.
+function countChanges(form) {
+  const [output, discard] = ["change-count", "discard"].map((id) => document.getElementById(id));
+  const update = () => {
+    let count = 0;
+    for (const row of form.querySelectorAll(".rs-editor")) {
+      const inputs = [...row.querySelectorAll("input:not([type=hidden]), select, textarea")];
+      count += row.classList.toggle("rs-changed", "touched" in row.dataset || inputs.some(isEdited));
+    }
+    form.classList.toggle("rs-has-changes", count > 0);
+    output.textContent = `${count || "No"} change${count === 1 ? "" : "s"}`;
+    discard.hidden = !count;
+  };
+  if (!output) return;
+  form.addEventListener("input", update);
+  // After Back, the browser fills in what was typed without an input event.
+  addEventListener("pageshow", () => setTimeout(update));
+  update();
+}
+
 // The cluster applies a repeated form once, but only its first reply shows a new token.
 const REPEAT_MS = 2000;
 let sentAt = -REPEAT_MS;
+addEventListener("pageshow", () => (sentAt = -REPEAT_MS));
 document.addEventListener("submit", (event) => {
   if (event.target.method !== "post") return;
   if (event.timeStamp - sentAt < REPEAT_MS) event.preventDefault();
   else sentAt = event.timeStamp;
 });
 
+// A login in another tab replaces the CSRF token, and a project's own logout would refuse the old one.
+document.getElementById("logout-form")?.addEventListener("submit", ({ target }) => {
+  target.csrfmiddlewaretoken.value = cookie(facts.csrfCookie) ?? target.csrfmiddlewaretoken.value;
+});
+
+document.addEventListener("keydown", (event) => {
+  const isEnter = event.key === "Enter" && !event.shiftKey && !event.isComposing;
+  if (isEnter && "enterSubmits" in event.target.dataset && !event.target.value.includes("\n")) {
+    event.preventDefault();
+    event.target.form.requestSubmit();
+  }
+});
+
+// Scrolling past a number that has the focus would change it.
+document.addEventListener("wheel", ({ target }) => target.type === "number" && target.blur(), { passive: true });
+
 for (const button of document.querySelectorAll("[data-copy]")) {
   button.hidden = !navigator.clipboard;
   button.addEventListener("click", async () => {
     await navigator.clipboard.writeText(document.getElementById(button.dataset.copy).textContent);
-    button.value = "Copied";
+    button.textContent = "Copied";
   });
 }
 
 const name = document.querySelector("#id_key[autofocus]");
 name?.setSelectionRange(name.value.length, name.value.length);
+document.querySelectorAll("[data-counts-changes]").forEach(countChanges);
+shareZone();

@@ -1,0 +1,35 @@
+"""The first page: is all well, what changed lately, and what is about to?"""
+
+from django.http import HttpResponse
+
+from cluster_admin.pages.keys import list_folder
+from cluster_admin.parts.declarations import Declarations
+from cluster_admin.parts.feed import revisions_of
+from cluster_admin.parts.page_request import PageRequest
+from cluster_admin.parts.routing import route
+from cluster_admin.parts.upcoming import upcoming_changes
+from raftstore.model import requests
+
+REVISIONS = 6
+CHANGES_OF_EACH = 3
+UPCOMING = 5
+FOLDERS = 12
+
+
+@route("overview")
+def home(page: PageRequest) -> HttpResponse:
+    declarations = Declarations(page, "")
+    recent = page.call(requests.History(fold=CHANGES_OF_EACH, limit=REVISIONS * CHANGES_OF_EACH)).items
+    pending = upcoming_changes(page, "", declarations, is_excerpt=True)
+    waiting = [each for each in pending if not each.has_failed]
+    folders = list_folder(page, declarations, "").folders
+    return page.render(
+        "home",
+        "Overview",
+        cluster=page.cluster(),
+        troubled=sum(bool(each.trouble) for each in pending),
+        revisions=revisions_of(page, recent, declarations)[:REVISIONS],
+        upcoming=waiting[:UPCOMING],
+        more_upcoming=len(waiting[UPCOMING:]),
+        folders=[(path, path, keys) for path, keys in folders.items()][:FOLDERS],
+    )

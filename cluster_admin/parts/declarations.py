@@ -1,0 +1,118 @@
+"""What the schemas say about a key, as far as a page can use it."""
+
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from cluster_admin.parts.wording import when
+from raftstore.formats.differences import SHORT_CHARS, Json, as_text, one_line
+from raftstore.formats.times import parse_duration, show_duration
+from raftstore.model import scalars
+from raftstore.model.errors import Invalid
+from raftstore.model.keys import prefixes_of
+from raftstore.model.limits import KIB
+from raftstore.model.requests import ListSchemas
+from raftstore.model.rules import FLAG
+from raftstore.model.store import Store
+from raftstore.model.values import decode_value, encode_value
+
+# Applications on 0.1.0 publish a duration with no format, but with these examples.
+_OLD_DURATION_EXAMPLES = ["PT90S", "P1DT12H"]
+
+
+class Declaration(NamedTuple):
+    """`rules` merges every schema over the key, the nearest winning. The rest is from its own schema."""
+
+    rules: dict[str, Any]
+    help: str = ""
+    default: bytes | None = None
+    is_declared: bool = False
+
+    @property
+    def is_secret(self) -> bool:
+        return self.rules.get("writeOnly") is True
+
+    @property
+    def is_flag(self) -> bool:
+        return self.rules.get(FLAG) is True
+
+    @property
+    def types(self) -> list[str]:
+        """The JSON types that are allowed. Empty if the schemas leave that open."""
+        listed = self.rules.get("type", [])
+        return [listed] if isinstance(listed, str) else list(listed)
+
+    @property
+    def format(self) -> str:
+        if self.rules.get("examples") == _OLD_DURATION_EXAMPLES:
+            return "duration"
+        return str(self.rules.get(scalars.FORMAT) or self.rules.get("format", ""))
+
+    @property
+    def choices(self) -> dict[str, str]:
+        """The name of each value of an enum, by its JSON."""
+        values, names = self.rules.get("enum", []), self.rules.get("x-raftstore-names")
+        texts = [bytes(encode_value(value)).decode() for value in values]
+        if not (isinstance(names, list) and len(names) == len(values)):
+            is_text = all(value is None or (value and isinstance(value, str)) for value in values)
+            names = ["None" if value is None else value for value in values] if is_text else texts
+        return dict(zip(texts, map(str, names), strict=True))
+
+    def label(self, raw: Json, max_chars: int = SHORT_CHARS) -> str:
+        """A value on one line, as its input shows it."""
+        if len(raw) > 4 * KIB:
+            return bytes(memoryview(raw)[:max_chars]).decode(errors="ignore") + "…"
+        text = self._in_words(raw) or one_line(raw)
+        return text if len(text) <= max_chars else f"{text[:max_chars]}…"
+
+    def _in_words(self, raw: Json) -> str | None:
+        if self.is_flag or self.types == ["boolean"]:
+            return {b"true": "On", b"false": "Off"}.get(bytes(raw))
+        if "enum" in self.rules:
+            return self.choices.get(bytes(encode_value(decode_value(raw))).decode())
+        if (text := as_text(raw)) is None:
+            return None
+        with suppress(Invalid, ValueError, OverflowError):
+            if self.format == "duration" and text.startswith(("P", "-P")):
+                return show_duration(parse_duration(text))
+            if self.format == "date-time" and (moment := datetime.fromisoformat(text)).tzinfo:
+                return when(moment)
+        return text if self.format in ("date", "time", "date-time", "decimal") else None
+
+
+UNDECLARED = Declaration({})
+
+
+class Declarations:
+    def __init__(self, store: Store, prefix: str) -> None:
+        schemas = {item.prefix: item.schema for item in store.call(ListSchemas(prefix)).items}
+        self._schemas = {
+            name: _resolve(schema) for name, schema in schemas.items() if isinstance(schema, dict)
+        }
+
+    @property
+    def keys(self) -> list[str]:
+        """Those that an application has declared."""
+        return [key for key, schema in self._schemas.items() if schema.get("x-raftstore-declared") is True]
+
+    def of(self, key: str) -> Declaration:
+        own, rules = self._schemas.get(key, {}), dict[str, Any]()
+        for prefix in prefixes_of(key):
+            schema = self._schemas.get(prefix, {})
+            rules = schema | rules | ({"writeOnly": True} if schema.get("writeOnly") is True else {})
+        has_default = "default" in own and rules.get("writeOnly") is not True
+        return Declaration(
+            rules,
+            own.get("description", ""),
+            bytes(encode_value(own["default"])) if has_default else None,
+            own.get("x-raftstore-declared") is True,
+        )
+
+
+def _resolve(schema: dict[str, Any]) -> dict[str, Any]:
+    """The schema of an enum or a dataclass may only point into its own `$defs`."""
+    match schema:
+        case {"$ref": str(pointer), "$defs": dict(definitions)}:
+            target = definitions.get(pointer.removeprefix("#/$defs/"))
+            return target | schema if isinstance(target, dict) else schema
+    return schema

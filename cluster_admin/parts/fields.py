@@ -1,0 +1,136 @@
+"""Form fields for what the pages ask for again and again."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from django import forms
+from django.utils import timezone
+
+from raftstore.formats.times import Period, parse_duration, parse_time, show_duration
+from raftstore.model.errors import StoreError
+from raftstore.model.keys import check_prefix
+from raftstore.model.limits import MAX_COMMENT_CHARS, MAX_TTL_S
+
+AS_TYPED = {"spellcheck": "false", "autocapitalize": "none"}
+
+
+@contextmanager
+def as_field_error(field: str = "") -> Iterator[None]:
+    """Turns the store's refusal of some input into Django's. A form's `clean` names the `field`."""
+    try:
+        yield
+    except StoreError as error:
+        raise forms.ValidationError({field: error.detail} if field else error.detail) from None
+
+
+def picker(kind: str, **attributes: str) -> forms.TextInput:
+    """One of the browser's own inputs, such as `date`."""
+    return forms.TextInput({"type": kind, **attributes})
+
+
+class TextField(forms.CharField):
+    """Keeps white space, and takes back the line ends that a browser adds."""
+
+    def __init__(self, rows: int = 3, *, required: bool = False, **options: Any) -> None:
+        options.setdefault("widget", forms.Textarea({"rows": rows, **AS_TYPED}))
+        super().__init__(required=required, strip=False, **options)
+
+    def to_python(self, value: Any) -> str:
+        return (super().to_python(value) or "").replace("\r\n", "\n")
+
+
+class _PrefixField(forms.CharField):
+    def to_python(self, value: Any) -> str:
+        with as_field_error():
+            return check_prefix(super().to_python(value) or "")
+
+
+def prefix_field(meaning: str = "", **options: Any) -> Any:
+    """Untyped, since a form has an attribute `prefix` of its own. Django keeps the two apart."""
+    widget = forms.TextInput(AS_TYPED)
+    return _PrefixField(required=False, strip=False, help_text=meaning, widget=widget, **options)
+
+
+class DurationField(forms.CharField):
+    """How long something lasts, typed as "2 h 30 min"."""
+
+    def __init__(self, **options: Any) -> None:
+        widget = forms.TextInput({"placeholder": "such as 2 h 30 min", "class": "rs-short", **AS_TYPED})
+        super().__init__(required=False, widget=widget, **options)
+
+    def clean(self, value: Any) -> timedelta | None:
+        if not (text := super().clean(value)):
+            return None
+        with as_field_error():
+            duration = parse_duration(text)
+        if not timedelta() < duration <= (longest := timedelta(seconds=MAX_TTL_S)):
+            raise forms.ValidationError(f"Must be more than zero, and at most {show_duration(longest)}.")
+        return duration
+
+
+class MomentField(forms.CharField):
+    """A time to come, in the reader's zone."""
+
+    def __init__(self, meaning: str, **options: Any) -> None:
+        super().__init__(required=False, widget=picker("datetime-local"), help_text=meaning, **options)
+
+    def get_bound_field(self, form: forms.BaseForm, field_name: str) -> forms.BoundField:
+        bound, zone = super().get_bound_field(form, field_name), timezone.get_current_timezone()
+        bound.help_text = f"{self.help_text} In {zone}, where it is now {datetime.now(zone):%H:%M}."
+        return bound
+
+    def clean(self, value: Any) -> datetime | None:
+        if not (text := super().clean(value)):
+            return None
+        with as_field_error():
+            moment = parse_time(text, timezone.get_current_timezone(), ahead=True).first
+        if moment <= datetime.now(UTC):
+            raise forms.ValidationError("That time has passed.")
+        return moment
+
+
+class PeriodField(forms.CharField):
+    """A time in the past, as exact as it is typed: "14:02" is that whole minute, and a date the whole day."""
+
+    def __init__(self, label: str, example: str) -> None:
+        super().__init__(required=False, label=label, widget=forms.TextInput({"placeholder": example}))
+
+    def clean(self, value: Any) -> Period | None:
+        text = super().clean(value)
+        with as_field_error():
+            return parse_time(text, timezone.get_current_timezone()) if text else None
+
+
+class CommentForm(forms.Form):
+    comment = forms.CharField(
+        required=False, max_length=MAX_COMMENT_CHARS, help_text="Say why. It is kept with the change."
+    )
+
+
+class RecordFilterForm(forms.Form):
+    """Narrows a list of past events to a person and a time."""
+
+    author = forms.CharField(required=False, label="Person or token")
+    at = PeriodField("At", "14:02")
+    since = PeriodField("From", "yesterday 9:00")
+    until = PeriodField("To", "2h ago")
+
+    def clean(self) -> None:
+        if (
+            not self.errors
+            and (times := self.times())
+            and len(times) == 2
+            and times["since"] > times["until"]
+        ):
+            raise forms.ValidationError("The period ends before it begins. Check At, From and To.")
+
+    def times(self) -> dict[str, datetime]:
+        """`since` and `until`, as far as they are given."""
+        at, since, until = (self.cleaned_data[name] for name in ("at", "since", "until"))
+        bounds = {
+            "since": max((period.first for period in (at, since) if period), default=None),
+            "until": min((period.last for period in (at, until) if period), default=None),
+        }
+        return {name: moment for name, moment in bounds.items() if moment}

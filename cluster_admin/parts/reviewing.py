@@ -1,0 +1,147 @@
+"""Show a write, then make it. The page carries the very request that it showed, guards included."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from posixpath import commonpath
+from typing import Any
+
+import msgspec
+from django.conf import settings
+from django.http import HttpResponse
+from django.utils.module_loading import import_string
+from msgspec.structs import replace
+
+from cluster_admin.parts.changes import Remark, ShownChange, as_plain_text, show_change
+from cluster_admin.parts.declarations import Declarations
+from cluster_admin.parts.fields import CommentForm
+from cluster_admin.parts.page_request import PASSING, PageRequest
+from cluster_admin.parts.sealing import seal, unseal
+from cluster_admin.parts.wording import when, who
+from raftstore.model import errors, replies, requests
+from raftstore.model.limits import KIB, MAX_BODY_BYTES
+
+# Further keys are listed as plain text, which keeps the page light.
+DRAWN_KEYS = 200
+
+
+@dataclass
+class Plan:
+    """A write, and what to say about it. A write to keys is tried as a dry run, which gives its `changes`."""
+
+    title: str
+    request: requests.Write[Any]
+    button: str
+    notes: Sequence[str] = ()
+    changes: list[ShownChange] = field(default_factory=list)
+    is_dangerous: bool = False
+    warning: str = ""
+    # Links by their text, offered if the dry run is refused.
+    other_ways: dict[str, str] = field(default_factory=dict)
+
+
+def confirm(
+    page: PageRequest,
+    make_plan: Callable[[], Plan],
+    done: Callable[[Any], str],
+    back: str,
+    *,
+    template: str = "review",
+    **context: Any,
+) -> HttpResponse:
+    """A whole page that asks before it writes. `done` turns the reply into the message of success.
+
+    If the write is refused, it is planned and shown again as things then stand.
+    """
+    if saved := save_reviewed(page):
+        return page.leave(back, done(saved[1]))
+    plan = make_plan()
+    try:
+        dry_run(page, plan)
+    except (*PASSING, errors.Unauthenticated):
+        raise
+    except errors.StoreError as error:
+        key = error.facts.get("key") if isinstance(error, errors.Conflict) else None
+        page.problem = f"This cannot be done. {f'“{key}” has been changed since.' if key else error.detail}"
+        return page.render(template, plan.title, other_ways=plan.other_ways, back=back, **context)
+    return review_page(page, plan, back=back, template=template, **context)
+
+
+def form_limit_bytes() -> int:
+    """What one form may carry, with room left for a comment."""
+    return (settings.DATA_UPLOAD_MAX_MEMORY_SIZE or MAX_BODY_BYTES) - 16 * KIB
+
+
+def save_reviewed(page: PageRequest) -> tuple[Any, Any] | None:
+    """Sends the request that the last page showed, if the person has agreed. Gives it with its reply."""
+    sent, form = page.request.POST, page.form(CommentForm)
+    if not (page.is_confirmed and "reviewed" in sent and sent.get("step") != "edit" and form.is_valid()):
+        return None
+    kind, json = unseal(sent["reviewed"], page.username)
+    request = msgspec.json.decode(json, type=import_string(kind))
+    try:
+        return request, page.write(replace(request, comment=form.cleaned_data["comment"]))
+    except errors.StoreError as error:
+        is_stale = isinstance(error, errors.Conflict)
+        page.fail(errors.Conflict("Something changed after you opened the page.") if is_stale else error)
+        if isinstance(error, (*PASSING, errors.Unauthenticated)):
+            raise
+        return None
+
+
+def dry_run(page: PageRequest, plan: Plan) -> None:
+    """Fills in the plan's changes, with what is pending for their keys. Raises what the write would."""
+    if not isinstance(plan.request, requests.KeyWrite):
+        return
+    preview = page.preview(plan.request)
+    plan.warning = preview.warning or ""
+    if preview.is_abridged:
+        raise errors.TooLarge("The values that it replaces are too large to show. Make it in smaller parts.")
+    if preview.changes:
+        scope = commonpath([change.key for change in preview.changes])
+        declarations = Declarations(page, scope)
+        shown = {change.key: show_change(change, declarations.of(change.key)) for change in preview.changes}
+        _remark_on_pending(page, plan.request, scope, shown, declarations)
+        plan.changes = sorted(shown.values(), key=lambda change: change.key)
+
+
+def review_page(page: PageRequest, plan: Plan, *, template: str = "review", **context: Any) -> HttpResponse:
+    """With `can_edit`, its second button leads back to the form with all that was typed."""
+    kind, is_empty = type(plan.request), isinstance(plan.request, requests.KeyWrite) and not plan.changes
+    request = f"{kind.__module__}.{kind.__name__}", msgspec.json.encode(plan.request)
+    form = CommentForm(
+        page.data if "comment" in page.data else None, initial={"comment": plan.request.comment}
+    )
+    carried = [("reviewed", seal(request, page.username)), *page.keep()]
+    if sum(len(value) for _, value in carried) > form_limit_bytes():
+        raise errors.TooLarge("The change is too large to pass through a browser. Make it in smaller parts.")
+    return page.render(
+        template,
+        plan.title,
+        plan=plan,
+        changes=plan.changes[:DRAWN_KEYS],
+        more_count=len(plan.changes[DRAWN_KEYS:]),
+        more_changes=as_plain_text(plan.changes[DRAWN_KEYS:]),
+        form=None if is_empty else form,
+        carried=carried,
+        **context,
+    )
+
+
+def _remark_on_pending(
+    page: PageRequest, request: Any, scope: str, shown: dict[str, ShownChange], declarations: Declarations
+) -> None:
+    starts_at, ttl = getattr(request, "apply_at", None), getattr(request, "ttl", None)
+    scheduled: list[replies.ScheduledItem] = list(page.scheduled(scope))
+    for item in sorted(scheduled, key=lambda item: item.apply_at):
+        if item.key in shown and item.status == "pending" and not item.obstacle:
+            value = "a secret value" if item.secret else declarations.of(item.key).label(item.raw or b"null")
+            effect = "comes first" if starts_at and item.apply_at < starts_at else "will replace this"
+            text = f"A scheduled change {effect}: {value} on {when(item.apply_at)}, by {who(item)}."
+            shown[item.key].remarks.append(Remark(text, page.url("pending_changelist", prefix=item.key)))
+    for back in page.temporary(scope):
+        if back.key in shown and not (starts_at and back.expires_at <= starts_at):
+            effect = (
+                "It will still go back to its earlier value." if ttl else "This change replaces that end."
+            )
+            text = f"The current value is temporary, until {when(back.expires_at)}. {effect}"
+            shown[back.key].remarks.append(Remark(text, page.url("pending_changelist", prefix=back.key)))
