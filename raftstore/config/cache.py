@@ -65,8 +65,6 @@ class Cache:
         """The files that know any of the keys: those that know most come first, and of those the newest."""
         wanted, partial = set(keys), []
         for cached in self._newest_first(wanted):
-            if self._label and cached.moment.lineage.label not in ("", self._label):
-                continue
             if (known := len(wanted & cached.values.keys())) == len(wanted):
                 yield cached
             elif known:
@@ -89,27 +87,30 @@ class Cache:
         except OSError:
             _remove([Path(draft)])
             raise
-        _remove(self._files(f"-{series}-*.cache")[:-1])
+        _remove(self._files(f"-{series}-")[:-1])
 
     def remove_abandoned(self) -> None:
         with suppress(OSError):  # another process is doing the same
-            files = sorted((path.stat().st_mtime, path) for path in self._files("*"))
+            files = sorted((path.stat().st_mtime, path) for path in self._files(end=""))
             _remove([path for written_at, path in files[:-KEPT_FILES] if written_at < time.time() - KEPT_S])
 
     def clear(self) -> None:
-        _remove(self._files("*.cache"))
+        _remove(self._files())
 
-    def _files(self, pattern: str) -> list[Path]:
+    def _files(self, start: str = "", end: str = ".cache") -> list[Path]:
+        """This token's, by what follows its part of the name."""
         with suppress(OSError):
-            return sorted(self.directory.glob(self._name + pattern))
+            names = sorted(name for name in os.listdir(self.directory) if name.endswith(end))
+            return [self.directory / name for name in names if name.startswith(self._name + start)]
         return []
 
     def _newest_first(self, keys: set[str]) -> Iterator[CachedValues]:
         merged, tried = self._read_merged(keys), set[Path]()
         # Listed anew each time, since a writer may have replaced a file before it was opened.
-        while untried := set(self._files("-*-*.cache")) - tried:
+        while untried := set(self._files("-")) - tried:
             tried.add(path := max(untried, key=lambda path: path.name.rpartition("-")[2]))
-            if cached := self._open(path, CachedValues):
+            cached = self._open(path, CachedValues)
+            if cached and self._label in ("", cached.moment.lineage.label):
                 if merged and merged.moment.revision > cached.moment.revision:
                     yield merged
                     merged = None

@@ -2,8 +2,9 @@
 
 import time
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
+from itertools import takewhile
 
 from raftstore.client import StoreError
 from raftstore.config.cache import Cache
@@ -12,15 +13,18 @@ from raftstore.config.fields import Field, Version
 from raftstore.config.loading import LoadedValues, load
 from raftstore.config.memory import Source, log, memory
 
-# How long a quorum has before the survivors are asked, and how long those have together.
-QUORUM_WAIT_S = 1
+# How long a quorum has before the survivors are asked, and how long those have together. Asking sooner would
+# add to the load of a cluster that is only busy, as when a whole fleet starts.
+QUORUM_WAIT_S = 2
 SURVIVORS_S = 1.5
 
 
-def from_survivors(address: ClusterAddress, fields: Collection[Field]) -> list[LoadedValues]:
+def from_survivors(
+    address: ClusterAddress, fields: Collection[Field], is_needed: Callable[[], bool]
+) -> list[LoadedValues]:
     """Each node's own state, best first: of the cluster that most of them name, the furthest along."""
     found = []
-    for url in address.urls:
+    for url in takewhile(lambda _: is_needed(), address.urls):
         with suppress(StoreError), address.only(url).connect(SURVIVORS_S / len(address.urls)) as node:
             found.append(load(node, fields, consistency="local"))
     votes = Counter(loaded.moment.lineage.cluster_id for loaded in found)

@@ -29,7 +29,7 @@ from raftstore.config.processes import announce_from_background, run_in_backgrou
 from raftstore.config.saving import CacheSaver
 from raftstore.model.replies import Event
 
-TIMEOUT_S = 3.5
+TIMEOUT_S = 4
 # For a pin's past, which a request waits for, and for asking the nodes which cluster they belong to.
 SHORT_TIMEOUT_S = 1
 RETRY_S = 0.25
@@ -76,6 +76,11 @@ class MirrorFeed:
         run_in_background("mirror", self._run)
         run_in_background("fallback", self._ask_survivors)
 
+    def settle(self) -> None:
+        with memory.lock:
+            self.settled.set()
+            memory.lock.notify_all()
+
     def abandon(self) -> None:
         """In a forked child, where a thread that is gone may hold the event's lock."""
         self.retired = threading.Event()
@@ -103,7 +108,7 @@ class MirrorFeed:
             if options.defaults_apply():
                 memory.assume_defaults(self.fields)
             if is_final or all(field.version for field in self.fields):
-                self.settled.set()
+                self.settle()
 
     def apply(self, event: Event, confirmed_at: float) -> None:
         versions = {
@@ -129,8 +134,11 @@ class MirrorFeed:
         return address
 
     def _ask_survivors(self) -> None:
-        if not self.settled.wait(fallback.QUORUM_WAIT_S) and self._address and not self.retired.is_set():
-            self.fall_back(fallback.from_survivors(self._address, self.fields))
+        def is_needed() -> bool:
+            return not (self._has_loaded or self.retired.is_set())
+
+        if not self.settled.wait(fallback.QUORUM_WAIT_S) and self._address:
+            self.fall_back(fallback.from_survivors(self._address, self.fields, is_needed))
             self.saver.save_if_due()
 
     def _run(self) -> None:
@@ -213,7 +221,7 @@ class MirrorFeed:
             self._prefixes, self.saver.is_unsaved = prefixes_to_follow(self.fields, loaded.rights), True
             self._has_loaded = True
             self._note_contact()
-            self.settled.set()
+            self.settle()
         announce_from_background(changed)
         self.saver.save_if_due()
 

@@ -22,7 +22,7 @@ from raftstore.config.override_file import OverrideFile
 
 # A first read turns to the cache by itself after the first of these, and gives up after the second.
 CACHE_AFTER_S = 3
-FIRST_READ_S = 4
+FIRST_READ_S = 4.25
 # A healthy node confirms the values every second.
 STALE_S = 3
 MIRROR_OPTIONS = re.compile(
@@ -93,7 +93,7 @@ class Mirror:
         since = follower.awaited_at = follower.awaited_at or time.monotonic()
         if not (follower := self._wait(follower, since + CACHE_AFTER_S)).settled.is_set():
             follower.fall_back()
-            (follower := self._wait(follower, since + FIRST_READ_S)).settled.set()
+            (follower := self._wait(follower, since + FIRST_READ_S)).settle()
         if follower.follows:
             memory.open()
         elif not follower.retired.is_set():
@@ -153,10 +153,12 @@ class Mirror:
         self.follower, self._pid = None, os.getpid()
 
     def _wait(self, follower: MirrorFeed, deadline: float) -> MirrorFeed:
-        while not follower.settled.is_set() and (left_s := deadline - time.monotonic()) > 0:
-            follower.settled.wait(min(left_s, 0.05))
-            follower = self.follower or follower  # another thread may have declared more
-        return follower
+        """Another thread may declare more meanwhile, and so replace the follower."""
+        with memory.lock:
+            memory.lock.wait_for(
+                lambda: (self.follower or follower).settled.is_set(), deadline - time.monotonic()
+            )
+            return self.follower or follower
 
     def _pinned(self, field: Field, pin: Pin) -> Version | None:
         """A field that was first loaded after the pin is fetched as of the pin's revision."""
@@ -191,20 +193,17 @@ def wait_for(revision: int, timeout: float = 5) -> None:
     """Returns once reads show this revision or a later one. A pinned request or task moves on to it."""
     if is_offline():
         raise TimeoutError(f"Revision {revision} cannot arrive. {OFFLINE}")
-    deadline = time.monotonic() + timeout
     follower = mirror.start(anew=processes.is_preloading())
 
     def has_arrived() -> bool:
         return (mirror.follower or follower).settled.is_set() and (memory.revision or 0) >= revision
 
     with memory.lock:
-        while not has_arrived():
-            if (left_s := deadline - time.monotonic()) <= 0:
-                raise TimeoutError(
-                    f"Revision {revision} did not arrive within {timeout} s; "
-                    f"this process is at {memory.revision}. {follower.error}".strip()
-                )
-            memory.lock.wait(min(left_s, 0.05))
+        if not memory.lock.wait_for(has_arrived, timeout):
+            raise TimeoutError(
+                f"Revision {revision} did not arrive within {timeout} s; "
+                f"this process is at {memory.revision}. {follower.error}".strip()
+            )
     mirror.settle(mirror.follower or follower)
     with memory.lock:
         if memory.holds(pin := current_pin.get()):

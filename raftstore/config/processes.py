@@ -1,5 +1,6 @@
 """Background work under the servers that run Django, each of which forks in its own way."""
 
+import encodings.idna  # noqa: F401  (a connection needs it, and each forked worker would import it anew)
 import os
 import sys
 import threading
@@ -48,8 +49,7 @@ def is_preloading() -> bool:
 
 def hindrance() -> str:
     """Why background work cannot be relied on here, if it cannot."""
-    uwsgi = sys.modules.get("uwsgi")
-    if hasattr(uwsgi, "worker_id") and not hasattr(uwsgi, "has_threads"):
+    if not getattr(sys.modules.get("uwsgi"), "has_threads", True):
         return "This uWSGI runs no background threads. Set its option enable-threads, or use 2.0.27 or later."
     return ""
 

@@ -54,7 +54,7 @@ def test_the_process_that_uwsgi_forks_keeps_no_thread_and_a_worker_catches_up(uw
 
 def test_a_uwsgi_without_threads_says_that_it_cannot_follow(uwsgi, store, shop, caplog):
     uwsgi.worker_id = lambda: 1
-    del uwsgi.has_threads
+    uwsgi.has_threads = 0
 
     assert shop.a == 0
 
