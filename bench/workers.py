@@ -57,7 +57,7 @@ def _start_all(cluster, number):
         [sys.executable, "-m", "bench.workers"], env=env, cwd=ROOT, text=True, **pipes
     ) as parent:
         parent.stdout.readline()
-        before_s = spent_s()
+        before_s, term = spent_s(), cluster.term()
         print(file=parent.stdin, flush=True)
         reports = [json.loads(parent.stdout.readline()) for _ in range(WORKERS)]
         time.sleep(AFTERWARDS_S)
@@ -66,6 +66,7 @@ def _start_all(cluster, number):
     return {
         "workers that read their settings": sum(report["is_right"] for report in reports),
         "the nodes' processor time for each, the tenant's writes included, ms": nodes_s / WORKERS * 1000,
+        "elections": cluster.term() - term,
         "first read, median, ms": median(waits_ms),
         "first read, slowest, ms": max(waits_ms),
     }

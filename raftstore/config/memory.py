@@ -37,6 +37,8 @@ class Pin:
 
 UNPINNED = Pin()
 current_pin = ContextVar("raftstore_pin", default=UNPINNED)
+# Python caches the lookup of a variable that is set, but not that of its default.
+current_pin.set(UNPINNED)
 
 
 class Memory:

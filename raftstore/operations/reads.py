@@ -65,23 +65,32 @@ async def list_keys(attempt: Attempt, request: requests.ListKeys) -> Page:
 
 
 @operation
-async def look_up_keys(attempt: Attempt, request: requests.LookUpKeys) -> FoundKeys:
+def look_up_keys(attempt: Attempt, request: requests.LookUpKeys) -> Lookup | Awaitable[FoundKeys]:
     if len(request.keys) > MAX_LOOKUP_KEYS:
         raise TooLarge(f"A lookup takes at most {MAX_LOOKUP_KEYS:,} keys.")
     may_read = covered_by(attempt.principal.rights.readable)
     keys = [key for key in dict.fromkeys(request.keys) if may_read(check_key(key))]
 
-    def present(state: State) -> tuple[Identity, int, tuple[list[Found], str | None] | None]:
-        if request.revision not in (None, state.summary.revision):
-            return attempt.identity(state), check_revision(state.summary, request.revision or 0), None
+    def present(state: State) -> tuple[Identity, int, list[Found], str | None]:
         found = (_present(state, key) for key in keys if key in state.keys.records)
-        return attempt.identity(state), state.summary.revision, _page(found, MAX_LOOKUP_KEYS)
+        return attempt.identity(state), state.summary.revision, *_page(found, MAX_LOOKUP_KEYS)
 
-    me, revision, page = await attempt.read(present)
-    if page is None:
+    def reply(me: Identity, revision: int, page: list[Found], following: str | None) -> FoundKeys:
+        if (size_bytes := sum(map(_size, page))) > PIECE_BYTES:
+            attempt.require_room(size_bytes)
+        return FoundKeys(revision, [item_of(attempt, found) for found in page], following, me)
+
+    async def past(revision: int) -> FoundKeys:
+        me, _ = await attempt.read(
+            lambda state: (attempt.identity(state), check_revision(state.summary, revision))
+        )
         ranges = [span for key in keys for span in only(key)]
         page = await attempt.query(lambda db: _page(_as_of(db, ranges, revision), MAX_LOOKUP_KEYS), revision)
-    return FoundKeys(revision, [item_of(attempt, found) for found in page[0]], page[1], me)
+        return reply(me, revision, *page)
+
+    return (
+        Lookup(present, lambda found: reply(*found)) if request.revision is None else past(request.revision)
+    )
 
 
 @operation

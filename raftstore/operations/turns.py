@@ -22,6 +22,9 @@ def turn_for(request: requests.Request[Any]) -> Turn | None:
         return None if is_cheap and not request.dry_run else writing
     if isinstance(request, requests.GetKey):
         return None if request.revision is None else reading
+    # All workers of an application send one at a deploy, under the same token.
+    if isinstance(request, requests.LookUpKeys):
+        return None if request.revision is None and len(request.keys) <= MANY_PARTS else reading
     if isinstance(request, requests.Read | requests.Reveal):
         return None if isinstance(request, requests.WhoAmI) else reading
     return _OTHERS.get(type(request))
