@@ -1,24 +1,22 @@
 """The example shop, and a constance project, in the processes that people really run them in."""
 
 import os
-import signal
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import httpx
 import pytest
 
 from raftstore.model import requests
 from tests.cluster.harness import ROOT, environment, free_port, manage_here, wait_until
+from tests.config.running import running, serving
 
 SHOP = ROOT / "examples" / "shop"
 PROJECTS = Path(__file__).with_name("projects")
 SERVERS = {
     "gunicorn": "gunicorn shop.wsgi --bind 127.0.0.1:{port}",
     "uvicorn": "uvicorn shop.asgi:application --port {port}",
-    "runserver": "django runserver 127.0.0.1:{port}",
+    "runserver": "django-admin runserver 127.0.0.1:{port}",
 }
 
 
@@ -36,36 +34,6 @@ def env(one_node, store, prefix, tmp_path):
     )
 
 
-@contextmanager
-def running(command, env, cwd=SHOP):
-    process = subprocess.Popen([sys.executable, "-m", *command.split()], env=env, cwd=cwd, process_group=0)
-    try:
-        yield process
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
-
-
-@contextmanager
-def serving(command, env, cwd=SHOP):
-    """Gives a function that gets a page, on a new connection each time."""
-    port = free_port()
-    options = {"base_url": f"http://127.0.0.1:{port}", "headers": {"Connection": "close"}, "timeout": 30}
-    with (
-        running(command.format(port=port), env, cwd) as process,
-        httpx.Client(trust_env=False, **options) as http,
-    ):
-
-        def is_up():
-            assert process.poll() is None
-            with suppress(httpx.TransportError):
-                return http.get("/health")
-
-        wait_until(is_up, command, 120)
-        yield http.get
-
-
 def run(*args, env):
     done = subprocess.run([sys.executable, *args], env=env, cwd=SHOP, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -74,7 +42,7 @@ def run(*args, env):
 
 @pytest.mark.parametrize("server", SERVERS)
 def test_the_shop_follows_the_cluster(server, env, store):
-    with serving(SERVERS[server], env) as get:
+    with serving(SERVERS[server], env, SHOP) as get:
         assert (get("/").text.count("<li>"), get("/checkout").status_code) == (2, 404)
 
         revision = store.txn({"shop/page_size": 5, "shop/banner": "<Sale>", "shop/new_checkout": True})
@@ -91,7 +59,7 @@ def test_a_new_teammate_needs_no_set_up_and_raft_dev_changes_values_at_once(env,
     with serving(SERVERS["runserver"], env, tmp_path) as get:
         assert (get("/").status_code, get("/health").json()["source"]) == (200, "defaults")
 
-        with running(f"django raft_dev --nodes 1 --port {free_port()}", env, tmp_path) as dev:
+        with running(f"django-admin raft_dev --nodes 1 --port {free_port()}", env, tmp_path) as dev:
             try:
                 wait_until((tmp_path / ".raftstore" / "cluster.json").exists, "raft_dev", 120)
                 manage_here("raft_config", "set", "shop/banner", "Sale", cwd=tmp_path)

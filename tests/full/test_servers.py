@@ -2,18 +2,15 @@
 
 import json
 import os
-import signal
 import subprocess
-import sys
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import httpx
 import pytest
 
-from tests.cluster.harness import ROOT, Cluster, environment, free_port, wait_until
+from tests.cluster.harness import ROOT, Cluster, environment, wait_until
+from tests.config.running import running, serving
 
 CHANGES = list(range(1, 101))
 GUNICORN = "gunicorn --bind 127.0.0.1:{port} --workers 2"
@@ -93,51 +90,19 @@ def expect_to_follow(nodes, prefix):
     return expect_to_follow
 
 
-@contextmanager
-def running(command, env, **options):
-    program, *args = command.split()
-    process = subprocess.Popen(
-        [Path(sys.executable).with_name(program), *args], env=env, cwd=env["HOME"], process_group=0, **options
-    )
-    with process:
-        try:
-            yield process
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-
-
-@contextmanager
-def serving(command, env):
-    port = free_port()
-    options = {"base_url": f"http://127.0.0.1:{port}", "headers": {"Connection": "close"}, "timeout": 30}
-    with (
-        running(command.format(port=port, prefix=sys.prefix), env) as process,
-        httpx.Client(trust_env=False, **options) as http,
-    ):
-
-        def is_up():
-            assert process.poll() is None
-            with suppress(httpx.TransportError):
-                return http.get("/")
-
-        wait_until(is_up, command, 120)
-        yield lambda path="/": http.get(path).raise_for_status().json()
-
-
 @pytest.mark.parametrize("server", SERVERS)
 def test_every_worker_follows(server, env, expect_to_follow, capfd):
     command, processes = SERVERS[server]
-    with serving(command, env) as ask:
-        expect_to_follow(ask, processes)
-        assert ask("/error") == {"error": ""}
+    with serving(command, env, env["HOME"]) as get:
+        expect_to_follow(lambda: get("/").json(), processes)
+        assert get("/error").json() == {"error": ""}
 
     assert "Traceback" not in capfd.readouterr().err
 
 
 def test_uwsgi_workers_follow_without_the_middleware_too(env, expect_to_follow):
-    with serving(f"{UWSGI} --master --processes 2", env | {"PINS": ""}) as ask:
-        expect_to_follow(ask, 2, is_pinned=False)
+    with serving(f"{UWSGI} --master --processes 2", env | {"PINS": ""}, env["HOME"]) as get:
+        expect_to_follow(lambda: get("/").json(), 2, is_pinned=False)
 
 
 @pytest.mark.parametrize("program", PROGRAMS)
@@ -146,5 +111,7 @@ def test_tasks_and_commands_follow(program, env, expect_to_follow):
         print(file=process.stdin, flush=True)
         return json.loads(process.stdout.readline())
 
-    with running(PROGRAMS[program], env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+    with running(
+        PROGRAMS[program], env, env["HOME"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as process:
         expect_to_follow(ask, 1)
