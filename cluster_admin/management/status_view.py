@@ -1,10 +1,12 @@
 """The cluster's status as a terminal shows it."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
 
 from rich.filesize import decimal
 
 from cluster_admin.management.output import Part, Row, columns
+from raftstore.formats.times import show_duration
 from raftstore.model.status import ClusterStatus, NodeStatus
 
 HEALTH_STYLES = {"ok": "bold green", "degraded": "bold yellow", "no_quorum": "bold red"}
@@ -15,14 +17,19 @@ def status_view(status: ClusterStatus) -> Iterator[Row]:
     def row(node: NodeStatus) -> Row:
         lag = f"{node.lag:,}" if node.lag is not None else "-"
         free = decimal(node.free_bytes) if node.free_bytes is not None else "-"
-        return [*_name_role_and_state(node), lag, free, _safe_to_stop(node), node.url]
+        return [*_name_role_and_state(node), node.release or "-", lag, free, _safe_to_stop(node), node.url]
 
     facts = (
         f"Cluster {status.label or status.cluster_id}, as {status.node} sees it: term {status.term:,}, "
         f"revision {status.revision:,}, {status.keys:,} {'key' if status.keys == 1 else 'keys'}."
     )
-    yield from ([(status.summary, HEALTH_STYLES[status.health])], [(facts, "dim")], [])
-    header = ("NODE", "ROLE", "STATE", "LAG", "DISK FREE", "SAFE TO STOP", "URL")
+    yield from (
+        [(status.summary, HEALTH_STYLES[status.health])],
+        [(facts, "dim")],
+        [_last_backup(status)],
+        [],
+    )
+    header = ("NODE", "ROLE", "STATE", "RELEASE", "LAG", "DISK FREE", "SAFE TO STOP", "URL")
     yield from columns(header, map(row, status.nodes))
     yield from ([], [_advice(status)])
     for warning in status.warnings:
@@ -46,8 +53,18 @@ def _safe_to_stop(node: NodeStatus) -> Part:
     return ("yes", "green") if node.safe_to_stop else ("no", "red")
 
 
+def _last_backup(status: ClusterStatus) -> Part:
+    if status.last_backup_at is None:
+        return "No backup is on record.", "yellow"
+    age_s = max(round((datetime.now(UTC) - status.last_backup_at).total_seconds()), 0)
+    age = timedelta(seconds=age_s if age_s < 60 else age_s - age_s % 60)
+    return f"The last backup was made {show_duration(age)} ago.", "dim"
+
+
 def _advice(status: ClusterStatus) -> str:
     if status.health == "no_quorum":
+        if all(node.reachable for node in status.nodes):
+            return "Every node is running. Let them reach each other, and the cluster forms again."
         return "Start the missing nodes. If a majority is lost for good, see raft_recover --help."
     if safe := [node.name for node in status.nodes if node.reachable and node.safe_to_stop]:
         return f"Safe to stop, one at a time: {', '.join(safe)}."

@@ -1,7 +1,7 @@
 """The SHA-256 that ends a backup. Apart from `backup`, so that a client can check one without server code."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -19,9 +19,14 @@ def with_digest(file: BinaryIO) -> Iterator[bytes]:
 
 
 def is_whole(path: Path) -> bool:
-    digest, left = hashlib.sha256(), path.stat().st_size - DIGEST_BYTES
     with path.open("rb") as file:
-        while left > 0 and (chunk := file.read(min(left, CHUNK_BYTES))):
-            digest.update(chunk)
-            left -= len(chunk)
-        return file.read(DIGEST_BYTES + 1) == digest.digest()
+        return ends_in_digest(iter(lambda: file.read(CHUNK_BYTES), b""))
+
+
+def ends_in_digest(chunks: Iterable[bytes]) -> bool:
+    digest, tail = hashlib.sha256(), b""
+    for chunk in chunks:
+        tail += chunk
+        digest.update(tail[:-DIGEST_BYTES])
+        tail = tail[-DIGEST_BYTES:]
+    return tail == digest.digest()

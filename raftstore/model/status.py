@@ -87,6 +87,8 @@ class ClusterStatus(Struct, kw_only=True):
     live_bytes: int
     health: Health
     failures_tolerated: int
+    # None if no backup has been made since the cluster reached version 2.
+    last_backup_at: Moment | None = None
     summary: str
     warnings: list[str]
     nodes: list[NodeStatus]

@@ -19,6 +19,7 @@ from raftstore.node.driver.host import Answer
 from raftstore.node.driver.proposals import Proposal
 from raftstore.node.driver.reads import WaitingRead
 from raftstore.node.keychain import Keychain
+from raftstore.node.lifecycle import admission
 from raftstore.node.peers.links import Link
 from raftstore.node.peers.wire import MAX_COMMAND_BYTES, Ask, Farewell, Tell
 from raftstore.node.rooms import Rooms
@@ -27,7 +28,7 @@ from raftstore.node.tuning import Tuning
 from raftstore.node.vault import Vault
 from raftstore.node.view import NodeView
 from raftstore.node.watches import WatchHub
-from raftstore.raft.membership import NodeId
+from raftstore.raft.membership import Member, NodeId
 from raftstore.state.commands import Command, encode_command
 from raftstore.state.documents import Row
 from raftstore.state.state import State
@@ -153,6 +154,10 @@ class Node:
                 return query(db)
 
         return await asyncio.to_thread(run)
+
+    def predecessor(self, newcomer: Member, state: State) -> Member | None:
+        """A query for `read`: the member whose place an empty node may take."""
+        return admission.predecessor(self.thread.driver.raft, newcomer, state)
 
     def on_raft(self, work: Callable[[], object]) -> None:
         """Does the work on the Raft thread, followed by a turn."""

@@ -1,6 +1,7 @@
 """The cluster's status, from what each member says when asked."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from typing import cast
 
 from raftstore import __version__
@@ -55,6 +56,7 @@ async def cluster_status(node: Node, peers: Peers, quota: Quota, *, activity: bo
     if len(members.voters) == 2:
         troubles.append("Two voters survive no failure. Add a third with raft_join.")
     health: Health = "no_quorum" if leader is None else "degraded" if troubles else "ok"
+    backup_ms = state.summary.last_backup_ms
     return ClusterStatus(
         cluster_id=state.summary.cluster_id,
         label=state.summary.label,
@@ -69,6 +71,7 @@ async def cluster_status(node: Node, peers: Peers, quota: Quota, *, activity: bo
         live_bytes=state.live_bytes,
         health=health,
         failures_tolerated=spare,
+        last_backup_at=datetime.fromtimestamp(backup_ms / 1000, UTC) if backup_ms else None,
         summary=_summary(health, spare, len(reports.keys() & members.voters), len(members.voters)),
         warnings=[
             *troubles,

@@ -18,6 +18,7 @@ from raftstore.node.driver.host import Worker
 from raftstore.node.driver.messages import DriverMessage
 from raftstore.node.failures import Retired, describe_failure
 from raftstore.node.keychain import Keychain
+from raftstore.node.peers.address_book import AddressBook
 from raftstore.node.peers.links import TEND_INTERVAL_S, Link, Links
 from raftstore.node.peers.wire import Ask, Farewell, Hello, Tell, WireMessage
 from raftstore.node.tuning import Tuning
@@ -67,7 +68,8 @@ class RaftThread:
         self.keychain.switch(summary.keyring)
         self.recorder = Recorder(summary.members, summary.revision)
         hello = Hello(summary.cluster_id, identity.id)
-        self.links = Links(hello, identity.addresses.peer_listen, self.keychain, self._deliver)
+        book = AddressBook(identity.addresses.peer, tuning.peers)
+        self.links = Links(hello, identity.addresses.peer_listen, book, self.keychain, self._deliver)
         self.links.cluster_version = summary.version
         self._led_at_ms = monotonic_ms()
         self.view = self._new_view()

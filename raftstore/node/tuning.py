@@ -27,3 +27,5 @@ class Tuning:
     compare_interval_ms: int = 1000
     # The latest cluster version that the node supports.
     version: int = LATEST_VERSION
+    # Where else to look for members that are not at their recorded addresses.
+    peers: tuple[str, ...] = ()

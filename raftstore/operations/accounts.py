@@ -30,13 +30,17 @@ def token_account(token: str, rights: Rights, expires_ms: int | None = None) -> 
 
 def user_account(name: str, password: str, rights: Rights) -> AccountRecord:
     """Slow on purpose. The hasher is named, since a host project running `raft_init` may use another."""
+    check_new_password(name, password)
+    return AccountRecord(make_password(password, hasher=PBKDF2PasswordHasher()), rights, epoch=_new_epoch())
+
+
+def check_new_password(name: str, password: str) -> None:
     if password.strip().casefold() == name.casefold():
         raise Invalid("The password is the same as the user name. Choose another.", field="password")
     try:
         validate_password(check_text("password", password))
     except ValidationError as error:
         raise Invalid(" ".join(error.messages), field="password") from None
-    return AccountRecord(make_password(password, hasher=PBKDF2PasswordHasher()), rights, epoch=_new_epoch())
 
 
 @operation

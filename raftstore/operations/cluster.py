@@ -6,14 +6,15 @@ from contextlib import suppress
 
 from raftstore.model import requests
 from raftstore.model.backups import with_digest
-from raftstore.model.errors import OutcomeUnknown, QuotaExceeded, Unavailable
+from raftstore.model.errors import OutcomeUnknown, Overloaded, QuotaExceeded, Unavailable, UpgradePending
 from raftstore.model.status import ClusterStatus
 from raftstore.node.status import cluster_status
 from raftstore.node.thread import monotonic_ms
 from raftstore.operations.attempt import Attempt, Stream, operation
 from raftstore.operations.commit import committed
 from raftstore.state.accounts import ACCOUNTS
-from raftstore.state.actions import Stale
+from raftstore.state.actions import Action, Stale
+from raftstore.state.backups import RecordBackup
 from raftstore.state.history import Note
 from raftstore.storage.backup import open_backup
 
@@ -52,14 +53,22 @@ async def backup(attempt: Attempt, request: requests.Backup) -> Stream:
             file, size_bytes = await asyncio.to_thread(open_backup, attempt.node.directory.database)
     except OSError as error:
         raise QuotaExceeded(f"{attempt.node.identity.name} {error.strerror}. Use another node.") from None
-    attempt.deadline_ms = monotonic_ms() + 1000
-    with suppress(Unavailable, OutcomeUnknown, Stale):  # a backup matters most when the cluster is failing
-        await committed(attempt, Note("cluster.backup", attempt.node.identity.name))
+    await _try_to_commit(attempt, Note("cluster.backup", attempt.node.identity.name))
 
     async def chunks() -> AsyncGenerator[bytes, None]:
         with room.counting(caller, 1):
-            source = with_digest(file)
+            source, left_bytes = with_digest(file), size_bytes
             while chunk := await asyncio.to_thread(next, source, b""):
+                left_bytes -= len(chunk)
+                if not left_bytes:  # so that a download that breaks off does not count as a backup
+                    await _try_to_commit(attempt, RecordBackup())
                 yield chunk
 
     return Stream(chunks(), {"Content-Type": request.route.reply, "Content-Length": str(size_bytes)})
+
+
+async def _try_to_commit(attempt: Attempt, action: Action) -> None:
+    """A backup matters most when the cluster is failing, so it goes on without its record."""
+    attempt.deadline_ms = monotonic_ms() + 1000
+    with suppress(Unavailable, OutcomeUnknown, Overloaded, UpgradePending, Stale):
+        await committed(attempt, action)

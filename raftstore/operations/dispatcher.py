@@ -18,7 +18,7 @@ from raftstore.model.names import check_text
 from raftstore.model.replies import Done, Written
 from raftstore.node.node import Callback, Node, awaitable
 from raftstore.node.peers import wire
-from raftstore.node.peers.questions import Peers
+from raftstore.node.peers.questions import OutsidersQuestion, Peers
 from raftstore.node.quota import Quota
 from raftstore.node.thread import monotonic_ms
 from raftstore.operations import OPERATIONS
@@ -169,10 +169,14 @@ class Dispatcher:
         self._tasks.add(task := self.node.loop.create_task(work))
         task.add_done_callback(self._tasks.discard)
 
-    async def _operate(self, question: wire.Enrol | wire.OperatorRequest, version: int) -> Any:
+    async def _operate(self, question: OutsidersQuestion, version: int) -> Any:
         request: requests.Request[Any]
         if isinstance(question, wire.Enrol):
             request = EnrolMember(question.member, question.cluster_id, version)
+        elif isinstance(question, wire.AskToJoin):
+            request = EnrolMember(
+                question.member, question.cluster_id, version, may_replace=True, comment="It started empty."
+            )
         else:
             request = requests.checked(getattr(requests, question.name), question.json)
         return await self.run(request, Credentials(is_operator=True))

@@ -2,6 +2,7 @@
 
 import asyncio
 from copy import copy
+from functools import partial
 
 from raftstore.model import replies, requests
 from raftstore.model.errors import Conflict, Invalid, OutcomeUnknown
@@ -18,7 +19,7 @@ from raftstore.raft.membership import Member
 from raftstore.state.actions import Stale
 from raftstore.state.documents import Summary
 from raftstore.state.history import Note
-from raftstore.state.members import ChangeMember, changed, enrolment, no_such_member
+from raftstore.state.members import ChangeMember, changed, check_address_is_free, enrolment, no_such_member
 
 
 class EnrolMember(requests.Write[Summary]):
@@ -28,6 +29,7 @@ class EnrolMember(requests.Write[Summary]):
     member: Member
     cluster_id: str
     supported_version: int
+    may_replace: bool = False
 
 
 @operation
@@ -35,6 +37,8 @@ async def enrol(attempt: Attempt, request: EnrolMember) -> Summary:
     state = attempt.node.state
     if request.cluster_id not in ("", state.summary.cluster_id):
         raise Invalid("That directory holds a node of another cluster. Use an empty directory.")
+    if request.may_replace and (old := await attempt.read(partial(attempt.node.predecessor, request.member))):
+        await committed(attempt, ChangeMember("remove", old))
     await committed(attempt, enrolment(state, request.member, request.supported_version))
     return await attempt.read(lambda state: copy(state.summary))
 
@@ -48,7 +52,10 @@ def move_member(attempt: Attempt, request: requests.MoveMember) -> Plan:
     if request.peer:
         split_address(request.peer)
     attempt.require_fresh()
-    member = _member(attempt, request.name)
+    member, own = _member(attempt, request.name), attempt.node.identity
+    # A node knows where it is. When two have swapped addresses, one of them has to say so first.
+    if request.peer and (member.id, request.peer) != (own.id, own.addresses.peer):
+        check_address_is_free(attempt.node.state.summary.members, member.id, request.peer)
     return Plan(ChangeMember("move", Member(member.id, member.name, url=url, peer=request.peer or "")))
 
 

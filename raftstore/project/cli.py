@@ -5,8 +5,9 @@ import sys
 import time
 
 from django.conf import settings
-from django.core.management import execute_from_command_line, load_command_class
+from django.core.management import execute_from_command_line, find_commands, load_command_class
 
+from cluster_admin import management
 from raftstore import __version__
 
 OVERVIEW = {
@@ -24,7 +25,7 @@ OVERVIEW = {
     "Run a cluster": {
         "raft_init": "make a new cluster with its first node",
         "raft_join": "enrol another node",
-        "raft_serve": "run a node",
+        "raft_serve": "run a node; with --peers it founds or joins its cluster by itself",
         "raft_member": "list, remove and move members, and transfer leadership",
         "raft_secret": "show or rotate the cluster secret",
     },
@@ -42,7 +43,7 @@ def main() -> None:
     # A shell that is set up for another Django project must not turn that project into a node.
     os.environ["DJANGO_SETTINGS_MODULE"] = "raftstore.project.settings"
     program = "manage.py" if os.path.basename(sys.argv[0]) == "manage.py" else "raftstore"
-    match args := sys.argv[1:]:
+    match args := _with_prefix(sys.argv[1:]):
         case [] | ["help" | "--help" | "-h"]:
             print(_overview(program))
         case ["version" | "--version"]:
@@ -53,6 +54,15 @@ def main() -> None:
             load_command_class("cluster_admin", name).run_from_argv([program, *args])
         case _:
             execute_from_command_line([program, *args])
+
+
+def _with_prefix(args: list[str]) -> list[str]:
+    """`status` stands for `raft_status`, also after `help`."""
+    if args[:1] == ["help"]:
+        return ["help", *_with_prefix(args[1:])]
+    if args and f"raft_{args[0]}" in find_commands(os.path.dirname(management.__file__)):
+        return [f"raft_{args[0]}", *args[1:]]
+    return args
 
 
 def _keep_time_zone() -> None:
@@ -68,4 +78,5 @@ def _overview(program: str) -> str:
     lines = ["raftstore is a replicated configuration store.", "", f"usage: {program} COMMAND [options]"]
     for heading, commands in OVERVIEW.items():
         lines += ["", heading, *(f"  {name:<16} {text}" for name, text in commands.items())]
-    return "\n".join([*lines, "", f"{program} COMMAND --help describes one."])
+    hint = f"{program} COMMAND --help describes one. You may leave out raft_, as in: {program} status"
+    return "\n".join([*lines, "", hint])

@@ -10,7 +10,7 @@ from django.urls import get_resolver
 from raftstore.node.node import Node
 
 
-def make_django(node: Node) -> Callable[[Any, Any], Iterable[bytes]]:
+def make_django(node: Node, *, has_admin: bool = True) -> Callable[[Any, Any], Iterable[bytes]]:
     addresses, cluster_id = node.identity.addresses, node.state.summary.cluster_id
     # Cookies ignore ports, so each cluster on a host has names of its own.
     settings.SESSION_COOKIE_NAME = f"raftstore_session_{cluster_id}"
@@ -21,6 +21,7 @@ def make_django(node: Node) -> Callable[[Any, Any], Iterable[bytes]]:
     settings.SECURE_SSL_REDIRECT = bool(addresses.tls_cert)
     if addresses.behind_proxy:
         settings.SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    settings.NODE_HAS_ADMIN = has_admin
     handler = WSGIHandler()
     # Imported now, while no Raft thread can be kept waiting by it.
     get_resolver().url_patterns  # noqa: B018

@@ -13,6 +13,8 @@ SECRET_KEY = secrets.token_urlsafe(50)
 ALLOWED_HOSTS = ["*"]
 ROOT_URLCONF = "raftstore.project.urls"
 APPEND_SLASH = False
+# Without it the node has no pages, and no session counts: not even one from a node that has them.
+NODE_HAS_ADMIN = True
 USE_TZ = True
 TIME_ZONE = "UTC"
 # What a command's --data-dir opens.

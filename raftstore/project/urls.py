@@ -1,16 +1,26 @@
-from django.http import HttpResponse
+from django.conf import settings
+from django.http import HttpResponse, HttpResponseNotFound
 from django.urls import include, path, re_path
+from django.views.decorators.csrf import csrf_exempt
 from django.views.generic import RedirectView
 
 from raftstore.model.requests import API_ROOT
 from raftstore.project import error_pages
 from raftstore.project.site import site
 
+NO_ADMIN = f"This node runs with --no-admin. It serves only the API, at {API_ROOT}.\n"
+
 urlpatterns = [
     path(API_ROOT.removeprefix("/"), include("raftstore.project.api")),
     re_path("^api(?:/|/v1)?$", RedirectView.as_view(url=API_ROOT)),
-    path("admin/", site.urls),
-    re_path("^(?:admin)?$", RedirectView.as_view(pattern_name="admin:index")),
     path("favicon.ico", lambda request: HttpResponse(status=204)),
 ]
-handler400, handler404, handler500 = error_pages.bad_request, error_pages.not_found, error_pages.server_error
+if settings.NODE_HAS_ADMIN:
+    urlpatterns += [
+        path("admin/", site.urls),
+        re_path("^(?:admin)?$", RedirectView.as_view(pattern_name="admin:index")),
+    ]
+    handler400, handler404 = error_pages.bad_request, error_pages.not_found
+    handler500 = error_pages.server_error
+else:
+    urlpatterns += [re_path("", csrf_exempt(lambda _: HttpResponseNotFound(NO_ADMIN, "text/plain")))]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from django.conf import settings
 from django.contrib.auth.hashers import check_password, make_password
 from django.contrib.auth.middleware import AuthenticationMiddleware
 from django.contrib.auth.models import AnonymousUser
@@ -89,7 +90,8 @@ def start_session(request: HttpRequest, user: NodeUser) -> None:
 
 
 def _session_user(request: HttpRequest) -> NodeUser | AnonymousUser:
-    user = find_user(request.session["user"]) if "user" in request.session else None
+    has_session = settings.NODE_HAS_ADMIN and "user" in request.session
+    user = find_user(request.session["user"]) if has_session else None
     return user if user and user.account.epoch == request.session["epoch"] else AnonymousUser()
 
 

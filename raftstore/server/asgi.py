@@ -100,7 +100,7 @@ class AsgiApp:
                 return (
                     200,
                     http.encoded({"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}),
-                    metrics.render(dispatcher),
+                    await metrics.render(dispatcher),
                 )
         return await self._django.serve(scope, headers, body)
 

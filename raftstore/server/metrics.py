@@ -8,19 +8,24 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.process_collector import PROCESS_COLLECTOR
 from prometheus_client.registry import Collector
 
+from raftstore import __version__
+from raftstore.model.status import ClusterStatus
+from raftstore.node.status import cluster_status
 from raftstore.operations.dispatcher import Dispatcher
 
 ROLES = ("leader", "follower", "candidate", "learner")
 
 
-def render(dispatcher: Dispatcher) -> bytes:
-    own = generate_latest(_Gauges(dispatcher)) + generate_latest(dispatcher.node.metrics)
+async def render(dispatcher: Dispatcher) -> bytes:
+    status = await cluster_status(dispatcher.node, dispatcher.peers, dispatcher.quota)
+    own = generate_latest(_Gauges(dispatcher, status)) + generate_latest(dispatcher.node.metrics)
     return own + generate_latest(PROCESS_COLLECTOR)
 
 
 @dataclass
 class _Gauges(Collector):
     dispatcher: Dispatcher
+    status: ClusterStatus
 
     def collect(self) -> Iterator[Metric]:
         node, peers = self.dispatcher.node, self.dispatcher.peers
@@ -29,13 +34,23 @@ class _Gauges(Collector):
         for name in ROLES:
             role.add_metric([name], view.role == name)
         yield role
+        release = GaugeMetricFamily("raftstore_release_info", "This node's release", labels=["release"])
+        release.add_metric([__version__], 1)
+        yield release
         commit_index = max(
             [view.commit_index, *(report.commit_index for report in peers.last_reports.values())]
         )
-        applied_index = view.applied_index
+        applied_index, backup_s = view.applied_index, state.summary.last_backup_ms / 1000
         for name, meaning, value in (
             ("term", "The current term", view.term),
             ("has_leader", "1 if this node knows a leader", view.leader_id is not None),
+            ("healthy", "1 if every member answers, has caught up and votes", self.status.health == "ok"),
+            (
+                "failures_tolerated",
+                "Further failures that the cluster survives",
+                self.status.failures_tolerated,
+            ),
+            ("last_backup_timestamp_seconds", "When the last backup was made, or 0", backup_s),
             ("lag_entries", "Entries committed but not applied here", max(commit_index - applied_index, 0)),
             ("applied_index", "The last log index applied", applied_index),
             ("cluster_version", "The version of the cluster's formats", state.summary.version),
@@ -43,8 +58,10 @@ class _Gauges(Collector):
             ("keys", "Keys present", len(state.keys.records)),
             ("watchers", "Open watches", len(node.watches.watchers)),
             ("live_bytes", "Size of the present keys and values", state.live_bytes),
+            ("live_quota_bytes", "The limit on that", self.dispatcher.quota.live_bytes),
             ("wal_bytes", "Size of the WAL", space.wal_bytes),
             ("database_bytes", "Size of the checkpoint with its history", space.database_bytes),
+            ("history_quota_bytes", "The limit on that", self.dispatcher.quota.history_bytes),
             ("disk_free_bytes", "Free space for the data directory", space.free_bytes),
         ):
             yield GaugeMetricFamily(f"raftstore_{name}", meaning, value)

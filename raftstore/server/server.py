@@ -19,7 +19,7 @@ from raftstore.model.errors import OutcomeUnknown, Overloaded, StoreError, Unava
 from raftstore.node.doorway import Doorway
 from raftstore.node.fanout import Fanout
 from raftstore.node.node import Node
-from raftstore.node.peers.addresses import check_certificate, listen_on
+from raftstore.node.peers.addresses import listen_on
 from raftstore.node.quota import Quota
 from raftstore.node.rooms import Rooms
 from raftstore.node.tuning import Tuning
@@ -27,6 +27,7 @@ from raftstore.operations.dispatcher import Dispatcher
 from raftstore.operations.local import LocalStore
 from raftstore.operations.principal import Credentials
 from raftstore.server.asgi import AsgiApp
+from raftstore.server.certificate import Certificate
 from raftstore.server.connection import IDLE_S
 from raftstore.server.crowd import Crowd, connection_limit
 from raftstore.server.lane import Shortcut
@@ -86,8 +87,7 @@ async def serve(
     """Returns what stopped the node, unless a signal did."""
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(QUERY_THREADS, "query"))
     addresses = directory.identity.addresses
-    if addresses.tls_cert:
-        check_certificate(addresses.tls_cert, addresses.tls_key)
+    certificate = Certificate(addresses.tls_cert, addresses.tls_key) if addresses.tls_cert else None
     node = Node(directory, tuning, Rooms(connection_limit()))
     fanout = Fanout(node)
     dispatcher = LocalStore.dispatcher = Dispatcher(node, quota)
@@ -104,21 +104,21 @@ async def serve(
         proxy_headers=False,
         timeout_keep_alive=IDLE_S,
         timeout_graceful_shutdown=6,
-        ssl_certfile=addresses.tls_cert or None,
-        ssl_keyfile=addresses.tls_key or None,
     )
     config.load()
+    config.ssl = certificate.context if certificate else None
     _tune_interpreter()
     # Only now, so that while the data loads a client is refused at once, and turns to another node.
     listener = listen_on(addresses.listen)
     node.start()
     logger.info("Serving %s, with peers at %s", addresses.url, addresses.peer_listen)
-    chores = (
+    chores: tuple[Callable[[], Awaitable[None]], ...] = (
         dispatcher.peers.keep_informed,
         dispatcher.peers.keep_measuring,
         fanout.keep_probing,
         fanout.keep_pushing,
         partial(_announce_move, dispatcher),
+        *([certificate.keep_current] if certificate else []),
     )
     tasks = [asyncio.create_task(_stop_on_error(node, chore)) for chore in chores]
     try:

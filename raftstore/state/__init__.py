@@ -4,6 +4,28 @@ Applying reads no clock or disk, and neither validates nor decrypts: all that is
 Importing a feature registers its actions and tables.
 """
 
-from raftstore.state import accounts, history, keys, members, schedules, schemas, secrets, timers, upgrades
+from raftstore.state import (
+    accounts,
+    backups,
+    history,
+    keys,
+    members,
+    schedules,
+    schemas,
+    secrets,
+    timers,
+    upgrades,
+)
 
-__all__ = ["accounts", "history", "keys", "members", "schedules", "schemas", "secrets", "timers", "upgrades"]
+__all__ = [
+    "accounts",
+    "backups",
+    "history",
+    "keys",
+    "members",
+    "schedules",
+    "schemas",
+    "secrets",
+    "timers",
+    "upgrades",
+]

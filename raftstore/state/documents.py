@@ -112,6 +112,7 @@ class Summary(Struct, omit_defaults=True):
     # How far `time_ms` has stepped back in all. The sum of the two never falls.
     setback_ms: int = 0
     oldest_audit_ms: int = 0
+    last_backup_ms: int = 0
 
 
 class Delta(Struct):

@@ -59,8 +59,8 @@ def changed(
                 f"The cluster already has a member named {member.name}. To replace it, "
                 f"first run raft_member remove {member.name}."
             )
-        if member.peer and other.peer == member.peer and change.verb in ("add", "move"):
-            raise Conflict(f"{other.name} already has the peer address {member.peer}. Choose another.")
+    if member.peer and change.verb == "add":
+        check_address_is_free(members, member.id, member.peer)
     if present is None:
         if change.verb != "add":
             raise no_such_member(member.name)
@@ -76,6 +76,12 @@ def changed(
     return members.including(
         replace(present, url=member.url or present.url, peer=member.peer or present.peer)
     )
+
+
+def check_address_is_free(members: Membership, node: NodeId, peer: str) -> None:
+    for other in members.without(node).members:
+        if other.peer == peer:
+            raise Conflict(f"{other.name} already has the peer address {peer}. Choose another.")
 
 
 def no_such_member(name: str) -> NotFound:

@@ -1,7 +1,8 @@
 """A node's data directory.
 
 node.json      its id and addresses; written last, so it marks a directory that is complete
-joining.json   the same, while raft_join has not finished
+joining.json   the same, until the node has joined or founded its cluster
+charter.json   the cluster that it is founding with others, until all have recorded it
 secrets.json   the cluster secret, and during a rotation the next one
 state.sqlite3  the checkpoint and history
 wal/           the log, with term and vote
@@ -28,6 +29,7 @@ from raftstore.storage.folder import DiskFolder, write_whole
 from raftstore.storage.wal import Wal
 
 T = TypeVar("T")
+_AS_GOOD_AS_EMPTY = {"lock", "lost+found", "joining.json.partial"}
 
 
 class Addresses(Struct, frozen=True):
@@ -97,7 +99,7 @@ class DataDirectory:
             raise StorageError(
                 f"{self.path} already holds a node. Run it with raft_serve, or use an empty directory."
             )
-        if self.path.exists() and {entry.name for entry in self.path.iterdir()} - {"lock", "lost+found"}:
+        if self.path.exists() and {entry.name for entry in self.path.iterdir()} - _AS_GOOD_AS_EMPTY:
             raise StorageError(f"{self.path} is not empty. Use an empty directory.")
         self.path.mkdir(parents=True, exist_ok=True)
         self.path.chmod(0o700)
@@ -113,14 +115,16 @@ class DataDirectory:
         if not self.is_node:
             raise StorageError(
                 f"{self.path} holds no node. Start a cluster with raft_init, or join one with raft_join. "
-                "If this node's directory was wiped, first remove it with raft_member remove NAME."
+                "If this node's directory was wiped, first remove it with raft_member remove NAME. "
+                "With --peers, raft_serve does all of this by itself."
             )
         check_version(self.path / "node.json", self._read("node.json", _Versioned).version, LATEST_VERSION)
         return self._read("node.json", NodeIdentity)
 
     def save_identity(self, identity: NodeIdentity) -> None:
         self._write("node.json", identity)
-        (self.path / "joining.json").unlink(missing_ok=True)
+        for name in ("charter.json", "joining.json"):
+            (self.path / name).unlink(missing_ok=True)
 
     def update_identity(self, **changes: Any) -> None:
         with self._updating:
@@ -140,6 +144,12 @@ class DataDirectory:
     def save_joining(self, identity: NodeIdentity) -> None:
         self._write("joining.json", identity)
 
+    def read_charter(self, kind: type[T]) -> T | None:
+        return self._read("charter.json", kind) if (self.path / "charter.json").exists() else None
+
+    def save_charter(self, charter: Struct) -> None:
+        self._write("charter.json", charter)
+
     @property
     def is_retired(self) -> bool:
         return (self.path / "retired").exists()
@@ -149,7 +159,8 @@ class DataDirectory:
             name = self.identity.name
             raise StorageError(
                 f"{name} must not run again, because {self._read('retired', str)}. To rejoin, run "
-                f"raft_member remove {name} if it is still listed, then raft_join with an empty directory."
+                f"raft_member remove {name} if it is still listed, then raft_join with an empty directory. "
+                "With --peers, it is enough to empty the directory and start the node again."
             )
 
     def retire(self, reason: str | None) -> None:

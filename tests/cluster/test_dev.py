@@ -7,6 +7,7 @@ import signal
 import socket
 import stat
 import subprocess
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -40,6 +41,12 @@ def test_a_local_cluster_forms_survives_a_kill_stops_and_resumes(tmp_path):
             f"in use by process {dev.nodes[1]['pid']}" in manage("raft_dev", cwd=tmp_path, check=False).stderr
         )
 
+        assert "peer address 127.0.0.1:" in dev.output
+        manage_here(
+            "changepassword", "admin", cwd=tmp_path, env={"DJANGO_SUPERUSER_PASSWORD": "a new one, 42"}
+        )
+        manage_here("raft_backup", "saved", cwd=tmp_path)  # it waits for the checkpoint
+
         dev.process.terminate()
         assert dev.process.wait(30) == 0
         assert not any(psutil.pid_exists(node["pid"]) for node in dev.nodes)
@@ -55,7 +62,8 @@ def test_a_local_cluster_forms_survives_a_kill_stops_and_resumes(tmp_path):
 
     moved = free_ports(3)
     with running(command_line("raft_dev", "--port", moved), tmp_path) as again, again.client() as store:
-        assert again.described["token"] == dev.described["token"]
+        assert again.described["token"] == dev.described["token"] and dev.described["token"] in again.output
+        assert "has been changed" in again.output and dev.described["password"] not in again.output
         assert store.get("shop/page_size").value == 50
         urls = [f"http://127.0.0.1:{moved + n}" for n in range(3)]
         wait_until(lambda: [node.url for node in store.cluster().nodes] == urls, "the new addresses")
@@ -86,6 +94,16 @@ def test_what_cannot_run_is_refused_before_anything_is_made(tmp_path):
             assert why in refusal(*command, cwd=tmp_path)
 
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("args", [["status", "--help"], ["help", "status"], ["config", "set", "--help"]])
+def test_a_command_is_also_known_without_its_prefix(args, monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["raftstore", *args])
+
+    with suppress(SystemExit):
+        main()
+
+    assert re.match("usage: raftstore raft_(status|config set)", capsys.readouterr().out)
 
 
 @pytest.mark.parametrize("args", [[], ["--help"], ["help"]])

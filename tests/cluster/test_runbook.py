@@ -17,6 +17,7 @@ from raftstore.client import Client, Unavailable
 from tests.cluster.harness import ROOT, Cluster, manage_here, wait_until
 
 PAGE = (ROOT / "docs" / "operations.md").read_text()
+UNIT = (ROOT / "deploy" / "systemd" / "raftstore.service").read_text()
 
 
 def make_certificate(folder):
@@ -76,7 +77,7 @@ class Hosts:
             assert node.stop() == 0
             assert "ERROR" not in node.log, "an idle HTTPS connection must not hold up a stop"
         if verb in ("start", "enable", "restart"):
-            command = self._on_loopback(node, re.search(r"^ExecStart=\S+/raftstore (.*)", PAGE, re.M)[1])
+            command = self._on_loopback(node, re.search(r"^ExecStart=\S+/raftstore (.*)", UNIT, re.M)[1])
             assert shlex.split(command) == ["raft_serve", "--data-dir", str(node.data_dir)]
             node.start()
 

@@ -9,6 +9,7 @@ import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 from cluster_admin.management.commands import raft_status
+from raftstore import __version__
 from raftstore.model import requests
 from raftstore.node.peers.questions import REPORT_TIMEOUT_S
 from tests.cluster.harness import ROOT, command_line, environment, free_port, manage_here, wait_until
@@ -62,6 +63,40 @@ def test_of_several_nodes_one_with_a_quorum_is_preferred(three, monkeypatch):
 
     assert json.loads(three.manage_here("raft_status", "--json").stdout)["node"] != cut_off.name
     assert three.manage_here("raft_status", "--url", cut_off.url, check=False).returncode == 2
+
+
+def test_nodes_that_cannot_reach_each_other_are_not_called_down(three, monkeypatch):
+    ask = raft_status.Client.cluster
+
+    def cluster(client):
+        status = ask(client)
+        for node in status.nodes:
+            node.reachable = node.name == status.node
+        status.health = "no_quorum"
+        status.warnings = [f"{node.name} does not answer." for node in status.nodes if not node.reachable]
+        return status
+
+    monkeypatch.setattr(raft_status.Client, "cluster", cluster)
+    done = three.manage_here("raft_status", check=False)
+
+    assert done.returncode == 2 and not re.search("down|does not answer", done.stdout)
+    assert done.stdout.count("is running, but") == 2 and "--peers" in done.stdout
+
+
+def test_the_release_the_failures_survived_and_the_last_backup_are_shown_everywhere(three, tmp_path):
+    maker, other, _ = three.nodes
+    assert "No backup is on record." in three.manage_here("raft_status").stdout
+    assert metrics(other)["raftstore_last_backup_timestamp_seconds"] == 0
+
+    three.manage_here("raft_backup", tmp_path / "backup", "--url", maker.url)
+
+    made_at = other.client().cluster().last_backup_at
+    shown, found = three.manage_here("raft_status").stdout, metrics(other)
+    assert re.search(r"The last backup was made \d+ s ago", shown) and shown.count(f" {__version__} ") == 3
+    assert found["raftstore_last_backup_timestamp_seconds"] == made_at.timestamp()
+    assert found[f"raftstore_release_info {__version__}"] == found["raftstore_failures_tolerated"] == 1
+    maker.freeze()
+    assert [metrics(other)[f"raftstore_{name}"] for name in ("failures_tolerated", "healthy")] == [0, 0]
 
 
 def test_watch_keeps_showing_the_status_until_ctrl_c_and_loads_no_server_code(three):

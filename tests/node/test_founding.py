@@ -1,6 +1,5 @@
 """The commands that make a node's directory, where no cluster needs to run."""
 
-import json
 import stat
 
 import pytest
@@ -16,15 +15,16 @@ def node(tmp_path):
         yield cluster.new_node("n1")
 
 
-def test_init_takes_given_credentials_and_stores_neither_token_nor_password(node):
-    given = {"RAFTSTORE_SECRET": f"s{STRONG}", "RAFTSTORE_INIT_TOKEN": f"t{STRONG}"}
+@pytest.mark.parametrize("form", [["--json"], []])
+def test_init_takes_given_credentials_and_neither_prints_nor_stores_them(node, form):
+    given = {f"RAFTSTORE_{name}": name + STRONG for name in ("SECRET", "INIT_TOKEN", "INIT_PASSWORD")}
 
-    made = json.loads(manage_here("raft_init", *node.options, "--json", env=given).stdout)
+    done = manage_here("raft_init", *node.options, *form, env=given)
 
-    assert [made["secret"], made["token"]] == list(given.values())
+    assert "admin" in done.stdout and STRONG not in done.stdout + done.stderr
     assert stat.S_IMODE(node.data_dir.stat().st_mode) == 0o700
     stored = b"".join(path.read_bytes() for path in node.data_dir.rglob("*") if path.is_file())
-    assert made["token"].encode() not in stored and made["password"].encode() not in stored
+    assert [text.encode() in stored for text in given.values()] == [True, False, False]
 
 
 @pytest.mark.parametrize("variable", ["RAFTSTORE_SECRET", "RAFTSTORE_INIT_TOKEN"])

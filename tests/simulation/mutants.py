@@ -20,6 +20,8 @@ from raftstore.node.driver.reads import Reads
 from raftstore.node.driver.saving import Saver
 from raftstore.node.driver.snapshots import SnapshotReceiver
 from raftstore.node.driver.upgrade import Upgrade
+from raftstore.node.lifecycle import admission
+from raftstore.node.lifecycle.forming import Newcomer
 from raftstore.node.lifecycle.origin import Origin
 from raftstore.raft.core import Raft
 from raftstore.raft.leader import Leader
@@ -226,13 +228,44 @@ MUTANTS = {
         Intake._propose_chore, "if action.is_barrier:", "if False:"
     ),
 }
+# These show only where empty nodes form a cluster by themselves.
+FORMING_MUTANTS = {
+    "a silent peer is taken to be empty": Mutant(Newcomer._found, "if survey.failures:", "if False:"),
+    "one round of answers is enough to found": Mutant(Newcomer._found, "other.sees != everyone", "False"),
+    "every empty node founds": Mutant(Newcomer._found, "founder != self._member", "False"),
+    "wiped nodes outvote the one with the data": Mutant(
+        Newcomer._advance,
+        "self._own_charter(survey):",
+        "self._own_charter(survey) or (_leader_address(survey) == '' and any(isinstance(answer, Empty) "
+        "for answer in survey.answers.values()) and self._found(survey)):",
+    ),
+    "a charter is shown before it is recorded": Mutant(
+        Newcomer._pledge, "self._surroundings.record_charter(charter)", "pass"
+    ),
+    "a restart forgets the charter": Mutant(Newcomer.__init__, "if charter else", "if False else"),
+    "a wiped node takes its former place in the charter": Mutant(
+        Newcomer._own_charter, "charter.names(self._member)", "True"
+    ),
+    "a new cluster starts before all have recorded it": Mutant(
+        Newcomer._start, "if late and", "if False and"
+    ),
+    "a new cluster waits for a member that was wiped": Mutant(
+        Newcomer._start, " and charter.names(answer.member)", ""
+    ),
+    "a wiped member can never return": Mutant(admission.predecessor, "return namesake", "return None"),
+    "a running member is replaced by its namesake": Mutant(
+        admission.predecessor, "if silent_ms <", "if False and 0 <"
+    ),
+}
+MUTANTS |= FORMING_MUTANTS
 
 
 def hunt(name, max_seeds):
     """The first run that fails with this bug in place, or None."""
+    run = partial(simulate, forming=name in FORMING_MUTANTS)
     with MUTANTS[name].planted():
-        found = next((result for result in map(simulate, range(max_seeds)) if result.failure), None)
-    assert not (found and simulate(found.seed).failure), f"seed {found.seed} fails without any mutant"
+        found = next((result for result in map(run, range(max_seeds)) if result.failure), None)
+    assert not (found and run(found.seed).failure), f"seed {found.seed} fails without any mutant"
     return found
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from unittest import mock
 
 from raftstore.raft import leader
-from tests.simulation import rescue, trials
+from tests.simulation import fleet, rescue, trials
 from tests.simulation.clients import Clients
 from tests.simulation.cluster import Cluster
 from tests.simulation.faults import Faults
@@ -63,14 +63,15 @@ class Result(NamedTuple):
     seed: int
     reached: Counter
     failure: str = ""
+    is_forming: bool = False
 
     def __str__(self):
-        return (
-            f"Seed {self.seed}: {self.failure}\nReplay it with: python -m tests.simulation --seed {self.seed}"
-        )
+        options = f"{'--forming ' * self.is_forming}--seed {self.seed}"
+        return f"Seed {self.seed}: {self.failure}\nReplay it with: python -m tests.simulation {options}"
 
 
-def simulate(seed, trace=None):
+def simulate(seed, trace=None, *, forming=False):
+    """With `forming` the nodes start empty, and have no operator."""
     world = World(seed, trace)
     append_bytes = world.random.choice([1, 700, 1 << 20])
     with (
@@ -78,14 +79,18 @@ def simulate(seed, trace=None):
         mock.patch.object(logging.getLogger("raftstore"), "disabled", True),
     ):
         try:
-            _run(world, is_rescued=seed % 10 == 9)
+            fleet.run(world) if forming else _run(world, is_rescued=seed % 10 == 9)
         except Violation as error:
-            return Result(seed, world.reached, f"at {world.now_ms:.2f} ms it is not true that {error}")
+            return Result(
+                seed, world.reached, f"at {world.now_ms:.2f} ms it is not true that {error}", forming
+            )
         except Exception as error:
             world.note("a node stops:")
             for line in traceback.format_exc().splitlines():
                 world.note(line)
-            return Result(seed, world.reached, f"at {world.now_ms:.2f} ms a node stops with {error!r}")
+            return Result(
+                seed, world.reached, f"at {world.now_ms:.2f} ms a node stops with {error!r}", forming
+            )
     return Result(seed, world.reached)
 
 

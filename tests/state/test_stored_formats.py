@@ -30,13 +30,14 @@ ACTIONS = {
     "ChangeMember": "verb member version",
     "Note": "action subject detail",
     "RaiseVersion": "version",
+    "RecordBackup": "",
 }
 TABLES = "account scheduled schema secret secret-prefix temporary"
 PEER_MESSAGES = (
     "Append Appended Ask AskPreVote AskReadIndex AskVote Chunk Digests Farewell Forward Hello LinkClosed "
     "PreVote Pulse ReadIndex Refused Rejected Removed StillReceiving TakeOver Tell Vote WantChunk"
 )
-QUESTIONS = "AskReport Enrol HandOver OfferSecret Operate"
+QUESTIONS = "AskReport AskStanding AskToJoin Enrol HandOver OfferSecret Operate"
 WRITE = WriteKeys([KeyOp("a", b"1")], 0)
 
 

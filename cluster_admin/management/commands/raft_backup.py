@@ -1,6 +1,8 @@
 import os
+import sys
 import tempfile
 from argparse import ArgumentParser
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -10,49 +12,67 @@ from rich.filesize import decimal
 from cluster_admin.management.base import RaftCommand
 from cluster_admin.management.connection import add_url, connect
 from raftstore.client import Client, Invalid, Unavailable
-from raftstore.model.backups import is_whole
+from raftstore.model.backups import ends_in_digest, is_whole
 from raftstore.model.flushing import flush, flush_path
+
+NEEDS_SECRET = "To restore it you need the current cluster secret, which it does not hold."
 
 
 class Command(RaftCommand):
     help = "Saves a consistent backup of a running cluster. Restoring it needs the cluster secret."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("file", type=Path, metavar="FILE", help="a new file, or an earlier backup")
+        parser.add_argument(
+            "file", metavar="FILE", help="a new file, an earlier backup, or - for standard output"
+        )
         add_url(parser)
 
     def handle(self, **options: Any) -> None:
-        target: Path = options["file"].resolve()
+        if str(options["file"]) == "-":
+            self._stream(options)
+        else:
+            self._save(options)
+
+    def _stream(self, options: dict[str, Any]) -> None:
+        if self.out.is_terminal:
+            raise Invalid("A backup is binary, so it is not written to a terminal. Pipe it, or name a file.")
+        with connect(options) as client:
+            if not ends_in_digest(self._copied(client, sys.stdout.buffer)):
+                raise Unavailable("The backup arrived damaged. Discard what was written, and try again.")
+        self.out.note(f"Sent and verified a backup. {NEEDS_SECRET}")
+
+    def _save(self, options: dict[str, Any]) -> None:
+        target = Path(options["file"]).resolve()
         _check_target(target)
         # The target changes only once the new backup is durable and verified. A temporary file is 0600.
         descriptor, name = tempfile.mkstemp(prefix=".raft_backup-", suffix=".partial", dir=target.parent)
         partial = Path(name)
         try:
             with open(descriptor, "wb") as file, connect(options) as client:
-                self._download(client, file)
-            if not is_whole(partial):
+                is_sound = ends_in_digest(self._copied(client, file))
+                flush(file.fileno())
+            if not is_sound:
                 raise Unavailable("The backup arrived damaged, and was not saved. Try again.")
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
         flush_path(target.parent)
-        self.out.line(
-            f"Saved and verified {options['file']} ({decimal(target.stat().st_size)}). "
-            "To restore it you need the present cluster secret, which it does not hold."
-        )
+        size = decimal(target.stat().st_size)
+        self.out.line(f"Saved and verified {options['file']} ({size}). {NEEDS_SECRET}")
 
-    def _download(self, client: Client, file: IO[bytes]) -> None:
+    def _copied(self, client: Client, file: IO[bytes]) -> Iterator[bytes]:
+        """Each chunk of a new backup, once it is written to the file."""
         console = self.out.console(stderr=True)
         columns = (*progress.Progress.get_default_columns(), progress.DownloadColumn())
         with progress.Progress(
-            *columns, console=console, transient=True, disable=not console.is_terminal
+            *columns, console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False
         ) as bar:
             task = bar.add_task("Backing up", total=None)
             with client.backup() as (size_bytes, chunks):
                 for chunk in chunks:
                     bar.update(task, total=size_bytes, advance=file.write(chunk))
+                    yield chunk
             file.flush()
-            flush(file.fileno())
 
 
 def _check_target(target: Path) -> None:

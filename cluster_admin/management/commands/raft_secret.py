@@ -29,7 +29,9 @@ class Command(RaftCommand):
                 reply = store.call(requests.RotateSecret())
             self.out.note(
                 "The secret is replaced, and everyone is logged out of the admin. "
-                "Keep the old one for as long as you keep backups that were made under it."
+                "Keep the old one for as long as you keep backups that were made under it. "
+                "If the nodes run with --peers, put the new one in their RAFTSTORE_SECRET now: "
+                "a node that loses its data needs it to rejoin."
             )
         self.out.result(reply, reply.secret)
 

@@ -105,7 +105,30 @@ def _best_status(client: Client) -> ClusterStatus:
     if first.health != "no_quorum" or len(client.urls) == 1:
         return first
     with ThreadPoolExecutor(len(client.urls)) as pool:
-        return next(filter(None, pool.map(_status_with_quorum, client.urls)), first)
+        others = list(filter(None, pool.map(_status_at, client.urls)))
+    with_quorum = (status for status in others if status.health != "no_quorum")
+    return next(with_quorum, None) or _with_cut_off_nodes(first, others)
+
+
+def _with_cut_off_nodes(status: ClusterStatus, others: list[ClusterStatus]) -> ClusterStatus:
+    """A node that answers this command is not down, whatever its peers think."""
+    running = {node.name: node for other in others for node in other.nodes if node.name == other.node}
+    cut_off = [node for node in status.nodes if not node.reachable and node.name in running]
+    if not cut_off:
+        return status
+    names = " and ".join(node.name for node in cut_off)
+    status.nodes = [running[node.name] if node in cut_off else node for node in status.nodes]
+    status.summary = f"The cluster has no quorum, and takes no writes: {status.node} cannot reach {names}."
+    outdated = tuple(f"{node.name} does not answer" for node in cut_off)
+    status.warnings = [
+        *(
+            f"{node.name} is running, but {status.node} cannot reach it at {node.peer}. Check the network. "
+            "If the addresses have changed, start every node with the new ones in --peers."
+            for node in cut_off
+        ),
+        *(warning for warning in status.warnings if not warning.startswith(outdated)),
+    ]
+    return status
 
 
 def _require_one_cluster(client: Client) -> None:
@@ -117,8 +140,7 @@ def _require_one_cluster(client: Client) -> None:
         )
 
 
-def _status_with_quorum(url: str) -> ClusterStatus | None:
+def _status_at(url: str) -> ClusterStatus | None:
     with suppress(StoreError), connect({"url": url}, timeout_s=OTHERS_TIMEOUT_S) as client:
-        if (status := client.cluster()).health != "no_quorum":
-            return status
+        return client.cluster()
     return None

@@ -3,7 +3,6 @@
 import secrets
 import shutil
 import time
-from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 
@@ -11,13 +10,13 @@ from msgspec.structs import replace
 
 from raftstore.model.errors import Invalid
 from raftstore.model.names import check_node_name
-from raftstore.node.lifecycle.origin import Origin
+from raftstore.node.lifecycle.origin import Charter, Origin
 from raftstore.node.peers import wire
 from raftstore.node.peers.operator import ask_node
 from raftstore.node.vault import ClusterSecret
 from raftstore.raft.membership import Member, Membership
-from raftstore.state.accounts import AccountRecord, SetAccount
-from raftstore.state.documents import Summary
+from raftstore.state.accounts import AccountRecord
+from raftstore.state.documents import Keyring, Summary
 from raftstore.state.state import State
 from raftstore.storage import database
 from raftstore.storage.backup import read_backup
@@ -33,20 +32,43 @@ def member_of(identity: NodeIdentity, *, voter: bool = False) -> Member:
     return Member(identity.id, identity.name, voter, identity.addresses.url, identity.addresses.peer)
 
 
+def draft_charter(
+    secret: ClusterSecret, label: str, accounts: dict[str, AccountRecord], voters: Membership
+) -> Charter:
+    return Charter(_origin(voters), label, secret.wrap(1), accounts)
+
+
 def init(
     homes: dict[Path, NodeIdentity], secret: ClusterSecret, label: str, accounts: dict[str, AccountRecord]
-) -> Summary:
-    """A new cluster whose voters are these nodes. Each starts from the same checkpoint."""
-    state = State(Summary("", label, Membership(), secret.wrap(1)))
-    creations = [SetAccount(name, account, 0, "create") for name, account in accounts.items()]
-    _origin(homes.values()).found(state, creations)
-    first = None
+) -> str:
+    """A new cluster whose voters are these nodes. Returns its id."""
+    charter = draft_charter(secret, label, accounts, _voters(*homes.values()))
     for path, identity in homes.items():
         with DataDirectory(path).create() as directory:
-            _lay_out(directory, state, secret, first)
-            directory.save_identity(replace(identity, version=state.summary.version))
-        first = directory.database
-    return state.summary
+            become_founder(directory, identity, secret, charter)
+    return charter.origin.cluster_id
+
+
+def become_founder(
+    directory: DataDirectory, identity: NodeIdentity, secret: ClusterSecret, charter: Charter
+) -> None:
+    _lay_out(directory, charter.first_state(), secret)
+    has_moved = member_of(identity, voter=True) not in charter.origin.members.members
+    directory.save_identity(replace(identity, has_moved=has_moved, version=charter.origin.version))
+
+
+def become_learner(
+    directory: DataDirectory, identity: NodeIdentity, secret: ClusterSecret, cluster: Summary
+) -> None:
+    """With an empty state. The leader sends a snapshot once the node runs."""
+    empty = Summary(cluster.cluster_id, cluster.label, cluster.members, cluster.keyring)
+    _lay_out(directory, State(empty), secret)
+    directory.save_identity(replace(identity, version=cluster.version))
+
+
+def check_secret(keyring: Keyring, secret: ClusterSecret) -> None:
+    if keyring.fingerprint != secret.fingerprint:
+        raise Invalid("The cluster secret has just changed. Put the current one in RAFTSTORE_SECRET.")
 
 
 def join(path: Path, identity: NodeIdentity, secret: ClusterSecret, through: str) -> Summary:
@@ -59,10 +81,7 @@ def join(path: Path, identity: NodeIdentity, secret: ClusterSecret, through: str
             identity = replace(identity, id=earlier.id)
         directory.save_joining(identity)
         cluster = _enrol(identity, secret, through)
-        # An empty state. The leader sends a snapshot once the node runs.
-        empty = Summary(cluster.cluster_id, cluster.label, cluster.members, cluster.keyring)
-        _lay_out(directory, State(empty), secret)
-        directory.save_identity(replace(identity, version=cluster.version))
+        become_learner(directory, identity, secret, cluster)
     return cluster
 
 
@@ -89,8 +108,7 @@ def _enrol(identity: NodeIdentity, secret: ClusterSecret, through: str, cluster_
     cluster: Summary = ask_node(through, secret, wire.Enrol(member_of(identity), cluster_id), Summary)
     if (member := cluster.members.get(identity.id)) and member.name != identity.name:
         raise Invalid(f"An earlier raft_join enrolled this directory as {member.name}. Give that name.")
-    if cluster.keyring.fingerprint != secret.fingerprint:
-        raise Invalid("The cluster secret has just been rotated. Run raft_join again with the new one.")
+    check_secret(cluster.keyring, secret)
     return cluster
 
 
@@ -103,7 +121,7 @@ def check_backup(backup: Path, secret: ClusterSecret | None) -> State:
 
 def restore(backup: Path, path: Path, identity: NodeIdentity, secret: ClusterSecret) -> Summary:
     state = check_backup(backup, secret)
-    _origin([identity]).restore(state)
+    _origin(_voters(identity)).restore(state)
     with DataDirectory(path).create() as directory:
         _lay_out(directory, state, secret, backup)
         directory.save_identity(replace(identity, version=state.summary.version))
@@ -117,7 +135,7 @@ def recover(directory: DataDirectory) -> tuple[Summary, str | None]:
         state = checkpoint.load()
         if state.summary.position.index == 0:
             raise Invalid(f"{identity.name} never caught up, so it holds no data. Recover another node.")
-        damage = _origin([identity]).recover(state, directory.wal())
+        damage = _origin(_voters(identity)).recover(state, directory.wal())
         directory.update_identity(version=state.summary.version)
         checkpoint.save(*state.take_delta())
     if damage:
@@ -127,15 +145,21 @@ def recover(directory: DataDirectory) -> tuple[Summary, str | None]:
     return state.summary, damage
 
 
-def _origin(voters: Iterable[NodeIdentity]) -> Origin:
-    members = Membership(tuple(member_of(identity, voter=True) for identity in voters))
-    return Origin(_new_id(), members, time.time_ns() // 1_000_000)
+def _voters(*identities: NodeIdentity) -> Membership:
+    return Membership(tuple(member_of(identity, voter=True) for identity in identities))
+
+
+def _origin(voters: Membership) -> Origin:
+    return Origin(_new_id(), voters, time.time_ns() // 1_000_000)
 
 
 def _lay_out(
     directory: DataDirectory, state: State, secret: ClusterSecret, copy_of: Path | None = None
 ) -> None:
-    shutil.rmtree(directory.wal_folder.path, ignore_errors=True)  # of a join that was cut short
+    # What an attempt that was cut short has left.
+    shutil.rmtree(directory.wal_folder.path, ignore_errors=True)
+    for leftover in directory.path.glob(f"{directory.database.name}*"):
+        leftover.unlink()
     directory.save_secrets([Secret(state.summary.keyring.generation, secret.text)])
     directory.wal().create()
     with closing(SqliteCheckpoint(directory.database, create=True)) as checkpoint:

@@ -3,13 +3,16 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from raftstore.model.limits import MAX_REVISION
 from raftstore.raft.log import Entry, Position
-from raftstore.raft.membership import Membership
+from raftstore.raft.membership import Member, Membership
 from raftstore.state import machine
+from raftstore.state.accounts import AccountRecord, SetAccount
 from raftstore.state.actions import Action
 from raftstore.state.commands import Command, encode_command
-from raftstore.state.documents import OPERATOR
+from raftstore.state.documents import OPERATOR, Keyring, Summary
 from raftstore.state.history import Note
 from raftstore.state.state import State
 from raftstore.state.upgrades import RaiseVersion
@@ -75,6 +78,23 @@ class Origin(NamedTuple):
         """
         by_clock = (self.time_ms - CLOCK_EPOCH_MS) * REVISIONS_PER_MS + generation * REVISION_JUMP
         return max(number + REVISION_JUMP, min(by_clock, MAX_REVISION // 2))
+
+
+class Charter(Struct, frozen=True):
+    """All that makes a new cluster. Every founding member works out the same first state from it."""
+
+    origin: Origin
+    label: str
+    keyring: Keyring
+    accounts: dict[str, AccountRecord]
+
+    def names(self, member: Member) -> bool:
+        return self.origin.members.get(member.id) is not None
+
+    def first_state(self) -> State:
+        state = State(Summary("", self.label, Membership(), self.keyring))
+        self.origin.found(state, [SetAccount(*account, 0, "create") for account in self.accounts.items()])
+        return state
 
 
 def _apply(state: State, entries: list[Entry]) -> None:

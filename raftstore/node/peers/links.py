@@ -6,12 +6,13 @@ Either side dials, and a connection carries both directions. So one that can dia
 import asyncio
 import logging
 import ssl
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from typing import cast
 
 from raftstore.node.doorway import Doorway
 from raftstore.node.driver.messages import LinkClosed, StillReceiving
 from raftstore.node.keychain import Keychain
+from raftstore.node.peers.address_book import AddressBook
 from raftstore.node.peers.addresses import listen_on, split_address
 from raftstore.node.peers.wire import (
     MAX_FRAME_BYTES,
@@ -39,8 +40,8 @@ OLD_SECRET_GRACE = 3
 
 
 class Link(asyncio.Protocol):
-    def __init__(self, links: "Links", secret: ClusterSecret) -> None:
-        self.secret, self._links = secret, links
+    def __init__(self, links: "Links", secret: ClusterSecret, dialled: str = "") -> None:
+        self.secret, self._links, self.dialled = secret, links, dialled
         self.hello: Hello | None = None
         self.silent_for = self.outdated_for = 0
         self._reader = FrameReader()
@@ -99,10 +100,11 @@ class Links:
         self,
         hello: Hello,
         address: str,
+        book: AddressBook,
         keychain: Keychain,
         deliver: Callable[[Link, NodeId, WireMessage], None],
     ) -> None:
-        self.hello, self.deliver, self._keychain = hello, deliver, keychain
+        self.hello, self.deliver, self._keychain, self._book = hello, deliver, keychain, book
         # A peer that does not support it is refused.
         self.cluster_version = 1
         self.open: set[Link] = set()
@@ -110,7 +112,7 @@ class Links:
         self._socket = listen_on(address)
         self._server: tuple[ClusterSecret, Doorway] | None = None
         self._by_peer: dict[NodeId, list[Link]] = {}
-        self._dialling: dict[NodeId, asyncio.Task[None]] = {}
+        self._dialling: dict[str, asyncio.Task[None]] = {}
         self._warned: set[str] = set()
 
     def is_linked(self, peer: NodeId) -> bool:
@@ -136,7 +138,7 @@ class Links:
             link.flush()
         self.unflushed.clear()
 
-    async def tend(self, peers: Iterable[Member]) -> None:
+    async def tend(self, peers: Collection[Member]) -> None:
         """Listens under the secret in force, drops dead and outdated links, and dials missing ones."""
         loop, secret = asyncio.get_running_loop(), self._keychain.current
         if self._server is None or self._server[0] is not secret:
@@ -153,11 +155,9 @@ class Links:
             is_too_old = link.hello is not None and link.hello.version < self.cluster_version
             if link.silent_for > patience or link.outdated_for > OLD_SECRET_GRACE or is_too_old:
                 link.transport.abort()
-        self._dialling = {peer: task for peer, task in self._dialling.items() if not task.done()}
-        for peer in peers:
-            is_current = any(not link.outdated_for for link in self._by_peer.get(peer.id, ()))
-            if not is_current and peer.id not in self._dialling:
-                self._dialling[peer.id] = loop.create_task(self._dial(peer))
+        self._dialling = {address: task for address, task in self._dialling.items() if not task.done()}
+        for address in self._book.to_dial(peers, self._has_current_link) - self._dialling.keys():
+            self._dialling[address] = loop.create_task(self._dial(address))
 
     def close(self) -> None:
         self.flush()
@@ -185,6 +185,8 @@ class Links:
         link.hello = hello
         if hello.node:
             self._by_peer.setdefault(hello.node, []).append(link)
+        if link.dialled:
+            self._book.note(link.dialled, hello.node)
 
     def forget(self, link: Link) -> None:
         self.open.discard(link)
@@ -199,14 +201,17 @@ class Links:
             self._warned.add(warning)
             logger.warning("%s", warning)
 
-    async def _dial(self, peer: Member) -> None:
+    def _has_current_link(self, peer: NodeId) -> bool:
+        return any(not link.outdated_for for link in self._by_peer.get(peer, ()))
+
+    async def _dial(self, address: str) -> None:
         """Tries each secret held: the peer may have switched to the next one before this node."""
         for secret in self._keychain.secrets:
             try:
                 async with asyncio.timeout(DIAL_TIMEOUT_S):
                     await asyncio.get_running_loop().create_connection(
-                        lambda: Link(self, secret),  # noqa: B023 - called before the loop goes on
-                        *split_address(peer.peer),
+                        lambda: Link(self, secret, address),  # noqa: B023 - called before the loop goes on
+                        *split_address(address),
                         ssl=secret.client_tls,
                     )
             except ssl.SSLCertVerificationError:
@@ -214,5 +219,4 @@ class Links:
             except OSError:
                 pass
             return
-        if not self.is_linked(peer.id):
-            self.warn_once(f"Refused {peer.name} at {peer.peer}: it holds another cluster secret")
+        self.warn_once(f"Refused the node at {address}: it holds another cluster secret")

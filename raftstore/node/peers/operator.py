@@ -2,12 +2,13 @@
 
 import socket
 import ssl
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
 
 import msgspec
 
-from raftstore.model.errors import OutcomeUnknown, StoreError, Unauthenticated, Unavailable
+from raftstore.model.errors import OutcomeUnknown, StoreError, Unauthenticated, Unavailable, UpgradePending
 from raftstore.model.requests import R, Request
 from raftstore.model.store import Store
 from raftstore.node.peers import wire
@@ -18,9 +19,12 @@ from raftstore.storage.directory import DataDirectory
 TIMEOUT_S = 8
 
 
-def ask_node(address: str, secret: ClusterSecret, question: wire.Question, reply: Any) -> Any:
+def ask_node(
+    address: str, secret: ClusterSecret, question: wire.Question, reply: Any, timeout_s: float = TIMEOUT_S
+) -> Any:
+    """Asks only after the node's hello, which says whether its release can read the question."""
     try:
-        plain = socket.create_connection(split_address(address), TIMEOUT_S)
+        plain = socket.create_connection(split_address(address), timeout_s)
         link = secret.client_tls.wrap_socket(plain)
     except ssl.SSLCertVerificationError:
         raise Unauthenticated(
@@ -30,18 +34,23 @@ def ask_node(address: str, secret: ClusterSecret, question: wire.Question, reply
     except OSError as error:
         raise Unavailable(f"No node answers at the peer address {address}: {error}. Is it running?") from None
     reader = wire.FrameReader()
-    try:
-        with link:
-            link.sendall(wire.frame(wire.Hello()) + wire.frame(wire.Ask(0, question)))
-            while data := link.recv(1 << 16):
-                for tell in reader.feed(data):
-                    if isinstance(tell, wire.Tell) and tell.problem:
-                        raise StoreError.from_problem(tell.problem)
-                    if isinstance(tell, wire.Tell):
-                        return msgspec.json.decode(tell.json, type=reply)
-    except OSError:
-        pass
-    raise OutcomeUnknown(f"The node at {address} did not answer. Run the command again.")
+    with link, suppress(OSError, wire.BadFrame):
+        link.sendall(wire.frame(wire.Hello()))
+        while data := link.recv(1 << 16):
+            for message in reader.feed(data):
+                match message:
+                    case wire.Hello() if message.version < wire.SINCE_VERSION.get(type(question), 1):
+                        raise UpgradePending(
+                            f"The node at {address} runs an earlier release. Upgrade it.",
+                            cluster_id=message.cluster_id,
+                        )
+                    case wire.Hello():
+                        link.sendall(wire.frame(wire.Ask(0, question)))
+                    case wire.Tell() if message.problem:
+                        raise StoreError.from_problem(message.problem)
+                    case wire.Tell():
+                        return msgspec.json.decode(message.json, type=reply)
+    raise OutcomeUnknown(f"The node at {address} did not answer in time.")
 
 
 class OperatorStore(Store):

@@ -16,6 +16,7 @@ from msgspec import Struct
 from raftstore import __version__
 from raftstore.model.errors import StoreError, Unavailable
 from raftstore.model.status import Activity
+from raftstore.node.lifecycle.standing import Running
 from raftstore.node.node import Node
 from raftstore.node.peers import wire
 from raftstore.node.peers.links import Link
@@ -25,6 +26,7 @@ from raftstore.state.versions import LATEST_VERSION
 
 logger = logging.getLogger("raftstore")
 T = TypeVar("T")
+OutsidersQuestion = wire.Enrol | wire.AskToJoin | wire.OperatorRequest
 ASK_TIMEOUT_S = 1.5
 PROBE_TIMEOUT_MS = 400
 REPORT_TIMEOUT_S = 0.8
@@ -59,9 +61,7 @@ class NodeReport(Struct, kw_only=True):
 class Peers:
     """On the server's loop. `operate` answers those who hold the cluster secret but are no member."""
 
-    def __init__(
-        self, node: Node, operate: Callable[[wire.Enrol | wire.OperatorRequest, int], Awaitable[Any]]
-    ) -> None:
+    def __init__(self, node: Node, operate: Callable[[OutsidersQuestion, int], Awaitable[Any]]) -> None:
         self._node, self._operate = node, operate
         self.space = self._measure()
         self.last_reports: dict[NodeId, NodeReport] = {}
@@ -172,6 +172,10 @@ class Peers:
                 if report.activity:
                     report.activity.applications = node.watches.applications()
                 return report
+            case wire.AskStanding():
+                leader = node.view.leader
+                is_leader = leader is not None and leader.id == node.identity.id
+                return Running(node.state.summary.cluster_id, is_leader, leader.peer if leader else "")
             case wire.HandOver(to):
                 return await node.read(
                     lambda _: node.thread.driver.raft.hand_over(to), monotonic_ms() + 1000, False

@@ -55,6 +55,17 @@ class Enrol(Tagged, frozen=True):
     cluster_id: str = ""
 
 
+class AskStanding(Tagged, frozen=True):
+    """From a node with an empty directory, to each of its listed peers."""
+
+
+class AskToJoin(Tagged, frozen=True):
+    """Like `Enrol`, but for the leader alone, which replaces a silent member of the same name."""
+
+    member: Member
+    cluster_id: str
+
+
 class OperatorRequest(Tagged, frozen=True, tag="Operate"):
     """An API request, by its class's name, from someone who holds the cluster secret."""
 
@@ -62,7 +73,7 @@ class OperatorRequest(Tagged, frozen=True, tag="Operate"):
     json: bytes
 
 
-Question = AskReport | OfferSecret | HandOver | Enrol | OperatorRequest
+Question = AskReport | OfferSecret | HandOver | Enrol | AskStanding | AskToJoin | OperatorRequest
 
 
 class Ask(Tagged, frozen=True):
@@ -78,7 +89,7 @@ class Tell(Tagged, frozen=True):
 
 WireMessage = DriverMessage | Hello | Farewell | Ask | Tell
 # The first version that knows each message. A peer closes the link on one that it cannot read.
-SINCE_VERSION: dict[type, int] = {Pulse: 2}
+SINCE_VERSION: dict[type, int] = {AskStanding: 2, AskToJoin: 2, Pulse: 2}
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(WireMessage).decode
 

@@ -11,10 +11,12 @@ from pathlib import Path
 import httpx
 from django.core.management.base import CommandError
 
+from cluster_admin.management.node_commands import command_line
 from cluster_admin.management.output import Output
 from raftstore.config.local_cluster import DevCluster, DevNode
 from raftstore.model.requests import API_ROOT
-from raftstore.project.management.dev_directory import DevDirectory
+from raftstore.project.management import serve_options
+from raftstore.project.management.dev_directory import DevDirectory, still_valid
 from raftstore.project.management.node_options import serve_line
 from raftstore.storage.directory import Addresses, DataDirectory
 
@@ -26,7 +28,7 @@ class NodeProcess:
     """Logs to a file, so that a terminal that has stopped reading cannot hold the node up."""
 
     def __init__(self, data_dir: Path, addresses: Addresses) -> None:
-        self.directory, self.url = DataDirectory(data_dir), addresses.url
+        self.directory, self.url, self.peer = DataDirectory(data_dir), addresses.url, addresses.peer
         identity = self.directory.identity
         self.name = identity.name
         # -P, or a folder named `raftstore` in the working directory would be taken for the package.
@@ -95,11 +97,17 @@ class Foreground:
     def _welcome(self, cluster: DevCluster) -> None:
         running = [node for node in self._nodes if node.is_running]
         url, count = running[0].url, len(running)
-        curl = f"curl -H 'Authorization: Bearer {cluster.token}'"
+        has_token, has_password = still_valid([node.directory for node in running], cluster)
+        curl = f"curl -H 'Authorization: Bearer {cluster.token if has_token else 'YOUR_TOKEN'}'"
+        reset = command_line("changepassword", cluster.username, "--data-dir", str(running[0].directory.path))
+        login = f"The first login has been changed. To set a password: {reset}"
         lines = [
             ("Admin", f"{url}/admin/"),
-            ("Login", f"{cluster.username} / {cluster.password}"),
-            *((node.name, f"{node.url}  pid {node.process.pid}") for node in running),
+            ("Login", f"{cluster.username} / {cluster.password}" if has_password else login),
+            *(
+                (node.name, f"{node.url}  peer address {node.peer}  pid {node.process.pid}")
+                for node in running
+            ),
             ("Write", f"""{curl} -X PUT -d '{{"value": 50}}' {url}{API_ROOT}keys/shop/page_size"""),
             ("Read", f"{curl} {running[-1].url}{API_ROOT}keys/shop/page_size"),
         ]
@@ -150,7 +158,9 @@ def _describe(node: NodeProcess) -> DevNode:
 
 def _node_environment() -> dict[str, str]:
     """A checkout that is not installed is found only through the folder of its manage.py."""
-    home = Path(__file__).parents[3]
+    home, options = Path(__file__).parents[3], serve_options.variables().values()
+    # A shell that is set up for a real node must not move or rename these.
+    inherited = {name: value for name, value in os.environ.items() if name not in options}
     if not (home / "manage.py").exists():
-        return dict(os.environ)
-    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [str(home), os.getenv("PYTHONPATH")]))}
+        return inherited
+    return inherited | {"PYTHONPATH": os.pathsep.join(filter(None, [str(home), os.getenv("PYTHONPATH")]))}

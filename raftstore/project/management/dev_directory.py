@@ -5,13 +5,17 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import msgspec
+from django.contrib.auth.hashers import check_password
 
 from raftstore.config.local_cluster import DEV_FILE, RUNSERVER_DIR, DevCluster, DevNode, read_dev_cluster
 from raftstore.model.errors import Invalid
 from raftstore.node.lifecycle.founding import new_identity
 from raftstore.node.peers.addresses import MAX_PORT, listen_on, make_addresses, split_address
+from raftstore.operations.principal import token_proof
 from raftstore.project.management.new_cluster import found_cluster
 from raftstore.raft.membership import MAX_VOTERS
+from raftstore.state.accounts import ACCOUNTS
+from raftstore.storage import database
 from raftstore.storage.directory import Addresses, DataDirectory
 from raftstore.storage.folder import DiskFolder, write_whole
 
@@ -73,6 +77,28 @@ class DevDirectory:
     def _write(self, name: str, cluster: DevCluster) -> None:
         with closing(DiskFolder(self.path)) as folder:
             write_whole(folder, name, msgspec.json.format(msgspec.json.encode(cluster)) + b"\n")
+
+
+def still_valid(nodes: list[DataDirectory], first: DevCluster) -> tuple[bool, bool]:
+    """Whether the cluster's first token, and its first password, still let anyone in."""
+    with database.reading(max(nodes, key=_saved_index).database) as db:
+        rows = db.execute("SELECT name, body FROM documents WHERE kind = ?", [ACCOUNTS.kind])
+        accounts = {name: ACCOUNTS.decode(body) for name, body in rows}
+    user = accounts.get(f"user:{first.username}")
+    return (
+        token_proof(first.token) in (account.proof for account in accounts.values()),
+        # Hashing is slow, and an account that has never changed needs none.
+        bool(
+            user
+            and user.active
+            and (user.stamp == user.created or check_password(first.password, user.proof))
+        ),
+    )
+
+
+def _saved_index(node: DataDirectory) -> int:
+    with database.reading(node.database) as db:
+        return database.read_summary(db).position.index
 
 
 def _listens(port: int, count: int) -> list[str]:

@@ -9,7 +9,7 @@ from django.core.management.base import CommandError
 from cluster_admin.management.node_commands import command_line
 from raftstore.config.options import secret
 from raftstore.node.lifecycle.founding import new_identity
-from raftstore.node.peers.addresses import make_addresses
+from raftstore.node.peers.addresses import make_addresses, own_address, url_beside
 from raftstore.node.vault import ClusterSecret
 from raftstore.storage.directory import Addresses, NodeIdentity
 
@@ -21,6 +21,7 @@ ADDRESS_OPTIONS = (
     "tls_cert",
     "tls_key",
     "behind_proxy",
+    "plain_http",
 )
 
 
@@ -38,6 +39,7 @@ def add_addresses(parser: ArgumentParser, *, required: bool) -> None:
     parser.add_argument("--tls-cert", metavar="FILE", help="a PEM certificate, to serve HTTPS")
     parser.add_argument("--tls-key", metavar="FILE", help="that certificate's key")
     parser.add_argument("--behind-proxy", action="store_true", help="a proxy in front of the node ends TLS")
+    parser.add_argument("--plain-http", action="store_true", help="serve HTTP without TLS off loopback")
 
 
 def add_new_node(parser: ArgumentParser, *, required: bool = True) -> None:
@@ -46,9 +48,14 @@ def add_new_node(parser: ArgumentParser, *, required: bool = True) -> None:
     add_addresses(parser, required=required)
 
 
-def addresses_from(options: dict[str, Any]) -> Addresses:
-    given: list[Any] = [options[name] or "" for name in ADDRESS_OPTIONS[:-1]]
-    return make_addresses(*given, behind_proxy=options["behind_proxy"])  # type: ignore[misc]
+def addresses_from(options: dict[str, Any], peers: tuple[str, ...] = ()) -> Addresses:
+    listen, peer_listen, url, peer, tls_cert, tls_key = (options[name] or "" for name in ADDRESS_OPTIONS[:6])
+    if peers:
+        peer = own_address(peers, options["name"], peer_listen, peer)
+        url = url or url_beside(peer, listen, is_https=bool(tls_cert))
+    return make_addresses(
+        listen, peer_listen, url, peer, tls_cert, tls_key, options["behind_proxy"], options["plain_http"]
+    )
 
 
 def identity_from(options: dict[str, Any]) -> NodeIdentity:

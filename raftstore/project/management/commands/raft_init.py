@@ -5,11 +5,8 @@ from typing import Any
 from msgspec.structs import asdict
 
 from cluster_admin.management.base import RaftCommand
-from raftstore.config.options import secret
-from raftstore.model.names import check_name
-from raftstore.node.vault import check_strength
 from raftstore.project.management import node_options
-from raftstore.project.management.new_cluster import found_cluster
+from raftstore.project.management.new_cluster import checked_label, found_cluster, given_credentials
 
 
 class Command(RaftCommand):
@@ -22,10 +19,10 @@ class Command(RaftCommand):
 
     def handle(self, **options: Any) -> None:
         homes = {options["data_dir"]: node_options.identity_from(options)}
-        label = options["label"] and check_name(options["label"])
-        shown = asdict(
-            found_cluster(homes, label, _given("RAFTSTORE_SECRET"), _given("RAFTSTORE_INIT_TOKEN"))
-        )
+        given = given_credentials()
+        shown = asdict(found_cluster(homes, checked_label(options["label"]), given))
+        # Whoever gave one has it already, and this output may end up in a container's log.
+        shown |= {name: None for name, value in asdict(given).items() if value}
         if options["json"]:
             self.stdout.write(json.dumps(shown))
             return
@@ -33,10 +30,5 @@ class Command(RaftCommand):
             "Made a new cluster. Keep these safe: the token and password are shown only now.\n\n"
         )
         for name, value in shown.items():
-            self.stdout.write(f"  {name:<11} {value}")
+            self.stdout.write(f"  {name:<11} {value or '(as you gave it)'}")
         self.stdout.write(f"\nStart it with: {node_options.serve_line(options['data_dir'])}")
-
-
-def _given(variable: str) -> str:
-    given = secret(variable).strip()
-    return given and check_strength(variable, given)

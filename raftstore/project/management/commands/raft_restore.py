@@ -1,3 +1,6 @@
+import shutil
+import sys
+import tempfile
 from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
@@ -14,14 +17,23 @@ class Command(RaftCommand):
     help = "Makes a new one-node cluster from a backup. The backup's secret is taken from RAFTSTORE_SECRET."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("file", type=Path, help="a file from raft_backup")
+        parser.add_argument("file", type=Path, help="a file from raft_backup, or - for standard input")
         parser.add_argument(
             "--check", action="store_true", help="only verify the file, and the secret if it is set"
         )
         node_options.add_new_node(parser, required=False)
 
     def handle(self, **options: Any) -> None:
-        file, path = options["file"], options["data_dir"]
+        if str(options["file"]) != "-":
+            self._restore(options["file"], options)
+            return
+        with tempfile.NamedTemporaryFile(prefix="standard-input-") as copy:
+            shutil.copyfileobj(sys.stdin.buffer, copy)
+            copy.flush()
+            self._restore(Path(copy.name), options)
+
+    def _restore(self, file: Path, options: dict[str, Any]) -> None:
+        path = options["data_dir"]
         if options["check"]:
             with Console(stderr=True).status("Checking the backup"):
                 state = founding.check_backup(file, node_options.secret_from_environment())

@@ -4,6 +4,8 @@ import resource
 import signal
 import sys
 from argparse import ArgumentParser
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import uvloop
@@ -11,77 +13,118 @@ from django.core.management.base import CommandError
 from msgspec.structs import replace
 
 from cluster_admin.management.base import RaftCommand
-from raftstore.model.limits import MIB
+from raftstore.model.errors import StoreError
 from raftstore.node.failures import Retired, describe_failure
-from raftstore.node.peers.addresses import listen_on
-from raftstore.node.quota import Quota
-from raftstore.node.tuning import Timing, Tuning
-from raftstore.project.management import node_options
+from raftstore.node.lifecycle import founding
+from raftstore.node.lifecycle.unattended import EmptyNode
+from raftstore.node.peers.addresses import listen_on, split_peers
+from raftstore.project.logs import log_as_json
+from raftstore.project.management import new_cluster, node_options, serve_options
 from raftstore.project.serving import make_django
 from raftstore.server.server import serve
+from raftstore.server.waiting import serve_while
 from raftstore.storage.directory import DataDirectory
 
 logger = logging.getLogger("raftstore")
 
 
 class Command(RaftCommand):
-    help = "Runs a node until SIGTERM. Address options, given all anew, replace the node's stored ones."
+    help = (
+        "Runs a node until SIGTERM. With --peers, a node with an empty directory first founds or joins its "
+        "cluster. Address options, given all anew, replace the node's stored ones. Each option can also be "
+        "set as a variable, such as RAFTSTORE_DATA_DIR."
+    )
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        node_options.add_data_dir(parser)
-        timing, quota = Timing(), Quota()
-        for option, default, meaning in (
-            ("--heartbeat-ms", timing.heartbeat_ms, "between the leader's heartbeats"),
-            ("--election-ms", timing.election_ms, "the election timeout is drawn from this to twice this"),
-            ("--quota-mb", quota.live_bytes // MIB, "for the present keys and values"),
-            ("--history-quota-mb", quota.history_bytes // MIB, "for the same with their history"),
-            (
-                "--disk-reserve-mb",
-                quota.reserve_bytes // MIB,
-                "writes stop when a disk has less than this free",
-            ),
-        ):
-            parser.add_argument(option, type=int, default=default, metavar="N", help=f"{meaning} ({default})")
-        node_options.add_addresses(parser, required=False)
+        serve_options.add_to(parser)
 
-    def handle(self, **options: Any) -> None:
-        if not 0 < 2 * options["heartbeat_ms"] <= options["election_ms"]:
-            raise CommandError("--heartbeat-ms must be above 0, and --election-ms at least twice as long.")
-        tuning = Tuning(Timing(options["heartbeat_ms"], options["election_ms"]))
-        sizes_mb = [options[name] for name in ("quota_mb", "history_quota_mb", "disk_reserve_mb")]
-        if min(sizes_mb[:2]) < 1 or sizes_mb[2] < 0:
-            raise CommandError("A quota must be 1 or more, and --disk-reserve-mb 0 or more.")
-        quota = Quota(*(size_mb * MIB for size_mb in sizes_mb))
-        directory = DataDirectory(options["data_dir"])
-        identity = directory.identity
-        _prepare_process()
-        with directory:
+    def handle(self, **given: Any) -> None:
+        options = serve_options.completed(given)
+        directory = DataDirectory(Path(options["data_dir"]))
+        if options["log_format"] != "json":
+            _run(directory, options)
+            return
+        try:
+            log_as_json(options["name"] or (directory.identity.name if directory.is_node else ""))
+            _run(directory, options)
+        except (CommandError, StoreError, OSError) as error:
+            logger.error("%s", error)
+            sys.exit(1)
+
+
+def _run(directory: DataDirectory, options: dict[str, Any]) -> None:
+    peers = split_peers(options["peers"]) if options["peers"] else ()
+    tuning, quota = serve_options.tuning_from(options, peers), serve_options.quota_from(options)
+    _prepare_process()
+    if peers and not directory.is_node and not _enter_cluster(directory, options, peers):
+        return
+    name = directory.identity.name
+    if options["name"] not in ("", name):
+        raise CommandError(f"{directory.path} holds the node {name}, not {options['name']}. Check --name.")
+    with directory:
+        directory.check_not_retired()
+        if any(options[option] for option in node_options.ADDRESS_OPTIONS):
+            _move(directory, options, peers)
+        if peers:
+            _compare_secrets(directory)
+        django = partial(make_django, has_admin=not options["no_admin"])
+        failure = uvloop.run(serve(directory, tuning, quota, django))
+        if isinstance(failure, Retired) and failure.is_removed:
+            logger.info("%s has stopped because %s. Its directory can be deleted.", name, failure)
+        elif failure:
             directory.check_not_retired()
-            if any(options[name] for name in node_options.ADDRESS_OPTIONS):
-                _move(directory, options)
-            failure = uvloop.run(serve(directory, tuning, quota, make_django))
-            if isinstance(failure, Retired) and failure.is_removed:
-                logger.info(
-                    "%s has stopped because %s. Its directory can be deleted.", identity.name, failure
-                )
-            elif failure:
-                directory.check_not_retired()
-                reason = describe_failure(failure)
-                if "internal error" in reason:
-                    logger.error("The Raft thread failed", exc_info=failure)
-                raise CommandError(
-                    f"{identity.name} has stopped because {reason}. Mend that, then start it again."
-                )
+            reason = describe_failure(failure)
+            if "internal error" in reason:
+                logger.error("The Raft thread failed", exc_info=failure)
+            raise CommandError(f"{name} has stopped because {reason}. Mend that, then start it again.")
 
 
-def _move(directory: DataDirectory, options: dict[str, Any]) -> None:
+def _enter_cluster(directory: DataDirectory, options: dict[str, Any], peers: tuple[str, ...]) -> bool:
+    """False if a signal came first. Every node checks all that it would need as the founder."""
+    if not all(options[name] for name in ("name", "listen", "peer_listen")):
+        raise CommandError("With --peers, a new node also needs --name, --listen and --peer-listen.")
+    identity = founding.new_identity(options["name"], node_options.addresses_from(options, peers))
+    if not (given := new_cluster.given_credentials()).secret:
+        raise CommandError(
+            "--peers needs the cluster secret in RAFTSTORE_SECRET. On a member, raft_secret show prints it. "
+            "For a new cluster, make one with: openssl rand -hex 32"
+        )
+    secret, label = node_options.required_secret(), new_cluster.checked_label(options["label"])
+    others = [address for address in peers if address != identity.addresses.peer]
+    with directory if directory.joining else directory.create():
+        if directory.is_node:  # another process has been here since
+            return True
+        node = EmptyNode(
+            directory,
+            identity,
+            secret,
+            others,
+            lambda voters: founding.draft_charter(secret, label, given.accounts(), voters),
+        )
+        is_member = uvloop.run(serve_while(identity.addresses, node.settle))
+    _prepare_process()
+    return is_member
+
+
+def _move(directory: DataDirectory, options: dict[str, Any], peers: tuple[str, ...]) -> None:
     if not (options["listen"] and options["peer_listen"]):
         raise CommandError("To change a node's addresses, give both --listen and --peer-listen.")
-    identity, addresses = directory.identity, node_options.addresses_from(options)
+    identity = directory.identity
+    addresses = node_options.addresses_from(options | {"name": identity.name}, peers)
     if addresses != identity.addresses:
         # A mistyped address must not replace one that works.
         with listen_on(addresses.listen), listen_on(addresses.peer_listen):
             directory.save_identity(replace(identity, addresses=addresses, has_moved=True))
+
+
+def _compare_secrets(directory: DataDirectory) -> None:
+    given = node_options.secret_from_environment()
+    if given is None or given.text not in (secret.text for secret in directory.secrets):
+        logger.warning(
+            "RAFTSTORE_SECRET does not hold the cluster's current secret, so the node uses the one in its "
+            "directory. Update it, or the node cannot rejoin after losing its data. "
+            "raft_secret show prints it."
+        )
 
 
 def _prepare_process() -> None:

@@ -1,0 +1,35 @@
+# A shell with one node's volume, for `raftstore recover` and `raftstore restore`. Scale the nodes to 0 first.
+apiVersion: v1
+kind: Pod
+metadata:
+  name: raftstore-rescue
+spec:
+  enableServiceLinks: false
+  automountServiceAccountToken: false
+  terminationGracePeriodSeconds: 1
+  securityContext:
+    runAsNonRoot: true
+    fsGroup: 10001
+    fsGroupChangePolicy: OnRootMismatch
+    seccompProfile: {type: RuntimeDefault}
+  containers:
+    - name: rescue
+      image: registry.example.com/raftstore:0.2.0
+      command: [sleep, infinity]
+      env:
+        - {name: RAFTSTORE_SECRET_FILE, value: /run/secrets/raftstore/secret}
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities: {drop: [ALL]}
+      volumeMounts:
+        - {name: data, mountPath: /var/lib/raftstore}
+        - {name: backups, mountPath: /backups}
+        - {name: secrets, mountPath: /run/secrets/raftstore, readOnly: true}
+  volumes:
+    - name: data
+      # The volume of the node that still has its data.
+      persistentVolumeClaim: {claimName: data-raftstore-0}
+    - name: backups
+      persistentVolumeClaim: {claimName: raftstore-backups}
+    - name: secrets
+      secret: {secretName: raftstore}

@@ -1,0 +1,72 @@
+# Scrape every node, with any token. These rules take each job to be one cluster, named raftstore or raftstore-*.
+groups:
+  - name: raftstore
+    rules:
+      - alert: RaftstoreNoLeader
+        expr: max by (job) (raftstore_has_leader) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.job }} has no leader, and takes no writes."
+          description: Start the nodes that are down. raftstore status names them.
+      - alert: RaftstoreNodeDown
+        expr: up{job=~"raftstore.*"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is down, or is waiting to join its cluster."
+          description: Its log says why.
+      - alert: RaftstoreAllNodesDown
+        expr: max by (job) (up{job=~"raftstore.*"}) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "No node of {{ $labels.job }} answers."
+          description: Applications keep the values that they have. Start the nodes.
+      - alert: RaftstoreCannotSurviveAFailure
+        expr: max by (job) (raftstore_failures_tolerated) == 0 and max by (job) (raftstore_healthy) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "One more failure stops {{ $labels.job }}."
+          description: raftstore status says which member is missing.
+      - alert: RaftstoreFrequentElections
+        expr: max by (job) (increase(raftstore_elections_total[15m])) > 5
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} keeps changing its leader."
+          description: Look for a busy host, a slow disk or a poor network, or raise --election-ms.
+      - alert: RaftstoreSlowDisk
+        expr: histogram_quantile(0.99, rate(raftstore_fsync_seconds_bucket[10m])) > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The disk of {{ $labels.instance }} takes over 250 ms to sync."
+      - alert: RaftstoreDiskNearlyFull
+        expr: raftstore_disk_free_bytes < raftstore_database_bytes + 2^30
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} will soon have no room for a backup or a snapshot."
+          description: Compact the history, or grow the disk.
+      - alert: RaftstoreQuotaNearlyUsed
+        expr: >-
+          max by (job) (raftstore_live_bytes / raftstore_live_quota_bytes) > 0.8
+          or max by (job) (raftstore_database_bytes / raftstore_history_quota_bytes) > 0.8
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} has used 80% of a quota, and refuses writes at 100%."
+          description: Delete keys, compact the history, or raise the quota.
+      - alert: RaftstoreBackupTooOld
+        expr: time() - max by (job) (raftstore_last_backup_timestamp_seconds) > 26 * 3600
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} has not been backed up for over a day."
+      - alert: RaftstoreUpgradeUnfinished
+        expr: count by (job) (count by (job, release) (raftstore_release_info)) > 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The nodes of {{ $labels.job }} run different releases."

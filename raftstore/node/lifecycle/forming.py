@@ -1,0 +1,184 @@
+"""How a node with an empty directory founds or joins a cluster, with nobody there to tell it which.
+
+It asks every listed peer where it stands, acts on the answers, and asks again. It does no I/O of its own.
+The argument assumes only that an address leads to one node at a time.
+
+Founding never overrules data. A node has a new id whenever its directory has been empty, and under one id it
+never becomes empty again. The founder needs every peer to answer that it is empty, and that it has itself
+found the same ids empty. So all these ids existed before any of the answers, and each stayed empty until its
+own: there was a moment when no node held anything. One round would not show that, since a cluster can move
+between the answers by losing and regaining one member at a time. Nor can a charter of a founder that has
+since been wiped still be on its way to a peer. A node asks one round after another, and each has finished a
+round that found that founder's successor.
+
+One cluster comes of it. All that agree on the ids agree on the lowest address, and only that node founds. It
+shows its charter to nobody before it is on disk, so a founder that crashes earlier simply starts again. The
+charter makes all of them voters, with the same first state. So it outlives a founder that is wiped: the
+others copy it from each other, have a quorum, and replace the founder like any other member.
+
+No write is taken while a founding member still looks empty. A node starts only when it has seen that each
+has recorded the charter, or has lost its directory. Otherwise the loss of the two nodes that hold a write
+would leave three empty ones, which would found a second cluster without a word.
+
+A node that finds a cluster enters only through its leader, under its new id: see `admission`. That takes a
+quorum of the existing members, so wiped nodes cannot outvote one with data, however many they are.
+"""
+
+from typing import NamedTuple, Protocol
+
+from raftstore.model.errors import StoreError, Unauthenticated
+from raftstore.node.lifecycle.origin import Charter
+from raftstore.node.lifecycle.standing import Empty, Pledged, Running, Standing
+from raftstore.raft.membership import Member, Membership
+from raftstore.state.documents import Summary
+
+NO_LEADER = (
+    "Cluster {} has no leader that can admit this node. Start its other members, and finish any upgrade from "
+    "0.1.0. If most members have lost their data, stop the one that has it, run raft_recover on its "
+    "directory, and start it again. The others then join by themselves."
+)
+
+
+class Survey(NamedTuple):
+    """One round of questions, by the addresses of the other peers."""
+
+    answers: dict[str, Standing]
+    failures: dict[str, StoreError]
+
+
+class Surroundings(Protocol):
+    """What is recorded is durable when the call returns, and no question is answered during the call."""
+
+    async def survey(self) -> Survey: ...
+    async def ask_to_join(self, address: str, member: Member, cluster_id: str) -> Summary: ...
+    async def wait(self, reason: str) -> None:
+        """Tells the operator, and lets a moment pass."""
+
+    def record_new_id(self) -> Member: ...
+    def draft_charter(self, members: Membership) -> Charter: ...
+    def record_charter(self, charter: Charter) -> None: ...
+    def become_founder(self, charter: Charter) -> None: ...
+    def become_learner(self, cluster: Summary) -> None: ...
+
+
+class Waiting(Exception):
+    """Why the node cannot go on yet, and what an operator can do about it."""
+
+
+class Newcomer:
+    """`member` and `charter` are what the directory has on record. Answer each peer with `standing`."""
+
+    def __init__(self, member: Member, charter: Charter | None, surroundings: Surroundings) -> None:
+        self._member, self._surroundings = member, surroundings
+        self.standing: Standing = Pledged(charter) if charter else Empty(member)
+
+    async def settle(self) -> None:
+        """Returns once the directory holds a member."""
+        while not isinstance(self.standing, Running):
+            try:
+                await self._advance(await self._surroundings.survey())
+            except Waiting as waiting:
+                await self._surroundings.wait(str(waiting))
+
+    async def _advance(self, survey: Survey) -> None:
+        if isinstance(self.standing, Pledged):
+            self._start(self.standing.charter, survey)
+        elif (cluster_id := _only_cluster(survey)) is None:
+            self._found(survey)
+        elif charter := self._own_charter(survey):
+            self._pledge(charter)
+        else:
+            await self._join(cluster_id, survey)
+
+    def _found(self, survey: Survey) -> None:
+        if survey.failures:
+            raise Waiting(
+                "A new cluster is founded only when every peer has answered that it is empty. "
+                + _described(survey.failures)
+            )
+        others = [answer for answer in survey.answers.values() if isinstance(answer, Empty)]
+        everyone = _distinct([self._member, *(other.member for other in others)])
+        self.standing = Empty(self._member, everyone)
+        if any(other.sees != everyone for other in others):
+            raise Waiting(
+                "Every peer is empty, but they have yet to find each other. If this lasts, give all of them "
+                "the same --peers."
+            )
+        founder = min(everyone, key=lambda member: member.peer)
+        if founder != self._member:
+            raise Waiting(f"Every peer is empty, and {founder.name} is about to found the cluster.")
+        voters = (Member(member.id, member.name, True, member.url, member.peer) for member in everyone)
+        self._pledge(self._surroundings.draft_charter(Membership(tuple(voters))))
+
+    def _own_charter(self, survey: Survey) -> Charter | None:
+        charters = (answer.charter for answer in survey.answers.values() if isinstance(answer, Pledged))
+        return next((charter for charter in charters if charter.names(self._member)), None)
+
+    def _pledge(self, charter: Charter) -> None:
+        self._surroundings.record_charter(charter)
+        self.standing = Pledged(charter)
+
+    def _start(self, charter: Charter, survey: Survey) -> None:
+        late = list(survey.failures)
+        for address, answer in survey.answers.items():
+            if isinstance(answer, Empty) and charter.names(answer.member):
+                late.append(address)
+        started = [answer.cluster_id for answer in survey.answers.values() if isinstance(answer, Running)]
+        if late and charter.origin.cluster_id not in started:
+            raise Waiting(
+                f"The new cluster starts once {' and '.join(late)} has recorded it too. "
+                + _described(survey.failures)
+            )
+        self._surroundings.become_founder(charter)
+        self.standing = Running(charter.origin.cluster_id)
+
+    async def _join(self, cluster_id: str, survey: Survey) -> None:
+        if not (leader := _leader_address(survey)):
+            raise Waiting(f"{NO_LEADER.format(cluster_id)} {_described(survey.failures)}")
+        try:
+            cluster = await self._surroundings.ask_to_join(leader, self._member, cluster_id)
+        except StoreError as error:
+            if error.facts.get("needs_new_id"):
+                self._member = self._surroundings.record_new_id()
+                self.standing = Empty(self._member)
+            raise Waiting(f"Cluster {cluster_id} has not admitted this node. {error.detail}") from None
+        self._surroundings.become_learner(cluster)
+        self.standing = Running(cluster_id)
+
+
+def _only_cluster(survey: Survey) -> str | None:
+    if refusing := [at for at, error in survey.failures.items() if isinstance(error, Unauthenticated)]:
+        raise Waiting(
+            f"The secret is refused by {' and '.join(refusing)}. Give every node the same RAFTSTORE_SECRET, "
+            "and restart it. After a rotation, raft_secret show prints the new one on a member. "
+            "Check also that --peers lists peer ports, and not those of the API."
+        )
+    found = {at: answer.cluster_id for at, answer in survey.answers.items() if not isinstance(answer, Empty)}
+    if len(set(found.values())) > 1:
+        listed = ", ".join(f"{address} is in {cluster_id}" for address, cluster_id in found.items())
+        raise Waiting(
+            f"The peers belong to different clusters: {listed}. Correct --peers, or stop the nodes of the "
+            "cluster that you do not want and empty their directories."
+        )
+    return next(iter(found.values()), None)
+
+
+def _leader_address(survey: Survey) -> str:
+    """A listed address is better than one on record, which may be out of date."""
+    running = {at: answer for at, answer in survey.answers.items() if isinstance(answer, Running)}
+    listed = (address for address, answer in running.items() if answer.is_leader)
+    return next(listed, "") or max((answer.leader_address for answer in running.values()), default="")
+
+
+def _distinct(members: list[Member]) -> tuple[Member, ...]:
+    for field, option in (("name", "--name"), ("peer", "--advertise-peer")):
+        values = [getattr(member, field) for member in members]
+        if twice := [value for value in values if values.count(value) > 1]:
+            raise Waiting(
+                f"Two peers answer as {twice[0]}. Give each node its own {option}, and list each once."
+            )
+    return tuple(sorted(members, key=lambda member: member.name))
+
+
+def _described(failures: dict[str, StoreError]) -> str:
+    return " ".join(error.detail for error in failures.values())

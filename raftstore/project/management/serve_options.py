@@ -1,0 +1,74 @@
+"""The options of `raft_serve`. Each can also be a variable, `RAFTSTORE_<OPTION>`, as containers prefer."""
+
+import os
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management.base import CommandError
+
+from raftstore.config.options import switch
+from raftstore.model.limits import MIB
+from raftstore.node.quota import Quota
+from raftstore.node.tuning import Timing, Tuning
+from raftstore.project.management import node_options
+
+_TIMING, _QUOTA = Timing(), Quota()
+NUMBERS = {
+    "heartbeat_ms": (_TIMING.heartbeat_ms, "between the leader's heartbeats"),
+    "election_ms": (_TIMING.election_ms, "the election timeout is drawn from this to twice this"),
+    "quota_mb": (_QUOTA.live_bytes // MIB, "for the current keys and values"),
+    "history_quota_mb": (_QUOTA.history_bytes // MIB, "for the same with their history"),
+    "disk_reserve_mb": (_QUOTA.reserve_bytes // MIB, "writes stop when a disk has less than this free"),
+}
+LOG_FORMATS = ("text", "json")
+
+
+def add_to(parser: ArgumentParser) -> None:
+    node_options.add_new_node(parser, required=False)
+    parser.add_argument("--peers", metavar="H:P,...", help="the peer addresses of all members, this one too")
+    parser.add_argument("--label", help="names a cluster that --peers founds, such as production")
+    parser.add_argument("--no-admin", action="store_true", help="serve no admin and no password login")
+    parser.add_argument("--log-format", choices=LOG_FORMATS, help="of the log on standard error (text)")
+    for name, (default, meaning) in NUMBERS.items():
+        parser.add_argument(
+            f"--{name.replace('_', '-')}", type=int, metavar="N", help=f"{meaning} ({default})"
+        )
+
+
+def variables() -> dict[str, str]:
+    """By option."""
+    add_to(parser := ArgumentParser())
+    return {name: f"RAFTSTORE_{name.upper()}" for name in vars(parser.parse_args([]))}
+
+
+def completed(given: dict[str, Any]) -> dict[str, Any]:
+    """What the command line leaves out comes from the environment, or else from the defaults."""
+    options = dict(given)
+    for name, variable in variables().items():
+        text = os.environ.get(variable, "").strip()
+        if options[name] is False:
+            options[name] = bool(switch(variable))
+        elif options[name] is None and name in NUMBERS:
+            if text and not (text.isascii() and text.isdigit()):
+                raise CommandError(f"{variable} is {text!r}. Set it to a whole number.")
+            options[name] = int(text) if text else NUMBERS[name][0]
+        elif options[name] is None:
+            options[name] = text
+    if options["log_format"] not in ("", *LOG_FORMATS):
+        raise CommandError(f"RAFTSTORE_LOG_FORMAT is {options['log_format']!r}. Set it to text or json.")
+    if not options["data_dir"]:
+        raise CommandError("Give --data-dir, or set RAFTSTORE_DATA_DIR.")
+    return options
+
+
+def tuning_from(options: dict[str, Any], peers: tuple[str, ...]) -> Tuning:
+    if not 0 < 2 * options["heartbeat_ms"] <= options["election_ms"]:
+        raise CommandError("--heartbeat-ms must be above 0, and --election-ms at least twice as long.")
+    return Tuning(Timing(options["heartbeat_ms"], options["election_ms"]), peers=peers)
+
+
+def quota_from(options: dict[str, Any]) -> Quota:
+    sizes_mb = [options[name] for name in ("quota_mb", "history_quota_mb", "disk_reserve_mb")]
+    if min(sizes_mb[:2]) < 1 or sizes_mb[2] < 0:
+        raise CommandError("A quota must be 1 or more, and --disk-reserve-mb 0 or more.")
+    return Quota(*(size_mb * MIB for size_mb in sizes_mb))
