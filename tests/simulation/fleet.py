@@ -13,7 +13,7 @@ from tests.simulation.world import check
 
 # Seeds replace a member sooner than a real node does, so that more happens in them.
 REPLACE_AFTER_MS = 700
-HEAL_MS = 6000
+HEAL_MS = 12_000
 # A few hundred seeds reach each of these.
 SITUATIONS = (
     "a founder is wiped before the others have recorded",
@@ -45,8 +45,8 @@ class FoundedCluster(Cluster):
 class Fleet:
     def __init__(self, world, size):
         self.world, self.clusters = world, {}
-        # How likely a fault is at each delicate moment, and a long delay for each message.
-        self.aim = self.stragglers = 0
+        # How likely a crash is just before each record, any fault just after it, and a message's long delay.
+        self.crashes = self.aim = self.stragglers = 0
         self.is_calm = True
         peers = [f"host{number}" for number in range(1, size + 1)]
         self.sites = {peer: Site(self, peer.replace("host", "n"), peer, peers) for peer in peers}
@@ -159,14 +159,15 @@ class Fleet:
 def run(world):
     choose = world.random.choice
     fleet = Fleet(world, choose([1, 2, 2, 3, 3, 3, 3, 5]))
-    fleet.aim, fleet.stragglers, fleet.is_calm = choose([0, 0.1, 0.3]), choose([0, 0.1, 0.5]), False
+    fleet.crashes, fleet.aim = choose([0, 0.2, 0.4]), choose([0, 0.1, 0.3])
+    fleet.stragglers, fleet.is_calm = choose([0, 0.1, 0.5]), False
     fleet.start()
     fleet.keep_writing()
     world.after(world.span_ms(100, 3000), fleet.make_trouble)
-    world.run_for(choose([2000, 4000]))
-    fleet.aim, fleet.stragglers, fleet.is_calm = 0, 0, True
+    world.run_for(choose([2000, 4000, 7000]))
+    fleet.crashes, fleet.aim, fleet.stragglers, fleet.is_calm = 0, 0, 0, True
     promise = "the nodes have one whole cluster, or else most of its members are lost"
-    world.run_until(lambda: fleet.is_whole() or fleet.has_lost_its_quorum(), 2 * HEAL_MS, promise)
+    world.run_until(lambda: fleet.is_whole() or fleet.has_lost_its_quorum(), HEAL_MS, promise)
     if fleet.has_lost_its_quorum():
         _waits(fleet)
     else:

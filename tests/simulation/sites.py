@@ -210,6 +210,6 @@ class Site:
             pass
 
     def _may_crash(self, situation):
-        if self.world.chance(self.fleet.aim):
+        if self.world.chance(self.fleet.crashes):
             self.world.reach(situation, self)
             raise Killed

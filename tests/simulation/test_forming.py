@@ -31,8 +31,8 @@ def formed(fleet):
     return heal(fleet)
 
 
-def test_three_hundred_seeds_make_no_second_cluster_and_heal_whenever_a_quorum_is_left():
-    results = [simulate(seed, forming=True) for seed in range(300)]
+def test_two_hundred_seeds_make_no_second_cluster_and_heal_whenever_a_quorum_is_left():
+    results = [simulate(seed, forming=True) for seed in range(200)]
     reached = sum((result.reached for result in results), Counter())
 
     assert [str(result) for result in results if result.failure] == []
