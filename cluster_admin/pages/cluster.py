@@ -50,8 +50,9 @@ def remove(page: PageRequest) -> HttpResponse:
     name, back = page.param("name"), page.url("cluster_changelist")
 
     def plan() -> Plan:
-        notes = _after_removal(*_member(page, name))
-        return Plan(f"Remove {name}?", requests.RemoveMember(name), "Remove", notes, is_dangerous=True)
+        status, member = _member(page, name)
+        request, notes = requests.RemoveMember(name, if_id=member.id), _after_removal(status, member)
+        return Plan(f"Remove {name}?", request, "Remove", notes, is_dangerous=True)
 
     # A node stops once it is removed, so its own page could not tell how that went.
     if page.gate.is_node and (status := page.cluster()).node == name:
@@ -88,6 +89,7 @@ def _overview(page: PageRequest) -> dict[str, Any]:
     spots, applications = figures.ring(status.nodes), _applications(status)
     return {
         "cluster": status,
+        "releases": sorted({node.release for node in status.nodes if node.release}),
         "spots": spots,
         "hub": next((spot for spot in spots if spot.node.name == status.leader), None),
         "logs": [(node, figures.log_cells(node, status.nodes)) for node in status.nodes],

@@ -1,7 +1,7 @@
 """The feed of changes, one revision in full, undoing one, and putting a prefix back."""
 
+from datetime import datetime
 from posixpath import commonpath
-from typing import Any
 
 from django import forms
 from django.http import HttpResponse
@@ -39,21 +39,23 @@ def feed(page: PageRequest) -> HttpResponse:
         given["prefix"],
         given["revision"],
     )
-    bounds = {name: moment.isoformat() for name, moment in times.items()}
     request = requests.History(
-        key,
-        prefix,
-        given["author"] or None,
-        **bounds if revision is None else dict.fromkeys(("since", "until"), str(revision)),  # type: ignore[arg-type]
-        fold=SHOWN_CHANGES if revision is None else None,
-        after=page.param("after") or None,
-        limit=PAGE_ROWS,
+        key, prefix, given["author"] or None, after=page.param("after") or None, limit=PAGE_ROWS
     )
+    if revision is None:
+        request.fold = SHOWN_CHANGES
+        request.since, request.until = (
+            times[end].isoformat() if end in times else None for end in ("since", "until")
+        )
+    else:
+        request.since = request.until = str(revision)
     try:
         found = page.call(request)
     except (errors.Invalid, errors.TooLarge, errors.Forbidden) as error:
         page.problem = error.detail
         return page.render("history", "History", form=form)
+    if revision and found.items and not _is_within(found.items[0].at, times):
+        found = replies.HistoryPage([], None)  # the revision that was asked for is from another time
     declarations = Declarations(page, key or prefix)
     return page.render(
         "history",
@@ -77,7 +79,7 @@ def undo(page: PageRequest) -> HttpResponse:
     def plan() -> Plan:
         touched = page.call(requests.History(since=str(revision), until=str(revision), limit=1000)).items
         if not touched:
-            raise errors.NotFound(f"The history holds no revision {revision} that you may see.")
+            raise errors.NotFound(f"You may see no revision {revision}, or a compaction has removed it.")
         scope = commonpath([item.key for item in touched])
         other_ways = {
             f"Put {_name(scope)} back to how it was before revision {revision}": page.url(
@@ -114,10 +116,14 @@ def restore(page: PageRequest) -> HttpResponse:
     return confirm(page, plan, done, page.url("history_changelist", prefix=prefix), template="restore")
 
 
+def _is_within(at: datetime, times: dict[str, datetime]) -> bool:
+    return times.get("since", at) <= at <= times.get("until", at)
+
+
 def _name(prefix: str) -> str:
     return f"“{prefix}”" if prefix else "everything"
 
 
-def _earlier_url(page: PageRequest, times: dict[str, Any]) -> str:
+def _earlier_url(page: PageRequest, times: dict[str, datetime]) -> str:
     kept = {name: page.param(name) for name in ("key", "prefix", "author")}
     return page.url("history_changelist", **kept, until=f"{localtime(times['since']):%Y-%m-%d %H:%M}")

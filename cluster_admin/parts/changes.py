@@ -9,7 +9,7 @@ from django.utils.html import escape
 from django.utils.safestring import mark_safe
 
 from cluster_admin.parts.declarations import UNDECLARED, Declaration
-from raftstore.formats.differences import SHORT_CHARS, Line, Segment, compare_change
+from raftstore.formats.differences import SHORT_CHARS, Line, Segment, compare, compare_change
 from raftstore.model.replies import Difference
 
 EXCERPT_LINES = 10
@@ -55,6 +55,10 @@ def show_change(
     change: Difference, declaration: Declaration = UNDECLARED, *, is_excerpt: bool = False
 ) -> ShownChange:
     """The whole difference, unless only an excerpt is wanted."""
+    if not (change.secret or change.created or change.raw_previous):  # from an abridged dry run
+        lines = compare(change.key, None, change.raw).lines if change.raw else []
+        left_out = Remark("Its current value is left out, since the values are too large to show together.")
+        return ShownChange(change.key, "changed" if lines else "deleted", lines=lines, remarks=[left_out])
     comparison = compare_change(change)
     is_secret = comparison.is_secret or declaration.is_secret
     shown = ShownChange(change.key, comparison.kind, is_secret)

@@ -12,7 +12,7 @@ from raftstore.model.errors import Invalid
 from raftstore.model.keys import prefixes_of
 from raftstore.model.limits import KIB
 from raftstore.model.requests import ListSchemas
-from raftstore.model.rules import FLAG
+from raftstore.model.rules import FLAG, TARGETED
 from raftstore.model.store import Store
 from raftstore.model.values import decode_value, encode_value
 
@@ -110,8 +110,13 @@ class Declarations:
 
 
 def _resolve(schema: dict[str, Any]) -> dict[str, Any]:
-    """The schema of an enum or a dataclass may only point into its own `$defs`."""
+    """The schema of an enum or a dataclass may only point into its own `$defs`.
+
+    A targeted value is edited as its plain type for as long as it has no rules.
+    """
     match schema:
+        case {"$defs": {"value": dict(plain)}} if schema.get(TARGETED) and not schema.get(FLAG):
+            return schema | plain
         case {"$ref": str(pointer), "$defs": dict(definitions)}:
             target = definitions.get(pointer.removeprefix("#/$defs/"))
             return target | schema if isinstance(target, dict) else schema

@@ -129,7 +129,7 @@ class _Edit:
             )
             form.refuse(f"{by}, after you opened this page. Review again to replace that with yours.")
         if stale and "unsure" not in self.page.request.POST:
-            self.page.problem = ""
+            self.page.problem = "Nothing was saved, because something changed meanwhile."
         return bool(stale)
 
     def already_scheduled(self) -> HttpResponse | None:
@@ -207,8 +207,6 @@ def _announce(page: PageRequest, request: Any, reply: Any, back: str) -> HttpRes
         return page.leave(
             page.url("pending_changelist", prefix=keys[0]), f"The change to {what} is scheduled."
         )
-    if reply.warning:
-        messages.warning(page.request, reply.warning)
     return page.leave(back, f"Saved {what} as revision {reply.revision}.")
 
 

@@ -11,6 +11,7 @@ from cluster_admin.parts.changes import ShownChange, show_change
 from cluster_admin.parts.declarations import Declaration
 from cluster_admin.parts.editors import EDITORS, Shown, fitting_editors
 from cluster_admin.parts.editors.basic import OneInputEditor
+from raftstore.formats.differences import as_text
 from raftstore.model import requests, scalars
 from raftstore.model.errors import SchemaViolation, StoreError
 from raftstore.model.limits import MAX_REVISION
@@ -102,7 +103,9 @@ class KeyForm(forms.Form):
         data = self.cleaned_data
         # Alone, a key that is not set is saved even as it is shown: that is how a default is pinned.
         is_pinned = self._is_alone and not (data.get("revision") or self.is_secret)
-        if self.errors or not (self.is_touched or is_pinned):
+        # By its time, the key may no longer hold what it does now.
+        is_for_later = self._is_alone and bool(self.data.get("apply_at"))
+        if self.errors or not (self.is_touched or is_pinned or is_for_later):
             return
         if data.get("remove"):
             self.op = requests.Delete(self.label) if self.item else None
@@ -114,13 +117,14 @@ class KeyForm(forms.Form):
                     {"value": "Type the new value. The current one is not shown here."}
                 )
             # A line break after a one-line secret comes from Enter or from pasting, and nobody would see it.
-            data["value"] = text if "\n" in text.strip("\n") else text.strip("\n")
+            if "\n" not in text.strip("\n") and text != as_text(self.present or b"0"):
+                data["value"] = text.strip("\n")
         try:
             raw = self._editor.parse(data)
         except StoreError as error:
             self.refuse(error.detail)
             return
-        if raw != self.present or secrecy:
+        if raw != self.present or secrecy or is_for_later:
             self.op = requests.Put(self.label, Raw(raw), secrecy)
 
     def refuse(self, reason: str) -> None:

@@ -86,7 +86,10 @@ class PageRequest(Store):
         """One form that is sent twice writes once, unless its content is edited in between."""
         once = self.request.POST.get("once")
         key = once and sha256(msgspec.json.encode((once, request))).hexdigest()
-        return self.call(request, idempotency_key=key)
+        reply = self.call(request, idempotency_key=key)
+        if warning := getattr(reply, "warning", None):
+            messages.warning(self.request, warning)
+        return reply
 
     def require(self, is_allowed: Callable[[Rights], object], what: str) -> None:
         if not is_allowed(self.rights):

@@ -94,8 +94,6 @@ def dry_run(page: PageRequest, plan: Plan) -> None:
         return
     preview = page.preview(plan.request)
     plan.warning = preview.warning or ""
-    if preview.is_abridged:
-        raise errors.TooLarge("The values that it replaces are too large to show. Make it in smaller parts.")
     if preview.changes:
         scope = commonpath([change.key for change in preview.changes])
         declarations = Declarations(page, scope)

@@ -442,6 +442,7 @@ class RemoveMember(Write[replies.Done]):
 
     route = Route("DELETE", "members/{name}", replies.Done)
     name: str = ""
+    if_id: str | None = None
 
 
 class TransferLeadership(Write[ClusterStatus]):

@@ -67,6 +67,7 @@ class NodeStatus(Struct, kw_only=True):
     clock_offset_ms: int | None = None
     release: str | None = None
     fault: str | None = None
+    id: str = ""
     activity: Activity | None = None
 
 

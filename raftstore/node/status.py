@@ -32,6 +32,7 @@ async def cluster_status(node: Node, peers: Peers, quota: Quota, *, activity: bo
     for member in members.members:
         is_counted = member.voter and member.id in ready
         status = NodeStatus(
+            id=str(member.id),
             name=member.name,
             url=member.url,
             peer=member.peer,

@@ -64,6 +64,8 @@ async def remove_member(attempt: Attempt, request: requests.RemoveMember) -> rep
     attempt.principal.require_admin()
     attempt.require_fresh()
     node, member = attempt.node, _member(attempt, request.name)
+    if request.if_id and request.if_id != str(member.id):
+        raise Conflict(f"Another node has joined under the name {member.name} since it was read.")
     removal = ChangeMember("remove", member)
     # The leader checks too, but for a moment it still counts a node that has just died.
     answering = await attempt.peers.reports(wire.AskReport())

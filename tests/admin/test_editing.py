@@ -126,6 +126,12 @@ def test_the_review_shows_the_difference_and_the_history_the_comment(admin, stor
         ({"type": "integer", "minimum": 1, "maximum": 9}, {"type": "number", "max": "9"}, "07", "7"),
         ({"enum": ["1", 1]}, {"tag": "select"}, '"1"', '"1"'),
         ({"$ref": "#/$defs/T", "$defs": {"T": {"enum": ["a", "b"]}}}, {"tag": "select"}, '"b"', '"b"'),
+        (
+            {"type": ["string", "object"], "x-raftstore-targeted": True, "$defs": {"value": {"enum": ["a"]}}},
+            {"tag": "select"},
+            '"a"',
+            '"a"',
+        ),
         ({"type": "string"}, {"type": "text"}, "5", '"5"'),
         ({"type": "string", "default": "two\nlines"}, {"tag": "textarea"}, "5", '"5"'),
         ({"type": "integer"}, {"type": "number"}, "7.0", "7"),
@@ -426,3 +432,28 @@ def test_a_setting_is_reset_together_with_other_changes(admin, store, prefix):
 
     assert "1 → 5 (default)" in review
     assert [(item.key, item.value) for item in store.list(prefix).items] == [(f"{prefix}/b", 2)]
+
+
+def test_the_current_value_can_be_scheduled_to_come_back(admin, store, key):
+    store.put(key, "usual")
+
+    edit(admin, key).press("Review", apply_at=f"{datetime.now(UTC).year + 2}-01-01T00:00").press("Save")
+
+    assert [item.value for item in store.scheduled(key)] == ["usual"]
+
+
+def test_the_browser_may_keep_a_form_but_never_a_revealed_secret(admin, store, key):
+    store.put(key, "hidden-value", secret=True)
+    form = edit(admin, key)
+
+    assert form.response.headers["Cache-Control"] == "private, no-cache"
+    assert "no-store" in form.press("Reveal").response.headers["Cache-Control"]
+
+
+def test_making_a_key_secret_leaves_its_value_alone_and_passes_on_the_warning(admin, store, key):
+    store.put(key, "line\n")
+
+    saved = edit(admin, key).press("Review", k0_secret="on").press("Save")
+
+    assert (store.get(key).value, store.get(key).secret) == ("line\n", True)
+    assert "remain unencrypted" in saved

@@ -3,8 +3,11 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from msgspec import Raw
 
+from cluster_admin.parts.changes import show_change
 from raftstore.model import requests
+from raftstore.model.replies import Difference
 from tests.admin.test_browsing import values
 
 TOMORROW = datetime.now(UTC) + timedelta(days=1)
@@ -48,6 +51,7 @@ def test_history_answers_what_changed_at_a_minute_of_the_readers_clock(admin, sh
     assert f"{at:%H:%M:%S} token:" in feed.press("Filter", at=f"{at:%H:%M}")
     assert '"then"' not in later
     assert '"then"' in later.follow("See the changes before that time")
+    assert '"then"' not in later.press("Filter", revision=store.get(prefix).revision)
     assert "Enter a time such as" in feed.press("Filter", since="noon")
     assert "ends before it begins" in feed.press("Filter", since="1h ago", until="2h ago")
 
@@ -162,3 +166,14 @@ def test_the_audit_log_has_sentences_and_filters(admin, store, prefix):
     ] == [3, 2, 1]
     assert "No entries match" in log.press("Filter", until="1h ago")
     assert "revoked the token" in log.press("Filter", since="1h ago")
+
+
+def test_a_review_too_large_to_be_whole_says_what_it_leaves_out():
+    deleted, changed = (
+        show_change(Difference(key="k", **given))
+        for given in ({"op": "delete"}, {"op": "put", "raw": Raw(b"1")})
+    )
+
+    assert (deleted.kind, changed.kind, changed.lines[0].text) == ("deleted", "changed", "1")
+    assert "left out" in deleted.remarks[0].text
+    assert not (deleted.is_secret or changed.is_secret)

@@ -1,4 +1,4 @@
-"""`if_version` on accounts and schemas."""
+"""Guards on requests that change accounts, schemas and members."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -55,3 +55,10 @@ def test_of_editors_who_race_for_a_schema_only_one_wins(shared_cluster, store, p
             found = store.call(requests.GetSchema(prefix))
             assert found.schema == {"minimum": winner}
             seen = found.version
+
+
+def test_a_member_is_removed_only_if_it_is_the_one_that_was_read(store):
+    first, second, _ = store.cluster().nodes
+
+    with pytest.raises(Conflict, match="Another node has joined"):
+        store.call(requests.RemoveMember(first.name, if_id=second.id))

@@ -1,5 +1,6 @@
 """What people do in the admin. A module imports these tests, and gives them a `site` to run on."""
 
+import re
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -127,8 +128,7 @@ def test_an_ended_session_keeps_what_was_typed(tab, site, prefix):
     tab.fill("Value", "hidden-value\n")
     tab.press("Review")
     tab.fill("Comment", "Mine")
-    cookies = [cookie["name"] for cookie in tab.page.context.cookies() if "session" in cookie["name"]]
-    tab.page.context.clear_cookies(name=cookies[0])
+    tab.page.context.clear_cookies(name=re.compile("session"))
 
     tab.press("Save")
     tab.sees("Your session has ended")

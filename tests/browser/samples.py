@@ -1,5 +1,6 @@
 """Twelve ordinary settings with a past and a future, and a tour of every page that shows them."""
 
+import re
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -84,6 +85,10 @@ def tour(tab, store, prefix):
         tab.open(path, **query)
         yield name
     tab.open("key/", prefix=prefix)
+    tab.row(f"{prefix}/maintenance").check()
+    tab.row(f"{prefix}/opens_at").fill("08:30")
+    yield "edited"
+    tab.open("key/", prefix=prefix)
     tab.row(size).fill("500")
     tab.row(f"{prefix}/cart_lifetime").fill("3 days")
     tab.row(f"{prefix}/new_checkout").select_option("some")
@@ -100,3 +105,9 @@ def tour(tab, store, prefix):
     tab.open("key/change/", key=f"{prefix}/payment_key")
     tab.press("Reveal")
     yield "reveal"
+    tab.open("key/change/", key=size)
+    tab.page.context.clear_cookies(name=re.compile("session"))
+    tab.press("Review")
+    yield "session ended"
+    tab.open("key/")
+    yield "login"
