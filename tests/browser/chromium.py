@@ -20,13 +20,13 @@ FLAGS = [
 
 
 @contextmanager
-def chromium():
+def chromium(*flags):
     with sync_playwright() as playwright:
         path = next(filter(None, map(shutil.which, NAMES)), playwright.chromium.executable_path)
         if not Path(path).exists():
             give_up = pytest.fail if os.environ.get("RAFTSTORE_TEST_REQUIRE_BROWSER") else pytest.skip
             give_up("No Chromium is on PATH. Install one, or run: playwright install chromium")
-        browser = playwright.chromium.launch(executable_path=path, args=FLAGS)
+        browser = playwright.chromium.launch(executable_path=path, args=[*FLAGS, *flags])
         try:
             yield browser
         finally:

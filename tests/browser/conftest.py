@@ -1,9 +1,6 @@
 import pytest
-from playwright.sync_api import expect
 
 from tests.browser.chromium import chromium
-
-expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")

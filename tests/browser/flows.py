@@ -27,7 +27,7 @@ class Site:
 
 @pytest.fixture(scope="module")
 def context(browser, site):
-    options = {"java_script_enabled": site.has_scripts, "timezone_id": ZONE, "ignore_https_errors": True}
+    options = {"java_script_enabled": site.has_scripts, "timezone_id": ZONE}
     with browser.new_context(**options, viewport={"width": 1280, "height": 800}) as context:
         tab = Tab(context, site.url)
         tab.log_in(site.username, site.password)

@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 # Preloading would have axe fetch style sheets and inject them, which the policy forbids.
 AXE_OPTIONS = {"preload": False, "resultTypes": ["violations"]}
+expect.set_options(timeout=30_000)
 
 
 class Tab:

@@ -4,9 +4,11 @@ With RAFTSTORE_TEST_PICTURES set to a folder, it also saves a picture of each pa
 """
 
 import os
+import re
 from datetime import UTC, datetime
 
 import pytest
+from playwright.sync_api import expect
 
 from tests.admin.host import Host
 from tests.admin.host_project import PASSWORD
@@ -91,6 +93,30 @@ def test_a_save_of_unknown_outcome_takes_effect_once(context, shop, host, prefix
     assert (len(list(store.history(prefix))), len(list(store.scheduled(prefix)))) == (
         (1, 1) if is_scheduled else (2, 0)
     )
+
+
+def test_a_save_on_a_leader_that_loses_its_followers_is_sent_again_and_made_once(context, shop, prefix):
+    store, followers = shop.client(), shop.followers()
+    tab = Tab(context, shop.leader().url)
+    tab.log_in(shop.username, shop.password)
+    tab.open("key/change/", key=prefix)
+    tab.fill("Value", "typed")
+    tab.press("Review")
+
+    for node in followers:
+        node.freeze()
+    try:
+        tab.press("Save")
+    finally:
+        for node in followers:
+            node.thaw()
+    expect(tab.page.get_by_role("alert").last).to_contain_text(
+        re.compile("outcome is unknown|was not applied")
+    )
+    shop.wait_until_healthy()
+    tab.press("Send again")
+
+    assert [change.value for change in store.history(prefix)] == ["typed"]
 
 
 def test_a_projects_log_out_works_in_a_tab_from_before_the_last_login(context, shop, host):

@@ -4,14 +4,18 @@ import shutil
 import socket
 import ssl
 import subprocess
+from base64 import b64encode
 from contextlib import contextmanager, suppress
+from hashlib import sha256
 
 import httpx
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from tests.admin.host import Host
 from tests.admin.host_project import PASSWORD
-from tests.browser.conftest import browser  # noqa: F401
+from tests.browser.chromium import chromium
 from tests.browser.flows import *  # noqa: F403
 from tests.browser.flows import Site
 from tests.cluster.harness import Cluster, free_port, wait_until
@@ -54,10 +58,25 @@ def nginx(folder, upstream):
             process.kill()
 
 
+@pytest.fixture(scope="module")
+def certificates(tmp_path_factory):
+    make_certificate(folder := tmp_path_factory.mktemp("certificates"))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def browser(certificates):
+    """It trusts the certificate. Chromium caches no page whose certificate it only tolerates."""
+    key = x509.load_pem_x509_certificate((certificates / "cert.pem").read_bytes()).public_key()
+    pin = b64encode(sha256(key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)).digest())
+    with chromium(f"--ignore-certificate-errors-spki-list={pin.decode()}") as browser:
+        yield browser
+
+
 @pytest.fixture(scope="module", params=["no JavaScript", "project", "TLS", "proxy"])
-def site(request, tmp_path_factory):
+def site(request, tmp_path_factory, certificates):
     folder = tmp_path_factory.mktemp("site")
-    make_certificate(folder)
+    shutil.copytree(certificates, folder, dirs_exist_ok=True)
     with Cluster(folder) as cluster:
         [node] = cluster.form(1, *["--behind-proxy"] * (request.param == "proxy")).nodes
         login = cluster.username, cluster.password
