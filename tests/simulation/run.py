@@ -55,7 +55,7 @@ UNCOMMON = (
     "upgrade pending",
     "version raised",
 )
-# These take thousands.
+# A few hundred may miss these.
 RARE = ("figure 8: an entry that a majority wrote is cut", "membership change undone")
 
 

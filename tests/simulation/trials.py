@@ -2,6 +2,8 @@
 
 from copy import deepcopy
 
+from msgspec.structs import replace
+
 from raftstore.node.driver.messages import Pulse
 from raftstore.raft.messages import Append
 from raftstore.state.documents import KeyOp, Record
@@ -223,6 +225,43 @@ def a_wrong_clock_leads_before_it_hears_another(cluster, operator, leader, follo
     settle(cluster, operator)
 
 
+def an_old_entry_reaches_a_majority_and_is_overwritten(cluster, operator, leader, follower, others):
+    """Figure 8. Two nodes lead in turn, and no entry of a later term than the present one gets through."""
+    world, network, send, term = (
+        cluster.world,
+        cluster.network,
+        cluster.network.send,
+        leader.process.raft.term,
+    )
+
+    def intercept(sender, to, message):
+        if isinstance(message, Append):
+            message = replace(message, entries=[entry for entry in message.entries if entry.term <= term])
+        send(sender, to, message)
+
+    def elect(machine, instead_of):
+        instead_of.crash(loses_power=False, down_ms=2 * ELECT_MS)
+        machine.start()
+        world.run_until(lambda: cluster.leader is machine, ELECT_MS, f"{machine} is elected")
+        world.run_for(200)
+
+    for other in others:
+        other.process.raft.may_stand = False
+    network.separate([leader], cluster.running)
+    cluster.propose(_probe, lambda _: None, among=[leader])
+    world.run_for(20)
+    network.send = intercept
+    network.calm()
+    elect(follower, instead_of=leader)
+    elect(leader, instead_of=follower)
+    del network.send
+    elect(follower, instead_of=leader)
+    leader.start()
+    for other in others:
+        other.process.raft.may_stand = True
+    settle(cluster, operator)
+
+
 def _last_segment(folder):
     return folder.files[max(name for name in folder.names() if name.endswith(".wal"))]
 
@@ -256,6 +295,7 @@ TRIALS = [
     a_tail_is_damaged_and_the_other_copies_are_away,
     a_repaired_node_elects_a_leader,
     a_vote_is_damaged,
+    an_old_entry_reaches_a_majority_and_is_overwritten,
     a_wrong_clock_leads_before_it_hears_another,
     an_entry_is_overwritten_during_its_fsync,
     a_long_outdated_log_returns_for_an_election,
