@@ -44,6 +44,7 @@ class NameField(forms.CharField):
 class RightsForm(forms.Form):
     read = PrefixesField("May read")
     write = PrefixesField("May write", "Writing includes reading.")
+    publish = PrefixesField("May publish schemas", "It includes reading.")
     secrets = forms.BooleanField(required=False, label="May see secret values")
     backup = forms.BooleanField(required=False, label="May download backups")
     admin = forms.BooleanField(required=False, label="Administrator", help_text="May do everything.")

@@ -8,6 +8,7 @@ from hatchling.metadata.plugin.interface import MetadataHookInterface
 
 PARTS = (
     "raftstore/__init__.py",
+    "raftstore/openfeature.py",
     "raftstore/py.typed",
     "raftstore/client",
     "raftstore/config",

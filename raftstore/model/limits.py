@@ -48,3 +48,5 @@ MAX_RULES = 100
 MAX_RULE_CONDITIONS = 20
 # For `starts_with`, `ends_with` and `contains`, which try each one. A list of values has no such limit.
 MAX_RULE_TEXTS = 100
+# The body of a request to evaluate flags.
+MAX_CONTEXT_BYTES = 16 * KIB

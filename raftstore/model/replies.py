@@ -204,7 +204,7 @@ class ScheduledItem(PendingChange, kw_only=True):
 
     id: int
     apply_at: Moment
-    status: Literal["pending", "failed"]
+    status: Literal["pending", "paused", "failed"]
     reason: str = ""
     obstacle: str = ""
     ttl: float | None = None

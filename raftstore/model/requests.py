@@ -290,6 +290,13 @@ class CancelScheduled(Write[replies.Done]):
     id: str = ""
 
 
+class ResumeScheduled(Write[replies.Done]):
+    """Resume a paused change. If its time has passed, it is applied at once."""
+
+    route = Route("PUT", "scheduled/{id}", replies.Done)
+    id: str = ""
+
+
 class ListTemporary(Paged[replies.TemporaryPage]):
     """List the temporary changes in force, each with what its key goes back to."""
 
@@ -343,6 +350,7 @@ class Grant(Write[R], kw_only=True):
     secrets: bool = False
     backup: bool = False
     admin: bool = False
+    publish: tuple[str, ...] = ()
 
 
 class WhoAmI(Read[replies.Identity]):

@@ -6,13 +6,14 @@ from raftstore.model.keys import is_under, overlap
 
 
 class Rights(Struct, frozen=True):
-    """Writing includes reading, and an administrator may do everything."""
+    """Writing and publishing schemas include reading, and an administrator may do everything."""
 
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
     secrets: bool = False
     backup: bool = False
     admin: bool = False
+    publish: tuple[str, ...] = ()
 
     @property
     def writable(self) -> tuple[str, ...]:
@@ -20,7 +21,11 @@ class Rights(Struct, frozen=True):
 
     @property
     def readable(self) -> tuple[str, ...]:
-        return self.writable + self.read
+        return self.writable + self.read + self.publish
+
+    @property
+    def publishable(self) -> tuple[str, ...]:
+        return ("",) if self.admin else self.publish
 
     @property
     def sees_secrets(self) -> bool:
@@ -36,10 +41,13 @@ class Rights(Struct, frozen=True):
     def may_write(self, key: str) -> bool:
         return self.admin or any(is_under(key, prefix) for prefix in self.write)
 
+    def may_publish(self, prefix: str) -> bool:
+        return any(is_under(prefix, scope) for scope in self.publishable)
+
     def describe(self) -> str:
         if self.admin:
             return "administrator"
-        scopes = {"read": self.read, "write": self.write}
+        scopes = {"read": self.read, "write": self.write, "publish": self.publish}
         parts = [
             f"{verb} {', '.join(p or 'everything' for p in scope)}" for verb, scope in scopes.items() if scope
         ]
@@ -53,6 +61,7 @@ class Rights(Struct, frozen=True):
             secrets=self.sees_secrets and limit.sees_secrets,
             backup=self.backs_up and limit.backs_up,
             admin=self.admin and limit.admin,
+            publish=tuple(overlap(self.publishable, limit.publishable)),
         )
 
 

@@ -109,6 +109,10 @@ class StoreMethods(ABC):
     async def cancel_scheduled(self, id: int, *, comment: str = "") -> None:
         await self._call(requests.CancelScheduled(str(id), comment=comment))
 
+    @method
+    async def resume_scheduled(self, id: int, *, comment: str = "") -> None:
+        await self._call(requests.ResumeScheduled(str(id), comment=comment))
+
     @listing
     def temporary(self, prefix: str = "") -> Items[replies.TemporaryItem]:
         return self.each(requests.ListTemporary(prefix))
@@ -218,12 +222,18 @@ class StoreMethods(ABC):
 
     @method
     async def create_token(
-        self, /, name: str, *, read: Sequence[str] = (), write: Sequence[str] = (), **options: Any
+        self,
+        /,
+        name: str,
+        *,
+        read: Sequence[str] = (),
+        write: Sequence[str] = (),
+        publish: Sequence[str] = (),
+        **options: Any,
     ) -> str:
         """The token, which is never shown again. `options` are `secrets`, `backup`, `admin`, `expires_at`."""
-        return (
-            await self._call(requests.CreateToken(name, read=_names(read), write=_names(write), **options))
-        ).token
+        options |= {"read": _names(read), "write": _names(write), "publish": _names(publish)}
+        return (await self._call(requests.CreateToken(name, **options))).token
 
     @method
     async def tokens(self) -> Sequence[replies.AccountInfo]:

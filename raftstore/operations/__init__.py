@@ -7,6 +7,7 @@ otherwise. Imports `node` and what lies below it.
 from raftstore.operations import (
     accounts,
     cluster,
+    flags,
     history,
     keys,
     members,
@@ -23,6 +24,7 @@ __all__ = [
     "OPERATIONS",
     "accounts",
     "cluster",
+    "flags",
     "history",
     "keys",
     "members",

@@ -171,17 +171,18 @@ def _version_of(account: AccountRecord) -> str:
 
 async def _rights(attempt: Attempt, grant: requests.Grant[Any], held: tuple[str, ...] = ()) -> Rights:
     """What the account has `held` so far can be kept, however it is spelt."""
-    if len(grant.read) + len(grant.write) > MAX_PREFIXES:
+    scopes = {"read": grant.read, "write": grant.write, "publish": grant.publish}
+    if sum(map(len, scopes.values())) > MAX_PREFIXES:
         raise TooLarge(f"Rights name at most {MAX_PREFIXES} prefixes.")
-    for field, scope in (("read", grant.read), ("write", grant.write)):
+    for field, scope in scopes.items():
         try:
             for prefix in scope:
                 if prefix not in held:
                     await check_granted(attempt, prefix)
         except Invalid as error:
             raise Invalid(error.detail, field=field) from None
-    read, write = (tuple(outermost(map(check_prefix, scope))) for scope in (grant.read, grant.write))
-    return Rights(read, write, grant.secrets, grant.backup, grant.admin)
+    read, write, publish = (tuple(outermost(map(check_prefix, scope))) for scope in scopes.values())
+    return Rights(read, write, grant.secrets, grant.backup, grant.admin, publish)
 
 
 def _new_epoch() -> str:

@@ -10,6 +10,7 @@ from raftstore.model.limits import MAX_PAGE_BYTES
 from raftstore.node.node import Callback, awaitable
 from raftstore.operations.attempt import Attempt, Lookup, Plan
 from raftstore.operations.paging import op_of, shown
+from raftstore.operations.schedule_warnings import warning_of
 from raftstore.state import secrets
 from raftstore.state.actions import Action, Stale
 from raftstore.state.commands import Command
@@ -70,7 +71,7 @@ def usual_reply(request: requests.Request[Any], outcome: int, warning: str | Non
 def _settle(attempt: Attempt, plan: Plan, done: Callback, outcome: int | Exception) -> None:
     if isinstance(outcome, int):
         attempt.has_effect = True
-        done(plan.reply or usual_reply(attempt.request, outcome, plan.warning))
+        done(plan.reply or usual_reply(attempt.request, outcome, warning_of(attempt.node.state, plan)))
     else:
         attempt.is_fresh |= not isinstance(outcome, Stale)
         done(outcome)
@@ -87,7 +88,10 @@ def _foresee(command: Command, state: State) -> tuple[int, list[Foreseen]]:
 
 
 def _preview(attempt: Attempt, plan: Plan, found: tuple[int, list[Foreseen]]) -> replies.Preview:
-    preview, room_bytes = replies.Preview(found[0], [], plan.warning, dry_run=True), MAX_PAGE_BYTES
+    preview, room_bytes = (
+        replies.Preview(found[0], [], warning_of(attempt.node.state, plan), dry_run=True),
+        MAX_PAGE_BYTES,
+    )
     for op, record, will_be_secret, is_secret in found[1]:
         previous = record.value if record else None
         room_bytes -= len(previous or b"")

@@ -62,6 +62,10 @@ class Principal(Struct, frozen=True, gc=False):
         prefix = check_prefix(prefix)
         return self._allow(self.rights.may_write(prefix), "write all of", prefix)
 
+    def publishable_prefix(self, prefix: str) -> str:
+        prefix = check_prefix(prefix)
+        return self._allow(self.rights.may_publish(prefix), "publish a schema for", prefix)
+
     def visible(self, prefix: str) -> list[str]:
         """The parts of a prefix that the caller may read. One that is wholly out of scope is refused."""
         prefix = check_prefix(prefix)

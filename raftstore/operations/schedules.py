@@ -10,7 +10,7 @@ from raftstore.operations.paging import first_of, keys_after, numeric_cursor, op
 from raftstore.state import secrets
 from raftstore.state.documents import KeyOp, Signature
 from raftstore.state.keys import TEMPORARIES, FinishTemporary, check_key_revision
-from raftstore.state.schedules import SCHEDULED, Scheduled, Unschedule, no_such_scheduled
+from raftstore.state.schedules import SCHEDULED, ResumeScheduled, Scheduled, Unschedule, no_such_scheduled
 from raftstore.state.state import State
 
 
@@ -31,7 +31,7 @@ async def list_scheduled(attempt: Attempt, request: requests.ListScheduled) -> r
             **_pending(attempt, change.op, change.by),
             id=id_,
             apply_at=to_datetime(change.due_ms),
-            status="failed" if change.failure else "pending",
+            status="failed" if change.failure else "paused" if change.is_paused else "pending",
             reason=change.failure,
             obstacle="" if change.failure else _obstacle(attempt.node.state, change),
             ttl=change.ttl_ms and change.ttl_ms / 1000,
@@ -44,11 +44,12 @@ async def list_scheduled(attempt: Attempt, request: requests.ListScheduled) -> r
 
 @operation
 def cancel_scheduled(attempt: Attempt, request: requests.CancelScheduled) -> Plan:
-    change = attempt.node.state[SCHEDULED].get(request.id)
-    if change is None or not attempt.principal.rights.may_read(change.op.key):
-        raise no_such_scheduled(request.id)
-    attempt.principal.writable_key(change.op.key)
-    return Plan(Unschedule(request.id))
+    return Plan(Unschedule(_writable_id(attempt, request.id)))
+
+
+@operation
+def resume_scheduled(attempt: Attempt, request: requests.ResumeScheduled) -> Plan:
+    return Plan(ResumeScheduled(_writable_id(attempt, request.id)))
 
 
 @operation
@@ -73,6 +74,14 @@ def end_temporary(attempt: Attempt, request: requests.EndTemporary) -> Plan:
     if op and op.value and not request.keep and secrets.needs_sealing(node.state, op):
         sealed[secrets.digest(op)] = node.vault.seal(key, op.value)
     return Plan(FinishTemporary(key, request.keep, request.if_revision, sealed))
+
+
+def _writable_id(attempt: Attempt, name: str) -> str:
+    change = attempt.node.state[SCHEDULED].get(name)
+    if change is None or not attempt.principal.rights.may_read(change.op.key):
+        raise no_such_scheduled(name)
+    attempt.principal.writable_key(change.op.key)
+    return name
 
 
 def _obstacle(state: State, change: Scheduled) -> str:

@@ -1,7 +1,7 @@
 """Setting and reading schemas."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import islice
 
@@ -24,6 +24,7 @@ from raftstore.model.limits import MAX_SCHEMA_BYTES
 from raftstore.model.values import check_value
 from raftstore.operations.attempt import Attempt, Plan, operation
 from raftstore.operations.naming import has_keys
+from raftstore.operations.publishing import Publication
 from raftstore.operations.validation import Rule, compile_schema, violations
 from raftstore.state import secrets
 from raftstore.state.documents import KeyOp
@@ -72,15 +73,17 @@ async def get_schema(attempt: Attempt, request: requests.GetSchema) -> replies.S
 
 @operation
 def delete_schema(attempt: Attempt, request: requests.DeleteSchema) -> Plan:
-    attempt.principal.require_admin()
-    prefix = check_prefix(request.prefix)
-    return Plan(SetSchema(prefix, None, if_version=_guard(attempt, prefix, request.if_version)))
+    prefix = attempt.principal.publishable_prefix(request.prefix)
+    attempt.require_fresh()
+    publication = Publication(attempt, prefix, None)
+    guard = _guard(attempt, prefix, request.if_version or publication.decided_on)
+    return Plan(SetSchema(prefix, None, if_version=guard))
 
 
 @operation
 async def put_schema(attempt: Attempt, request: requests.PutSchema) -> Plan:
-    attempt.principal.require_admin()
-    prefix, schema = check_prefix(request.prefix), check_value(request.schema)
+    prefix = attempt.principal.publishable_prefix(request.prefix)
+    schema = check_value(request.schema)
     if len(schema) > MAX_SCHEMA_BYTES:
         raise TooLarge(f"The schema is {len(schema):,} bytes; the limit is {MAX_SCHEMA_BYTES:,}.")
     rule = await asyncio.to_thread(compile_schema, schema)
@@ -98,11 +101,12 @@ async def put_schema(attempt: Attempt, request: requests.PutSchema) -> Plan:
         return [KeyOp(key, state.keys.records[key].value) for key in keys]
 
     async def check(what: str, ops: list[KeyOp]) -> list[dict[str, str]]:
-        return await asyncio.to_thread(_violations, attempt, rule, prefix, what, ops)
+        return await asyncio.to_thread(_violations, attempt, publication, rule, prefix, what, ops)
 
     # The steps need not show one moment: the command is stale if anything changes after the first.
     revision, schedule_stamp, ways_back, scheduled = await attempt.read(waiting)
-    guard = _guard(attempt, prefix, request.if_version)
+    publication = Publication(attempt, prefix, schema)
+    guard = _guard(attempt, prefix, request.if_version or publication.decided_on)
     found = await check("way back", ways_back) + await check("scheduled value", scheduled)
     after, hides_plain = None, False
     while len(found) <= MAX_LISTED and (ops := await attempt.read(partial(present, after))):
@@ -126,13 +130,16 @@ def _guard(attempt: Attempt, prefix: str, if_version: str | None) -> str | None:
 
 
 def _violations(
-    attempt: Attempt, rule: Rule, prefix: str, what: str, ops: Iterable[KeyOp]
+    attempt: Attempt, publication: Publication, rule: Rule, prefix: str, what: str, ops: Iterable[KeyOp]
 ) -> list[dict[str, str]]:
     state, hides_all = attempt.node.state, is_write_only(rule.text)
-    candidates = (
-        Candidate(op.key, attempt.opened(op.key, op.value), hides_all or secrets.must_be_hidden(state, op))
-        for op in ops
-        if op.value is not None and is_under(op.key, prefix)
-    )
-    found = islice(violations(rule, candidates), MAX_LISTED + 1)
+
+    def candidates() -> Iterator[Candidate]:
+        for op in ops:
+            if op.value is not None and is_under(op.key, prefix):
+                is_secret = not op.is_plain or secrets.must_be_hidden(state, op)
+                if not is_secret or publication.may_test(op.key):
+                    yield Candidate(op.key, attempt.opened(op.key, op.value), is_secret or hides_all)
+
+    found = islice(violations(rule, candidates()), MAX_LISTED + 1)
     return [violation.facts | {"what": what, "detail": violation.detail} for violation in found]

@@ -13,7 +13,7 @@ from raftstore.node.rooms import Room, body_room
 from raftstore.node.thread import monotonic_ms
 from raftstore.operations.attempt import Stream
 from raftstore.operations.dispatcher import Dispatcher
-from raftstore.server import http, lane, metrics
+from raftstore.server import http, lane, metrics, ofrep
 from raftstore.server.connection import CONNECTION
 from raftstore.server.error_page import ADMIN_ROOT, error_page
 from raftstore.server.outlet import Outlet
@@ -87,6 +87,8 @@ class AsgiApp:
         dispatcher, path, query = self.dispatcher, scope["raw_path"], scope["query_string"]
         if lane.takes(path, query, headers):
             return await lane.answer(dispatcher, scope["method"], path, query, headers, body, scope["client"])
+        if path.startswith(ofrep.ROOT):
+            return await ofrep.answer(dispatcher, scope["method"], path, headers, body)
         match path:
             case b"/healthz":
                 await dispatcher.node.read(lambda _: None, monotonic_ms() + 2000, False)

@@ -1,6 +1,6 @@
 """Changes to keys, for good or for a time. Whatever changes a key does it through `write_revision`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from sys import intern
 
@@ -19,6 +19,8 @@ ROW_OVERHEAD_BYTES = 300
 # Deleted keys are remembered for checks of a prefix.
 MAX_DELETIONS = 5 * MAX_KEYS_PER_REVISION
 ENDED = RevisionNote("ended")
+# What other features do when someone writes keys, as opposed to a timer.
+AFTER_WRITE: list[Callable[[State, list[KeyOp], Signature], None]] = []
 
 
 class Temporary(Timer, frozen=True):
@@ -88,7 +90,9 @@ class WriteKeys(Action, frozen=True, tag="Write"):
         return ops
 
     def apply(self, state: State, index: int, by: Signature) -> None:
-        write_revision(state, self.changes(state), by, self.ttl_ms)
+        write_revision(state, ops := self.changes(state), by, self.ttl_ms)
+        for react in AFTER_WRITE:
+            react(state, ops, by)
         for expiry in self.expiries:
             _set_temporary(state, expiry.way_back.key, Temporary(expiry.due_ms, expiry.way_back, by))
 

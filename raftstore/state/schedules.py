@@ -4,13 +4,15 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from raftstore.model.errors import NotFound, StoreError
-from raftstore.state import secrets
+from raftstore.model.errors import Conflict, NotFound, StoreError
+from raftstore.model.rules import is_switched_off
+from raftstore.state import secrets, versions
 from raftstore.state.accounts import ACCOUNTS
 from raftstore.state.actions import Action
 from raftstore.state.documents import SEALED, KeyOp, RevisionNote, Signature
-from raftstore.state.keys import check_key_revision, write_revision
-from raftstore.state.state import State
+from raftstore.state.keys import AFTER_WRITE, check_key_revision, write_revision
+from raftstore.state.schemas import TARGETED_KEYS
+from raftstore.state.state import Index, State
 from raftstore.state.timers import Timer, timer_table
 
 
@@ -22,10 +24,11 @@ class Scheduled(Timer, frozen=True):
     if_revision: int | None
     by: Signature
     failure: str = ""
+    is_paused: bool = False
 
     @property
     def is_waiting(self) -> bool:
-        return not self.failure
+        return not (self.failure or self.is_paused)
 
     @property
     def waiting_op(self) -> KeyOp:
@@ -54,7 +57,20 @@ class Scheduled(Timer, frozen=True):
             raise StoreError(f"{author} no longer has the right to make this change to {op.key!r}.")
 
 
-SCHEDULED = timer_table("scheduled", Scheduled)
+# By key, the names of its scheduled changes. A set is replaced whole, since other threads read it.
+SCHEDULED_FOR = Index[frozenset[str]]()
+
+
+def _index(state: State, name: str, old: Scheduled | None, new: Scheduled | None) -> None:
+    if (change := old or new) and not (old and new):
+        index, key = state[SCHEDULED_FOR], change.op.key
+        if names := index.get(key, frozenset()) ^ {name}:
+            index[key] = names
+        else:
+            del index[key]
+
+
+SCHEDULED = timer_table("scheduled", Scheduled, _index)
 
 
 class Schedule(Action, frozen=True, tag="Schedule"):
@@ -90,6 +106,41 @@ class Unschedule(Action, frozen=True, tag="Unschedule"):
             raise no_such_scheduled(self.id)
         state.set(SCHEDULED, self.id, None)
         state.audit(by, "schedule.cancel", change.op.key, f"id {self.id}")
+
+
+class ResumeScheduled(Action, frozen=True, tag="ResumeScheduled"):
+    id: str
+
+    def apply(self, state: State, index: int, by: Signature) -> None:
+        if (change := state[SCHEDULED].get(self.id)) is None:
+            raise no_such_scheduled(self.id)
+        if change.failure:
+            raise Conflict(f"Scheduled change {self.id} has failed. Dismiss it, and schedule it again.")
+        if change.is_paused:
+            state.set(SCHEDULED, self.id, replace(change, is_paused=False))
+            state.audit(by, "schedule.resume", change.op.key, f"id {self.id}")
+
+
+def switches_flag_off(state: State, op: KeyOp) -> bool:
+    """Whether the write pauses its key's scheduled changes, which could switch the flag on again."""
+    return (
+        state.summary.version >= versions.FLAGS_PAUSE_SCHEDULES
+        and state[TARGETED_KEYS].get(op.key, False)
+        and is_switched_off(op.value or b"")
+    )
+
+
+def _pause(state: State, ops: list[KeyOp], by: Signature) -> None:
+    if scheduled_for := state[SCHEDULED_FOR]:
+        for op in ops:
+            if op.key in scheduled_for and switches_flag_off(state, op):
+                for name in sorted(scheduled_for[op.key], key=int):
+                    if (change := state[SCHEDULED][name]).is_waiting:
+                        state.set(SCHEDULED, name, replace(change, is_paused=True))
+                        state.audit(by, "schedule.pause", op.key, f"id {name}")
+
+
+AFTER_WRITE.append(_pause)
 
 
 def no_such_scheduled(name: str) -> NotFound:

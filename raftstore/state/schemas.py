@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import msgspec
 from msgspec import Struct, field
 
+from raftstore.model import rules
 from raftstore.model.errors import Conflict, NotFound
 from raftstore.model.keys import prefixes_of
 from raftstore.state import secrets
@@ -14,27 +15,31 @@ from raftstore.state.documents import Signature
 from raftstore.state.state import Index, State, Table
 
 
-class _Secrecy(Struct):
+class _Marks(Struct):
     """All that the state reads of a schema."""
 
     write_only: Any = field(name="writeOnly", default=False)
     is_declared: Any = field(name="x-raftstore-declared", default=False)
+    is_flag: Any = field(name=rules.FLAG, default=False)
+    is_targeted: Any = field(name=rules.TARGETED, default=False)
 
 
 # The keys of the settings that applications have published, by their folder and by their last segment.
 DECLARED_BY_FOLDER = Index[tuple[str, ...]]()
 DECLARED_BY_NAME = Index[tuple[str, ...]]()
-_decode = msgspec.json.Decoder(_Secrecy | bool).decode
+# The published flags and targeted values, each with whether it is a flag.
+TARGETED_KEYS = Index[bool]()
+_decode = msgspec.json.Decoder(_Marks | bool).decode
 
 
 def is_write_only(schema: bytes | None) -> bool:
     found = schema is not None and _decode(schema)
-    return isinstance(found, _Secrecy) and found.write_only is True
+    return isinstance(found, _Marks) and found.write_only is True
 
 
 def _declares(schema: bytes | None) -> bool:
     found = schema is not None and _decode(schema)
-    return isinstance(found, _Secrecy) and found.is_declared is True
+    return isinstance(found, _Marks) and found.is_declared is True
 
 
 def _index(state: State, prefix: str, old: bytes | None, schema: bytes | None) -> None:
@@ -50,6 +55,11 @@ def _index(state: State, prefix: str, old: bytes | None, schema: bytes | None) -
             state[index][part] = tuple(keys)
         else:
             state[index].pop(part, None)
+    found = schema is not None and _decode(schema)
+    if isinstance(found, _Marks) and (found.is_flag is True or found.is_targeted is True):
+        state[TARGETED_KEYS][prefix] = found.is_flag is True
+    else:
+        state[TARGETED_KEYS].pop(prefix, None)
 
 
 SCHEMAS = Table("schema", bytes, _index)

@@ -41,12 +41,18 @@ class Timer(Struct, frozen=True):
 D = TypeVar("D", bound=Timer)
 
 
-def timer_table(kind: str, document_type: type[D]) -> Table[D]:
+def timer_table(
+    kind: str,
+    document_type: type[D],
+    on_change: Callable[[State, str, D | None, D | None], None] | None = None,
+) -> Table[D]:
     def requeue(state: State, name: str, old: D | None, new: D | None) -> None:
         if old and old.is_waiting:
             state.timers.remove((old.due_ms, kind, name))
         if new and new.is_waiting:
             state.timers.add((new.due_ms, kind, name))
+        if on_change:
+            on_change(state, name, old, new)
 
     return Table(kind, document_type, requeue)
 

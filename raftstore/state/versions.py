@@ -17,3 +17,5 @@ TIMERS_SEAL = 2
 HISTORY_IS_MARKED = 2
 # Only the latest deletions are remembered.
 DELETIONS_ARE_BOUNDED = 2
+# Switching a published flag off pauses its scheduled changes.
+FLAGS_PAUSE_SCHEDULES = 2

@@ -19,12 +19,13 @@ GRANTS = {
     "trusted": {"read": ["shop/"], "secrets": True},
     "writer": {"write": ["shop"]},
     "everywhere": {"write": [""]},
+    "publisher": {"publish": ["shop"]},
     "backup": {"backup": True},
     "admin": {"admin": True},
 }
 ANYONE, ADMIN = {*GRANTS, "narrowed"}, {"admin"}
 WRITERS = ADMIN | {"writer", "everywhere"}
-READERS = WRITERS | {"reader", "trusted", "narrowed"}
+READERS = WRITERS | {"reader", "trusted", "narrowed", "publisher"}
 
 
 def row(request, allowed, path, body=None, status=200, hidden_from=()):
@@ -43,6 +44,7 @@ ROWS = [
     row(requests.PutKey, ADMIN, "keys/shop/secret", {"value": 1, "secret": False, "if_revision": 0}, 409),
     row(requests.DeleteKey, WRITERS, "keys/shop/absent", status=404),
     row(requests.ListKeys, READERS, "keys?prefix=shop"),
+    row(requests.LookUpKeys, ANYONE, "lookup", {"keys": ["shop/a"]}),
     row(requests.ListFolder, READERS, "folders?prefix=shop"),
     row(requests.Txn, WRITERS, "txn", {"ops": [put("shop/b", 1), delete(prefix="shop/c")]}),
     row(requests.Txn, ADMIN | {"everywhere"}, "txn", {"ops": [put("shop/b", 1), delete(key="other")]}),
@@ -63,12 +65,14 @@ ROWS = [
     row(requests.Watch, READERS, "watch?prefix=shop"),
     row(requests.ListScheduled, READERS, "scheduled?prefix=shop"),
     row(requests.CancelScheduled, WRITERS, "scheduled/{id}", hidden_from=ANYONE - READERS),
+    row(requests.ResumeScheduled, WRITERS, "scheduled/{id}", {}, hidden_from=ANYONE - READERS),
     row(requests.ListTemporary, READERS, "temporary?prefix=shop"),
     row(requests.EndTemporary, WRITERS, "temporary/shop/a", status=404),
     row(requests.ListSchemas, READERS, "schemas?prefix=shop"),
     row(requests.GetSchema, READERS, "schemas/shop"),
-    row(requests.PutSchema, ADMIN, "schemas/shop", {"schema": True}),
-    row(requests.DeleteSchema, ADMIN, "schemas/shop/absent", status=404),
+    row(requests.PutSchema, ADMIN | {"publisher"}, "schemas/shop", {"schema": True}),
+    row(requests.PutSchema, ADMIN, "schemas/shop2", {"schema": True}),
+    row(requests.DeleteSchema, ADMIN | {"publisher"}, "schemas/shop/absent", status=404),
     row(requests.WhoAmI, ANYONE, "me"),
     row(requests.ListTokens, ADMIN, "tokens"),
     row(requests.CreateToken, ADMIN, "tokens", {"name": "a reader"}, 409),

@@ -192,3 +192,19 @@ def test_schemas_that_nothing_declares_are_listed_and_pruned(check, store, prefi
     assert sorted(schemas()) == ["by-hand", "key", "other-project/x", "x"]
     check("--prune", "--prefix", prefix)
     assert sorted(schemas()) == ["by-hand", "key", "x"]
+
+
+def test_a_token_that_only_publishes_is_enough_for_ci(check, store, prefix, schemas):
+    ci = {"RAFTSTORE_TOKEN": store.create_token(prefix, publish=[prefix])}
+    declare(prefix, str, secret=True)
+    check("--publish", env=ci, check=False)
+    store.put(f"{prefix}/x", "hunter2")
+
+    memory.fields.clear()
+    declare(prefix, str, secret=True, help="New help")
+    check("--publish", env=ci)
+    assert schemas()["x"]["description"] == "New help"
+
+    memory.fields.clear()
+    declare(prefix, Colour, secret=True)
+    assert "secrets right" in check("--publish", env=ci, check=False).stdout

@@ -22,6 +22,7 @@ ACTIONS = {
     "EndTemporary": "key keep if_revision sealed",
     "Schedule": "op schemas_stamp due_ms ttl_ms if_revision",
     "Unschedule": "id",
+    "ResumeScheduled": "id",
     "FireTimers": "sealed",
     "SetSchema": "prefix schema revision schedule_stamp if_version",
     "SetAccount": "name account stamp verb",

@@ -7,6 +7,7 @@ from django.utils.module_loading import import_string
 
 from cluster_admin.management.base import RaftCommand
 from cluster_admin.management.connection import add_url, connect
+from cluster_admin.management.copying import add_copy_options, copy_values
 from cluster_admin.management.output import printable
 
 DATABASE_BACKEND = "constance.backends.database.DatabaseBackend"
@@ -23,8 +24,7 @@ class Command(RaftCommand):
             metavar="BACKEND",
             help="where they are (default: CONSTANCE_BACKEND, or the database if that is raftstore)",
         )
-        parser.add_argument("--overwrite", action="store_true", help="also replace keys that are already set")
-        parser.add_argument("--dry-run", action="store_true", help="only say what would be copied")
+        add_copy_options(parser)
 
     def handle(self, *args: Any, **options: Any) -> None:
         if not apps.is_installed("constance"):
@@ -33,23 +33,8 @@ class Command(RaftCommand):
 
         values = _stored_values(options["backend"])
         with connect(options) as store:
-            present = {item.key: item for item in store.list(PREFIX).items}
-            differing = {
-                key: raw for key, raw in values.items() if key not in present or present[key].raw != raw
-            }
-            copied = {
-                key: raw for key, raw in differing.items() if key not in present or options["overwrite"]
-            }
-            if copied and not options["dry_run"]:
-                revisions = {key: present[key].revision if key in present else 0 for key in copied}
-                store.txn(copied, if_revisions=revisions, comment="Copied from django-constance")
-        verb = "Would copy" if options["dry_run"] else "Copied"
-        for key in differing:
-            line = (
-                f"{verb} {key}" if key in copied else f"Kept {key}, which differs. --overwrite replaces it."
-            )
-            self.stdout.write(printable(line))
-        self.stdout.write(f"{verb} {len(copied)} of {len(values)} stored values.")
+            for line in copy_values(store, PREFIX, values, options, "django-constance"):
+                self.stdout.write(printable(line))
 
 
 def _stored_values(backend_path: str | None) -> dict[str, Any]:

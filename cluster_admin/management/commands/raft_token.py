@@ -27,7 +27,11 @@ class Command(RaftCommand):
         actions["revoke"].add_argument("name", metavar="NAME")
         add = actions["create"].add_argument
         add("name", metavar="NAME")
-        for right, meaning in (("--read", "read"), ("--write", "read and write")):
+        for right, meaning in (
+            ("--read", "read"),
+            ("--write", "read and write"),
+            ("--publish", "read, and publish schemas for,"),
+        ):
             text = f"may {meaning} the keys under it; repeatable, and '' is everything"
             add(right, action="append", default=[], metavar="PREFIX", help=text)
         add("--secrets", action="store_true", help="may see the secret values among those keys")
@@ -49,7 +53,9 @@ class Command(RaftCommand):
                     self.out.result(done, f"Revoked {options['name']}.")
 
     def _create(self, store: Store, options: dict[str, Any]) -> None:
-        rights = {right: options[right] for right in ("read", "write", "secrets", "backup", "admin")}
+        rights = {
+            right: options[right] for right in ("read", "write", "publish", "secrets", "backup", "admin")
+        }
         made = store.call(requests.CreateToken(options["name"], options["expires"], **rights))
         # Alone on standard output, for `TOKEN=$(...)`.
         self.out.result(made, made.token)

@@ -106,7 +106,7 @@ def _pending(store: Client, prefixes: list[str]) -> Iterator[tuple[str, PendingC
     """What timers will write while the new code runs."""
     for prefix in prefixes:
         for scheduled in store.pages(requests.ListScheduled(prefix)):
-            waiting = (item for item in scheduled.items if item.status == "pending")
+            waiting = (item for item in scheduled.items if item.status != "failed")
             yield from ((f"After scheduled change {item.id}", item) for item in waiting)
         for temporary in store.pages(requests.ListTemporary(prefix)):
             yield from (("Once its temporary change ends", item) for item in temporary.items)

@@ -8,7 +8,7 @@ from cluster_admin.management.output import Output, Part
 from cluster_admin.management.subcommands import Subcommands
 from raftstore.client import Client
 from raftstore.model.replies import ScheduledItem, TemporaryItem
-from raftstore.model.requests import CancelScheduled, EndTemporary
+from raftstore.model.requests import CancelScheduled, EndTemporary, ResumeScheduled
 
 
 def add_to(subcommands: Subcommands) -> None:
@@ -22,6 +22,10 @@ def add_to(subcommands: Subcommands) -> None:
         arguments.add_reveal(parser)
 
     parser = scheduled.add("cancel", cancel_scheduled, "Cancel a change, or dismiss a failed one.")
+    parser.add_argument("id", type=int, metavar="ID")
+    arguments.add_comment(parser)
+
+    parser = scheduled.add("resume", resume_scheduled, "Resume a paused change; at once, if it is overdue.")
     parser.add_argument("id", type=int, metavar="ID")
     arguments.add_comment(parser)
 
@@ -63,6 +67,11 @@ def list_temporary(store: Client, args: Namespace, out: Output) -> None:
 def cancel_scheduled(store: Client, args: Namespace, out: Output) -> None:
     done = store.call(CancelScheduled(str(args.id), comment=args.comment))
     out.result(done, f"Cancelled the scheduled change {args.id}.")
+
+
+def resume_scheduled(store: Client, args: Namespace, out: Output) -> None:
+    done = store.call(ResumeScheduled(str(args.id), comment=args.comment))
+    out.result(done, f"Resumed the scheduled change {args.id}.")
 
 
 def end_temporary(store: Client, args: Namespace, out: Output) -> None:

@@ -9,6 +9,7 @@ from msgspec import Raw
 
 from cluster_admin.management.config import arguments
 from cluster_admin.management.config.display import counted, time_of
+from cluster_admin.management.config.flag_words import edit_flag
 from cluster_admin.management.config.previews import show_dry_run
 from cluster_admin.management.output import Output
 from cluster_admin.management.subcommands import Subcommands
@@ -28,7 +29,9 @@ from raftstore.model.values import encode_value, json_type
 def add_to(subcommands: Subcommands) -> None:
     parser = subcommands.add("set", set_key, "Set a key, with the type of its schema or its current value.")
     parser.add_argument("key", metavar="KEY")
-    parser.add_argument("value", metavar="VALUE", help="- reads standard input")
+    parser.add_argument(
+        "value", metavar="VALUE", help="- reads standard input; a flag also takes 10%% or off"
+    )
     parser.add_argument("--type", choices=("json", "text"), help="take the value as this")
     parser.add_argument("--secret", action=BooleanOptionalAction, help="encrypt and mask the key from now on")
     parser.add_argument("--ttl", type=arguments.seconds, metavar="TIME", help="undo it after 90, 15m, 2h...")
@@ -50,8 +53,14 @@ def add_to(subcommands: Subcommands) -> None:
 def set_key(store: Client, args: Namespace, out: Output) -> None:
     key = check_key(args.key)
     text = arguments.read_text("-") if args.value == "-" else args.value
-    value = _typed(store, key, text, args.type)
-    request = PutKey(value, key, args.if_revision, args.secret, args.ttl, args.apply_at, comment=args.comment)
+    if_revision = args.if_revision
+    if not args.type and (edit := edit_flag(store, key, text)):
+        value = edit.value
+        # The steps of a ramp are scheduled together, so none can expect today's revision.
+        if_revision = edit.revision if if_revision is None and not args.apply_at else if_revision
+    else:
+        value = _typed(store, key, text, args.type)
+    request = PutKey(value, key, if_revision, args.secret, args.ttl, args.apply_at, comment=args.comment)
     if args.dry_run:
         show_dry_run(store, [request], out)
         return

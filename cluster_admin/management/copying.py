@@ -1,0 +1,33 @@
+"""What the commands that copy from another library share."""
+
+from argparse import ArgumentParser
+from typing import Any
+
+from msgspec import Raw
+
+from raftstore.model.requests import Check, Put, Txn
+from raftstore.model.store import Store
+
+
+def add_copy_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--overwrite", action="store_true", help="also replace keys that are already set")
+    parser.add_argument("--dry-run", action="store_true", help="only say what would be copied")
+
+
+def copy_values(
+    store: Store, prefix: str, values: dict[str, Raw], options: dict[str, Any], source: str
+) -> list[str]:
+    """Writes them as one revision, and says in lines what it did."""
+    present = {item.key: item for item in store.list(prefix).items}
+    differing = {key: raw for key, raw in values.items() if key not in present or present[key].raw != raw}
+    copied = {key: raw for key, raw in differing.items() if key not in present or options["overwrite"]}
+    if copied:
+        ops = [Put(key, raw) for key, raw in copied.items()]
+        checks = [Check(key=key, revision=present[key].revision if key in present else 0) for key in copied]
+        store.call(Txn([*ops], checks, comment=f"Copied from {source}", dry_run=options["dry_run"]))
+    verb = "Would copy" if options["dry_run"] else "Copied"
+    lines = [
+        f"{verb} {key}" if key in copied else f"Kept {key}, which differs. --overwrite replaces it."
+        for key in differing
+    ]
+    return [*lines, f"{verb} {len(copied)} of {len(values)} stored values."]

@@ -1,0 +1,106 @@
+"""An OpenFeature provider over the mirror, for the flags and targeted values that this project declares."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from openfeature.evaluation_context import EvaluationContext
+from openfeature.event import ProviderEventDetails
+from openfeature.exception import FlagNotFoundError, ProviderNotReadyError, TypeMismatchError
+from openfeature.flag_evaluation import FlagResolutionDetails, FlagValueType, Reason
+from openfeature.provider import AbstractProvider, Metadata
+
+from raftstore.config import ConfigError, Context, Targeted, config_changed, status
+from raftstore.config.discovery import declared_fields, find_targeted
+from raftstore.model.flag_values import for_openfeature, value_schema, variant_of
+
+POLL_S = 1
+_Object = Sequence[FlagValueType] | Mapping[str, FlagValueType]
+
+
+class RaftstoreProvider(AbstractProvider):
+    """A flag's key is its key in the store, and `targeting_key` is the id."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._stopped = threading.Event()
+        self._watcher: threading.Thread | None = None
+        self._is_current = True
+
+    def get_metadata(self) -> Metadata:
+        return Metadata("raftstore")
+
+    def initialize(self, evaluation_context: EvaluationContext) -> None:
+        declared_fields()
+        config_changed.connect(self._on_change)
+        now = status()
+        self._is_current, self._stopped = now.source != "none", threading.Event()
+        self._watch()
+        if not self._is_current:
+            raise ProviderNotReadyError(now.error)
+
+    def shutdown(self) -> None:
+        config_changed.disconnect(self._on_change)
+        self._watcher = None
+        self._stopped.set()
+
+    def resolve_boolean_details(
+        self, flag_key: str, default_value: bool, evaluation_context: EvaluationContext | None = None
+    ) -> FlagResolutionDetails[bool]:
+        return self._resolve(flag_key, evaluation_context, bool)
+
+    def resolve_string_details(
+        self, flag_key: str, default_value: str, evaluation_context: EvaluationContext | None = None
+    ) -> FlagResolutionDetails[str]:
+        return self._resolve(flag_key, evaluation_context, str)
+
+    def resolve_integer_details(
+        self, flag_key: str, default_value: int, evaluation_context: EvaluationContext | None = None
+    ) -> FlagResolutionDetails[int]:
+        return self._resolve(flag_key, evaluation_context, int)
+
+    def resolve_float_details(
+        self, flag_key: str, default_value: float, evaluation_context: EvaluationContext | None = None
+    ) -> FlagResolutionDetails[float]:
+        return self._resolve(flag_key, evaluation_context, float)
+
+    def resolve_object_details(
+        self, flag_key: str, default_value: _Object, evaluation_context: EvaluationContext | None = None
+    ) -> FlagResolutionDetails[_Object]:
+        return self._resolve(flag_key, evaluation_context, dict, list)
+
+    def _resolve(self, key: str, given: EvaluationContext | None, *kinds: type) -> FlagResolutionDetails[Any]:
+        if self._watcher and not self._watcher.is_alive():  # threads do not survive a fork
+            self._watch()
+        if (targeted := find_targeted(key)) is None:
+            raise FlagNotFoundError(f"No Config class declares {key!r} as a flag or a targeted value.")
+        try:
+            decision = targeted.decide(Context.of(given.targeting_key, given.attributes) if given else None)
+        except ConfigError as error:
+            raise ProviderNotReadyError(str(error)) from None
+        value = for_openfeature(decision.value.raw, value_schema(targeted.field.schema))
+        if type(value) not in kinds:
+            raise TypeMismatchError(f"The value of {key!r} is not of the type {kinds[0].__name__}.")
+        return FlagResolutionDetails(
+            value, reason=Reason(decision.reason), variant=variant_of(decision, value)
+        )
+
+    def _on_change(self, sender: type, names: set[str], **_: Any) -> None:
+        changed = (vars(sender).get(name) for name in names)
+        if keys := sorted(each.key for each in changed if isinstance(each, Targeted)):
+            self.emit_provider_configuration_changed(ProviderEventDetails(flags_changed=keys))
+
+    def _watch(self) -> None:
+        self._watcher = threading.Thread(
+            target=self._report_staleness, args=[self._stopped], name="raftstore-openfeature", daemon=True
+        )
+        self._watcher.start()
+
+    def _report_staleness(self, stopped: threading.Event) -> None:
+        while not stopped.wait(POLL_S):
+            now = status()
+            is_current = now.source == "defaults" or (now.source == "cluster" and not now.error)
+            if is_current != self._is_current:
+                self._is_current = is_current
+                emit = self.emit_provider_ready if is_current else self.emit_provider_stale
+                emit(ProviderEventDetails(message=now.error or None))

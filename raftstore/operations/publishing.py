@@ -1,0 +1,56 @@
+"""What the `publish` right allows. It is no way to learn a secret, or to have one stored in clear."""
+
+import re
+from functools import cached_property
+from typing import Any
+
+from raftstore.model.errors import Forbidden
+from raftstore.model.values import decode_value, encode_value
+from raftstore.operations.attempt import Attempt
+from raftstore.state.schemas import SCHEMAS, is_write_only, version_of
+
+_ANNOTATIONS = ("description", "default", "writeOnly")
+_FREE_REFERENCE = re.compile(rb'"\$(dynamicRef|recursiveRef|ref)":"(?!#/\$defs/\w+")')
+
+
+class Publication:
+    """A caller's wish to set the schema of a prefix, or to delete it. Raises `Forbidden` if they may not."""
+
+    def __init__(self, attempt: Attempt, prefix: str, schema: bytes | None) -> None:
+        principal, old = attempt.principal, attempt.node.state[SCHEMAS].get(prefix)
+        self._principal, self._old, self._new = principal, old, schema
+        if is_write_only(old) and not is_write_only(schema) and not principal.rights.admin:
+            raise Forbidden(
+                f"The schema of {prefix!r} keeps its keys secret. Only an administrator can end that."
+            )
+
+    @property
+    def decided_on(self) -> str | None:
+        """The version of the schema that must still be there, for this decision to hold."""
+        return None if self._principal.rights.admin else version_of(self._old)
+
+    @cached_property
+    def _keeps_rules(self) -> bool:
+        return bool(self._old and self._new and _rules(self._old) == _rules(self._new))
+
+    def may_test(self, key: str) -> bool:
+        """Whether this secret may be checked against the new schema. The verdict tells something about it."""
+        if self._principal.rights.sees_secrets:
+            return True
+        if self._keeps_rules:
+            return False  # it fits already
+        raise Forbidden(
+            f"{key!r} holds a secret, so changing the rules of its schema also needs the secrets right."
+        )
+
+
+def _rules(schema: bytes) -> bytes:
+    """As text, since in Python 1 equals true. Annotations count if a reference could point into one."""
+    found: Any = decode_value(schema)
+    if isinstance(found, dict) and not _FREE_REFERENCE.search(_text(found)):
+        found = {name: rule for name, rule in found.items() if name not in _ANNOTATIONS}
+    return _text(found)
+
+
+def _text(schema: Any) -> bytes:
+    return bytes(encode_value(schema))

@@ -1,0 +1,49 @@
+"""Tells a writer what the scheduled changes of their keys will do."""
+
+from raftstore.model.keys import is_under
+from raftstore.operations.attempt import Plan, to_datetime
+from raftstore.state.documents import KeyOp
+from raftstore.state.keys import WriteKeys
+from raftstore.state.schedules import SCHEDULED, SCHEDULED_FOR, Scheduled, switches_flag_off
+from raftstore.state.state import State
+
+MAX_LISTED = 5
+
+
+def warning_of(state: State, plan: Plan) -> str | None:
+    """The same before the write is applied and after it, so that a dry run says it too."""
+    if not (scheduled_for := state[SCHEDULED_FOR]) or not isinstance(write := plan.action, WriteKeys):
+        return plan.warning
+    keys = list(scheduled_for) if write.clear else []
+    ops = {key: KeyOp(key, None) for key in keys if any(is_under(key, prefix) for prefix in write.clear)}
+    ops |= {op.key: op for op in write.ops if op.key in scheduled_for}
+    paused, replacing = [], []
+    for op in ops.values():
+        is_pausing = switches_flag_off(state, op)
+        for name in scheduled_for.get(op.key, ()):
+            if (change := state[SCHEDULED].get(name)) is None or change.failure:
+                continue
+            if is_pausing:
+                paused.append((name, change))
+            # One that expects a revision fails instead, unless it expects no key and this is a delete.
+            elif change.is_waiting and change.if_revision in (None, 0 if op.value is None else None):
+                replacing.append((name, change))
+    sentences = [
+        plan.warning,
+        paused
+        and f"Switching a flag off pauses its scheduled changes until you resume them: {_listed(paused)}.",
+        replacing and f"Scheduled changes will replace this write: {_listed(replacing)}.",
+    ]
+    return " ".join(sentence for sentence in sentences if sentence) or None
+
+
+def _listed(changes: list[tuple[str, Scheduled]]) -> str:
+    first = sorted(changes, key=lambda pair: (pair[1].due_ms, int(pair[0])))[:MAX_LISTED]
+    more = f", and {len(changes) - len(first):,} more" * (len(changes) > len(first))
+    return (
+        ", ".join(
+            f"id {name} ({change.op.key!r} at {to_datetime(change.due_ms):%Y-%m-%d %H:%M:%S} UTC)"
+            for name, change in first
+        )
+        + more
+    )

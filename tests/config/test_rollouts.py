@@ -1,0 +1,80 @@
+"""Ramps, the kill switch and `set FLAG 10%`, against a node."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from raftstore.config import Config, Flag, wait_for
+from raftstore.config.rule_schemas import FLAG_WITHOUT_RULES
+from raftstore.model.requests import PutKey
+from raftstore.model.values import encode_value
+
+TOMORROW = datetime.now(UTC) + timedelta(days=1)
+
+
+@pytest.fixture
+def run(one_node):
+    return lambda *args, **options: one_node.manage_here("raft_config", *args, **options)
+
+
+@pytest.fixture
+def flag(prefix, store, run):
+    class Shop(Config, prefix=prefix):
+        new = Flag()
+
+    run("check", "--publish")
+    return Shop().new
+
+
+def statuses(store, key):
+    return [item.status for item in store.scheduled(key)]
+
+
+@pytest.mark.parametrize("off", [False, {"enabled": False, "rules": [{"percent": 25}]}], ids=str)
+def test_switching_a_flag_off_pauses_its_ramp_until_it_is_resumed(store, flag, run, off):
+    first, second = (store.schedule(flag.key, value, TOMORROW).id for value in ({"percent": 50}, True))
+
+    warning = store.put(flag.key, off).warning
+
+    assert statuses(store, flag.key) == ["paused", "paused"]
+    assert "pauses" in warning and f"id {first} " in warning and f"id {second} " in warning
+    assert store.put(flag.key, {"percent": 1}).warning is None
+
+    run("scheduled", "resume", str(first))
+
+    assert statuses(store, flag.key) == ["pending", "paused"]
+
+
+def test_any_other_write_is_told_what_will_replace_it(store, flag, prefix):
+    unpublished = f"{prefix}/plain"
+    for key, value in ((flag.key, {"percent": 5}), (unpublished, False)):
+        waiting = store.schedule(key, True, TOMORROW).id
+        preview = store.preview(PutKey(encode_value(value), key))
+
+        assert f"will replace this write: id {waiting} " in preview.warning
+        assert store.put(key, value).warning == preview.warning
+        assert statuses(store, key) == ["pending"]
+
+
+def test_set_takes_a_percentage_and_off_and_keeps_the_other_rules(store, flag, run):
+    def people(*words):
+        run("set", flag.key, *words)
+        wait_for(store.get(flag.key).revision, 30)
+        return {number for number in range(1000) if flag.enabled_for(number)}
+
+    before = people('{"percent": 5, "users": [7]}')
+
+    assert 7 in before and before < (more := people("12.5%")) and len(more) < 200
+    assert not people("off")
+    assert people("12.5 %") == more
+    assert "from 0% to 100%" in run("set", flag.key, "101%", check=False).stderr
+
+
+def test_set_writes_no_rules_where_applications_cannot_read_them(store, prefix, run):
+    store.set_schema(key := f"{prefix}/old", FLAG_WITHOUT_RULES | {"x-raftstore-flag": True})
+    store.put(key, {"staff": True})
+
+    run("set", key, "10%")
+    assert store.get(key).value == {"staff": True, "percent": 10}
+    run("set", key, "off")
+    assert store.get(key).value is False
