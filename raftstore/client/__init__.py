@@ -8,6 +8,7 @@ meant, `messages` what a reply means, and `watching` how a watch resumes. It rea
 from raftstore.client.async_client import AsyncClient, AsyncWatch
 from raftstore.client.client import Client, Watch
 from raftstore.model.errors import (
+    ApprovalRequired,
     Compacted,
     Conflict,
     Forbidden,
@@ -27,6 +28,7 @@ from raftstore.model.errors import (
 from raftstore.model.replies import Preview
 
 __all__ = [
+    "ApprovalRequired",
     "AsyncClient",
     "AsyncWatch",
     "Client",

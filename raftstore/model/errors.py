@@ -39,6 +39,12 @@ class Forbidden(StoreError):
     status, code = 403, "forbidden"
 
 
+class ApprovalRequired(StoreError):
+    """The write touches a protected key. Its facts are that `key`, and how many `approvals` it needs."""
+
+    status, code = 403, "approval_required"
+
+
 class NotFound(StoreError):
     status, code = 404, "not_found"
 

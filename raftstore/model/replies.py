@@ -10,6 +10,7 @@ from raftstore.model.reprs import describe
 from raftstore.model.rights import Rights
 from raftstore.model.values import JsonType, decode_value
 
+ProposalState = Literal["open", "applied", "rejected", "outdated"]
 OpName = Literal["put", "delete"]
 
 
@@ -81,7 +82,7 @@ class Written(Reply):
 
 
 class Accepted(Reply):
-    """A change that waits for its time."""
+    """A change that waits for its time, or for approval."""
 
     id: int
     warning: str | None = None
@@ -133,6 +134,8 @@ class HistoryItem(Difference, kw_only=True):
     comment: str
     on_behalf_of: str = ""
     cause: Literal["", "scheduled", "ended"] = ""
+    approved_by: tuple[str, ...] = ()
+    emergency: bool = False
     expires_at: Moment | None = None
     folded: int = 0
 
@@ -223,6 +226,52 @@ class TemporaryItem(PendingChange, kw_only=True):
 class TemporaryPage(Reply):
     items: list[TemporaryItem]
     next: str | None
+
+
+class Protection(Reply):
+    prefix: str
+    approvals: int
+    comment_required: bool
+
+
+class Protections(Reply):
+    items: list[Protection]
+
+
+class ProposalItem(Reply, kw_only=True):
+    """`summary` says what its changes do not, such as that they are temporary.
+
+    `may_review` and `is_own` are about the reader. `revision` is the one at which it was applied.
+    """
+
+    id: int
+    state: ProposalState
+    author: str
+    on_behalf_of: str = ""
+    comment: str
+    at: Moment
+    summary: str = ""
+    changes: list[Difference]
+    is_abridged: bool = False
+    approved_by: list[str]
+    approvals_needed: int
+    may_review: bool = False
+    is_own: bool = False
+    revision: int | None = None
+    rejected_by: str = ""
+    reason: str = ""
+
+
+class ProposalPage(Reply):
+    items: list[ProposalItem]
+    next: str | None
+
+
+class Approval(Reply):
+    id: int
+    state: ProposalState
+    revision: int
+    approvals_missing: int
 
 
 class KeyNames(Reply):

@@ -11,7 +11,7 @@ from msgspec import Meta, Raw, Struct
 
 from raftstore.model import replies
 from raftstore.model.errors import Invalid
-from raftstore.model.limits import DEFAULT_PAGE_ITEMS, MAX_REVISION, MAX_TTL_S
+from raftstore.model.limits import DEFAULT_PAGE_ITEMS, MAX_APPROVALS, MAX_REVISION, MAX_TTL_S
 from raftstore.model.moments import Moment
 from raftstore.model.reprs import describe
 from raftstore.model.status import ClusterStatus
@@ -85,14 +85,25 @@ class Write(Request[R], kw_only=True):
     comment: str = ""
 
 
-class KeyWrite(Write[R], kw_only=True):
+class Reviewable(Write[R], kw_only=True):
+    """It can change a protected key. `propose` stores it for approval, and `emergency` skips that."""
+
+    propose: bool = False
+    emergency: bool = False
+
+    @property
+    def reply_type(self) -> Any:
+        return replies.Accepted if self.propose else self.route.reply
+
+
+class KeyWrite(Reviewable[R], kw_only=True):
     """With `dry_run` it makes every check, writes nothing, and answers with a `Preview`."""
 
     dry_run: bool = False
 
     @property
     def reply_type(self) -> Any:
-        return replies.Preview if self.dry_run else self.route.reply
+        return replies.Preview if self.dry_run else super().reply_type
 
 
 def checked(kind: type[Request[R]], json: bytes) -> Request[R]:
@@ -290,7 +301,7 @@ class CancelScheduled(Write[replies.Done]):
     id: str = ""
 
 
-class ResumeScheduled(Write[replies.Done]):
+class ResumeScheduled(Reviewable[replies.Done]):
     """Resume a paused change. If its time has passed, it is applied at once."""
 
     route = Route("PUT", "scheduled/{id}", replies.Done)
@@ -304,7 +315,7 @@ class ListTemporary(Paged[replies.TemporaryPage]):
     prefix: str = ""
 
 
-class EndTemporary(Write[replies.Done]):
+class EndTemporary(Reviewable[replies.Done]):
     """Take a temporary change back now or, with `keep`, make it permanent."""
 
     route = Route("DELETE", "temporary/{key}", replies.Done)
@@ -344,6 +355,72 @@ class DeleteSchema(Write[replies.Done]):
     if_version: str | None = None
 
 
+class ListProtections(Read[replies.Protections]):
+    """List the protections at, above and below a prefix."""
+
+    route = Route("GET", "protections", replies.Protections)
+    prefix: str = ""
+
+
+class GetProtection(Read[replies.Protection]):
+    """Read the protection of exactly this prefix."""
+
+    route = Route("GET", "protections/{prefix}", replies.Protection)
+    prefix: str = ""
+
+
+class PutProtection(Write[replies.Done]):
+    """Require approvals, or a comment, for changes under a prefix. Its scheduled changes are paused."""
+
+    route = Route("PUT", "protections/{prefix}", replies.Done)
+    prefix: str = ""
+    approvals: Annotated[int, Meta(ge=0, le=MAX_APPROVALS)] = 1
+    comment_required: bool = False
+
+
+class DeleteProtection(Write[replies.Done]):
+    """Remove a protection."""
+
+    route = Route("DELETE", "protections/{prefix}", replies.Done)
+    prefix: str = ""
+
+
+class ListProposals(Paged[replies.ProposalPage]):
+    """List the proposals that touch a prefix, newest first."""
+
+    route = Route("GET", "proposals", replies.ProposalPage)
+    prefix: str = ""
+    state: replies.ProposalState | None = None
+
+
+class GetProposal(Read[replies.ProposalItem]):
+    """Read a proposal, with what it would change."""
+
+    route = Route("GET", "proposals/{id}", replies.ProposalItem)
+    id: str = ""
+
+
+class Approve(Write[replies.Approval]):
+    """Approve another person's proposal. The last approval applies it."""
+
+    route = Route("POST", "approve", replies.Approval)
+    id: Revision
+
+
+class Reject(Write[replies.Done]):
+    """Reject a proposal. The comment is kept as the reason."""
+
+    route = Route("POST", "reject", replies.Done)
+    id: Revision
+
+
+class DeleteProposal(Write[replies.Done]):
+    """Withdraw a proposal of your own or, as an administrator, delete any."""
+
+    route = Route("DELETE", "proposals/{id}", replies.Done)
+    id: str = ""
+
+
 class Grant(Write[R], kw_only=True):
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
@@ -351,6 +428,8 @@ class Grant(Write[R], kw_only=True):
     backup: bool = False
     admin: bool = False
     publish: tuple[str, ...] = ()
+    approve: tuple[str, ...] = ()
+    emergency: bool = False
 
 
 class WhoAmI(Read[replies.Identity]):

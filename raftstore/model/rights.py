@@ -1,12 +1,16 @@
 """What a token or a user may do."""
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from raftstore.model.keys import is_under, overlap
 
 
 class Rights(Struct, frozen=True):
-    """Writing and publishing schemas include reading, and an administrator may do everything."""
+    """Writing, publishing schemas and approving include reading.
+
+    An administrator may do everything, except that a token needs `approve` and `emergency` by name.
+    """
 
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
@@ -14,6 +18,8 @@ class Rights(Struct, frozen=True):
     backup: bool = False
     admin: bool = False
     publish: tuple[str, ...] = ()
+    approve: tuple[str, ...] = ()
+    emergency: bool = False
 
     @property
     def writable(self) -> tuple[str, ...]:
@@ -21,7 +27,12 @@ class Rights(Struct, frozen=True):
 
     @property
     def readable(self) -> tuple[str, ...]:
-        return self.writable + self.read + self.publish
+        return self.writable + self.read + self.publish + self.approve
+
+    @property
+    def scopes(self) -> dict[str, tuple[str, ...]]:
+        """The rights that name prefixes."""
+        return {name: scope for name, scope in asdict(self).items() if isinstance(scope, tuple)}
 
     @property
     def publishable(self) -> tuple[str, ...]:
@@ -44,14 +55,19 @@ class Rights(Struct, frozen=True):
     def may_publish(self, prefix: str) -> bool:
         return any(is_under(prefix, scope) for scope in self.publishable)
 
+    def may_approve(self, key: str) -> bool:
+        return any(is_under(key, prefix) for prefix in self.approve)
+
     def describe(self) -> str:
-        if self.admin:
-            return "administrator"
-        scopes = {"read": self.read, "write": self.write, "publish": self.publish}
+        scopes = {"approve": self.approve} if self.admin else self.scopes
         parts = [
             f"{verb} {', '.join(p or 'everything' for p in scope)}" for verb, scope in scopes.items() if scope
         ]
-        return "; ".join(parts + ["secrets"] * self.secrets + ["backup"] * self.backup) or "no rights"
+        if self.admin:
+            parts.insert(0, "administrator")
+        else:
+            parts += ["secrets"] * self.secrets + ["backup"] * self.backup
+        return "; ".join(parts + ["emergency"] * self.emergency) or "no rights"
 
     def within(self, limit: "Rights") -> "Rights":
         """What both allow."""
@@ -62,6 +78,8 @@ class Rights(Struct, frozen=True):
             backup=self.backs_up and limit.backs_up,
             admin=self.admin and limit.admin,
             publish=tuple(overlap(self.publishable, limit.publishable)),
+            approve=self.approve if limit.admin else tuple(overlap(self.approve, limit.approve)),
+            emergency=self.emergency and (limit.admin or limit.emergency),
         )
 
 

@@ -4,7 +4,7 @@ A new method goes into `StoreMethods`, once. `Store` and `AsyncStore` both get i
 """
 
 import builtins
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, cast
@@ -12,7 +12,8 @@ from typing import Any, cast
 from msgspec.structs import replace
 
 from raftstore.model import replies, requests
-from raftstore.model.calling import Awaiting, Blocking, listing, method, previewable
+from raftstore.model.approval_methods import ApprovalMethods
+from raftstore.model.calling import Awaiting, Blocking, Items, listing, method, previewable
 from raftstore.model.errors import Invalid
 from raftstore.model.limits import MAX_PAGE_ITEMS
 from raftstore.model.replies import Accepted, HistoryItem, Item, Page, Preview, Written
@@ -20,18 +21,9 @@ from raftstore.model.requests import Check, Consistency, Delete, Paged, Put, R, 
 from raftstore.model.status import ClusterStatus
 from raftstore.model.values import encode_value
 
-Items = Iterator[R] | AsyncIterator[R]
 
-
-class StoreMethods(ABC):
+class StoreMethods(ApprovalMethods):
     """The common requests, spelled as methods."""
-
-    @abstractmethod
-    async def _call(self, request: Request[R], *, idempotency_key: str | None = None) -> R: ...
-
-    @abstractmethod
-    def each(self, request: Paged[Any]) -> Items[Any]:
-        """The items of every page, fetched as they are needed."""
 
     @method
     async def get(

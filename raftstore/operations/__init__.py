@@ -6,11 +6,13 @@ otherwise. Imports `node` and what lies below it.
 
 from raftstore.operations import (
     accounts,
+    approvals,
     cluster,
     flags,
     history,
     keys,
     members,
+    protections,
     reads,
     schedules,
     schemas,
@@ -23,11 +25,13 @@ from raftstore.operations.attempt import OPERATIONS
 __all__ = [
     "OPERATIONS",
     "accounts",
+    "approvals",
     "cluster",
     "flags",
     "history",
     "keys",
     "members",
+    "protections",
     "reads",
     "schedules",
     "schemas",

@@ -171,7 +171,8 @@ def _version_of(account: AccountRecord) -> str:
 
 async def _rights(attempt: Attempt, grant: requests.Grant[Any], held: tuple[str, ...] = ()) -> Rights:
     """What the account has `held` so far can be kept, however it is spelt."""
-    scopes = {"read": grant.read, "write": grant.write, "publish": grant.publish}
+    asked = Rights(**{name: getattr(grant, name) for name in Rights.__struct_fields__})
+    scopes = asked.scopes
     if sum(map(len, scopes.values())) > MAX_PREFIXES:
         raise TooLarge(f"Rights name at most {MAX_PREFIXES} prefixes.")
     for field, scope in scopes.items():
@@ -181,8 +182,9 @@ async def _rights(attempt: Attempt, grant: requests.Grant[Any], held: tuple[str,
                     await check_granted(attempt, prefix)
         except Invalid as error:
             raise Invalid(error.detail, field=field) from None
-    read, write, publish = (tuple(outermost(map(check_prefix, scope))) for scope in scopes.values())
-    return Rights(read, write, grant.secrets, grant.backup, grant.admin, publish)
+    return replace(
+        asked, **{name: tuple(outermost(map(check_prefix, scope))) for name, scope in scopes.items()}
+    )
 
 
 def _new_epoch() -> str:

@@ -46,6 +46,8 @@ class Plan(Struct):
     action: Action
     warning: str | None = None
     reply: Any = None
+    # The proposal whose action this is.
+    approves: str = ""
 
 
 class Lookup(Struct):

@@ -1,21 +1,24 @@
-"""The one place that decides what becomes of a plan: checked only, answered from a receipt, or proposed."""
+"""The one place that decides what becomes of a plan: checked only, stored for approval, or carried out."""
 
 from functools import partial
 from typing import Any
 
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from raftstore.model import replies, requests
+from raftstore.model.errors import Forbidden, Invalid, StoreError
 from raftstore.model.limits import MAX_PAGE_BYTES
 from raftstore.node.node import Callback, awaitable
 from raftstore.operations.attempt import Attempt, Lookup, Plan
 from raftstore.operations.paging import op_of, shown
 from raftstore.operations.schedule_warnings import warning_of
-from raftstore.state import secrets
+from raftstore.state import approvals, protections, secrets
 from raftstore.state.actions import Action, Stale
 from raftstore.state.commands import Command
 from raftstore.state.documents import KeyOp, Record, Signature
 from raftstore.state.machine import is_stale, recall
+from raftstore.state.protections import PROTECTIONS
 from raftstore.state.state import State
 
 # An operation, what its key holds now, and whether the new and the present value are secret.
@@ -24,10 +27,13 @@ Foreseen = tuple[KeyOp, Record | None, bool, bool]
 
 def commit(attempt: Attempt, plan: Plan, done: Callback) -> None:
     """Gives `done` the reply, or an exception."""
-    request, principal, node = attempt.request, attempt.principal, attempt.node
-    comment = request.comment if isinstance(request, requests.Write) else ""
-    by = Signature(principal.author, principal.account.stamp, principal.person, comment)
-    command = Command(plan.action, by, attempt.receipt_key, attempt.fingerprint)
+    request, node, by, is_proposal = attempt.request, attempt.node, signature(attempt), False
+    if isinstance(request, requests.Reviewable):
+        if request.propose or request.emergency:
+            by, is_proposal = _sign_for_review(attempt, request, by), request.propose
+        if node.state[PROTECTIONS]:
+            _screen(attempt, plan.action, by, is_proposal)
+    command = Command(plan.action, by, attempt.receipt_key, attempt.fingerprint, is_proposal, plan.approves)
     if isinstance(request, requests.KeyWrite) and request.dry_run:
         node.encode(command)
         look_up(attempt, Lookup(partial(_foresee, command), partial(_preview, attempt, plan)), done)
@@ -37,9 +43,15 @@ def commit(attempt: Attempt, plan: Plan, done: Callback) -> None:
         node.propose(command, attempt.deadline_ms, partial(_settle, attempt, plan, done))
 
 
-async def committed(attempt: Attempt, action: Action) -> Any:
+async def committed(attempt: Attempt, work: Plan | Action) -> Any:
     """For an operation that has more to do afterwards."""
-    return await awaitable(partial(commit, attempt, Plan(action)))
+    return await awaitable(partial(commit, attempt, work if isinstance(work, Plan) else Plan(work)))
+
+
+def signature(attempt: Attempt) -> Signature:
+    request, principal = attempt.request, attempt.principal
+    comment = request.comment if isinstance(request, requests.Write) else ""
+    return Signature(principal.author, principal.account.stamp, principal.person, comment)
 
 
 def look_up(attempt: Attempt, lookup: Lookup, done: Callback) -> None:
@@ -59,6 +71,8 @@ def first_outcome(attempt: Attempt) -> int | Exception | None:
 
 
 def usual_reply(request: requests.Request[Any], outcome: int, warning: str | None = None) -> Any:
+    if isinstance(request, requests.Reviewable) and request.propose:
+        return replies.Accepted(outcome, warning)
     if not isinstance(request, requests.PutKey):
         return replies.Done(outcome, warning)
     return (
@@ -66,6 +80,29 @@ def usual_reply(request: requests.Request[Any], outcome: int, warning: str | Non
         if request.apply_at
         else replies.Written(request.key, outcome, warning)
     )
+
+
+def _sign_for_review(attempt: Attempt, request: requests.Reviewable[Any], by: Signature) -> Signature:
+    principal = attempt.principal
+    if request.propose and request.emergency:
+        raise Invalid("Give `propose` or `emergency`, not both.")
+    if request.propose:
+        if principal.account.rights.approve and not approvals.person_of(by):
+            raise Forbidden("This token can approve, so it must name the person that it proposes for.")
+        return by
+    principal.require(principal.rights.emergency, "emergency")
+    if not by.comment.strip():
+        raise Invalid("An emergency change needs a comment that says why.", field="comment")
+    return replace(by, is_emergency=True)
+
+
+def _screen(attempt: Attempt, action: Action, by: Signature, is_proposal: bool) -> None:
+    """Apply has the last word. This keeps out of the log the values that it would plainly refuse."""
+    try:
+        protections.check_allowed(attempt.node.state, list(action.carried()), by, is_proposal=is_proposal)
+    except StoreError:
+        attempt.require_fresh()
+        raise
 
 
 def _settle(attempt: Attempt, plan: Plan, done: Callback, outcome: int | Exception) -> None:
@@ -80,6 +117,7 @@ def _settle(attempt: Attempt, plan: Plan, done: Callback, outcome: int | Excepti
 def _foresee(command: Command, state: State) -> tuple[int, list[Foreseen]]:
     if is_stale(state, command):
         raise Stale
+    approvals.check(state, command.action, command.by, is_proposal=command.is_proposal)
     records = state.keys.records
     return state.summary.revision, [
         (op, records.get(op.key), secrets.will_be_secret(state, op), secrets.is_secret(state, op.key))

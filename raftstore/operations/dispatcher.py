@@ -33,6 +33,7 @@ from raftstore.state.actions import Stale
 STATE_ERRORS = (
     errors.Unauthenticated,
     errors.Forbidden,
+    errors.ApprovalRequired,
     errors.NotFound,
     errors.Conflict,
     errors.UpgradePending,

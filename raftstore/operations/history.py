@@ -138,7 +138,7 @@ def differing(
 
 def _history_item(attempt: Attempt, db: Database, step: Step) -> replies.HistoryItem:
     revision = revision_of(step.id)
-    expiry = history.expiry(db, step.key, revision)
+    note, expiry = history.note(db, revision), history.expiry(db, step.key, revision)
     return replies.HistoryItem(
         **_difference(attempt, step),
         revision=revision,
@@ -147,7 +147,9 @@ def _history_item(attempt: Attempt, db: Database, step: Step) -> replies.History
         comment=step.comment,
         on_behalf_of=step.person,
         folded=step.folded,
-        cause=history.note(db, revision).cause,
+        cause=note.cause,
+        approved_by=note.approved_by,
+        emergency=note.is_emergency,
         expires_at=to_datetime(expiry.due_ms) if expiry else None,
     )
 

@@ -44,7 +44,7 @@ def put_key(attempt: Attempt, request: requests.PutKey) -> Plan:
     op = plan_put(attempt, key, check_value(request.value), request.secret)
     hint = check_new_keys(attempt, [op])
     ttl_ms = None if request.ttl is None else ceil(request.ttl * 1000)
-    check_room(attempt, [op], has_timer=bool(request.ttl or request.apply_at))
+    check_room(attempt, [op], is_kept_aside=bool(request.ttl or request.apply_at))
     if request.apply_at:
         due_ms = to_ms(request.apply_at)
         if not 0 <= due_ms <= now_ms() + MAX_TTL_S * 1000:
@@ -117,20 +117,21 @@ def _plan_secrecy(attempt: Attempt, key: str, asked: bool | None, is_secret: boo
     return True if asked is None and not secrets.is_marked(state, key) else asked
 
 
-def check_room(attempt: Attempt, ops: list[KeyOp], *, has_timer: bool = False) -> None:
-    """Deletes always have room. A timer keeps a second value, and the comment."""
+def check_room(attempt: Attempt, ops: list[KeyOp], *, is_kept_aside: bool = False) -> None:
+    """Deletes always have room. A timer or a proposal keeps a second value, and the comment."""
     state, request = attempt.node.state, attempt.request
+    is_kept_aside = is_kept_aside or (isinstance(request, requests.Reviewable) and request.propose)
     written_bytes = freed_bytes = key_overhead = document_overhead = 0
     for op in ops:
         old = state.keys.records.get(op.key)
         if op.value is not None:
             written_bytes += len(op.key) + len(op.value)
             key_overhead += 0 if old else overhead_of_key(op.key)
-        if old and not has_timer:
+        if old and not is_kept_aside:
             freed_bytes += len(op.key) + len(old.value)
-        if has_timer or (op.secret and op.key not in state[secrets.MARKS]):
+        if is_kept_aside or (op.secret and op.key not in state[secrets.MARKS]):
             document_overhead += overhead_of_document(op.key)
-    if has_timer and isinstance(request, requests.Write):
+    if is_kept_aside and isinstance(request, requests.Write):
         written_bytes += len(request.comment)
     if written_bytes:
         growth_bytes = written_bytes - freed_bytes

@@ -8,7 +8,7 @@ from msgspec import Struct
 from raftstore.model.errors import Forbidden, Unauthenticated, WrongCluster
 from raftstore.model.keys import check_key, check_prefix, overlap
 from raftstore.model.rights import EVERYTHING, Acting, Rights
-from raftstore.state.accounts import ACCOUNTS, TOKENS, AccountRecord
+from raftstore.state.accounts import ACCOUNTS, TOKENS, AccountRecord, rights_of
 from raftstore.state.documents import OPERATOR
 from raftstore.state.state import State
 
@@ -123,7 +123,7 @@ def identify(state: State, credentials: Credentials) -> Principal:
         author, account = OPERATOR.author, _OPERATOR_ACCOUNT
     else:
         raise no_credentials()
-    rights, person = account.rights, ""
+    rights, person = rights_of(author, account), ""
     if acting := credentials.acting:
         rights, person = rights.within(acting.rights), acting.person
     shows_secrets = rights.sees_secrets and not credentials.must_reveal

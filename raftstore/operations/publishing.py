@@ -5,8 +5,10 @@ from functools import cached_property
 from typing import Any
 
 from raftstore.model.errors import Forbidden
+from raftstore.model.keys import overlap
 from raftstore.model.values import decode_value, encode_value
 from raftstore.operations.attempt import Attempt
+from raftstore.state.protections import PROTECTIONS
 from raftstore.state.schemas import SCHEMAS, is_write_only, version_of
 
 _ANNOTATIONS = ("description", "default", "writeOnly")
@@ -18,10 +20,17 @@ class Publication:
 
     def __init__(self, attempt: Attempt, prefix: str, schema: bytes | None) -> None:
         principal, old = attempt.principal, attempt.node.state[SCHEMAS].get(prefix)
+        protections = attempt.node.state[PROTECTIONS].copy()
         self._principal, self._old, self._new = principal, old, schema
         if is_write_only(old) and not is_write_only(schema) and not principal.rights.admin:
             raise Forbidden(
                 f"The schema of {prefix!r} keeps its keys secret. Only an administrator can end that."
+            )
+        is_protected = any(each.approvals and overlap([prefix], [name]) for name, each in protections.items())
+        if is_protected and _default(old) != _default(schema) and not principal.rights.admin:
+            raise Forbidden(
+                f"{prefix!r} is protected, and its default is what a key that is not set gives. "
+                "Only an administrator can publish another."
             )
 
     @property
@@ -50,6 +59,11 @@ def _rules(schema: bytes) -> bytes:
     if isinstance(found, dict) and not _FREE_REFERENCE.search(_text(found)):
         found = {name: rule for name, rule in found.items() if name not in _ANNOTATIONS}
     return _text(found)
+
+
+def _default(schema: bytes | None) -> bytes | None:
+    found: Any = schema and decode_value(schema)
+    return _text(found["default"]) if isinstance(found, dict) and "default" in found else None
 
 
 def _text(schema: Any) -> bytes:

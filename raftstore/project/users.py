@@ -21,7 +21,7 @@ from raftstore.model.rights import Rights
 from raftstore.node.thread import monotonic_ms
 from raftstore.operations.local import LocalStore
 from raftstore.operations.principal import Credentials
-from raftstore.state.accounts import ACCOUNTS, AccountRecord
+from raftstore.state.accounts import ACCOUNTS, AccountRecord, rights_of
 
 # Long enough for an election, and short enough that pages stay quick without a quorum.
 QUORUM_WAIT_MS = 1000
@@ -38,6 +38,10 @@ class NodeUser:
 
     def __str__(self) -> str:
         return self.username
+
+    @property
+    def rights(self) -> Rights:
+        return rights_of(f"user:{self.username}", self.account)
 
     @property
     def credentials(self) -> Credentials:
@@ -59,11 +63,11 @@ class NodeGate:
     is_node = True
 
     def rights(self, request: Any) -> Rights:
-        return request.user.account.rights if request.user.is_authenticated else Rights()
+        return request.user.rights if request.user.is_authenticated else Rights()
 
     def connect(self, request: Any) -> ClusterAccess:
         user, label = request.user, LocalStore.dispatcher.node.state.summary.label
-        return ClusterAccess(LocalStore(user.credentials), user.account.rights, label, user.has_quorum)
+        return ClusterAccess(LocalStore(user.credentials), user.rights, label, user.has_quorum)
 
     def refusal(self, request: HttpRequest, is_allowed: Callable[[Rights], object], what: str) -> str:
         return f"Your account does not have the right to {what}."

@@ -228,7 +228,7 @@ def _acting(header: bytes) -> Acting:
         acting = msgspec.json.decode(unquote_to_bytes(header), type=Acting)
     except (ValueError, RecursionError) as error:
         raise Invalid(f"The header {requests.ACTING_HEADER} is not valid: {str(error)[:500]}.") from None
-    prefixes = acting.rights.read + acting.rights.write + acting.rights.publish
+    prefixes = [prefix for scope in acting.rights.scopes.values() for prefix in scope]
     if len(prefixes) > MAX_PREFIXES:
         raise TooLarge(f"Rights name at most {MAX_PREFIXES} prefixes.")
     if any(check_prefix(prefix) != prefix for prefix in prefixes):

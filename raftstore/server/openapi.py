@@ -80,7 +80,7 @@ def _operation(endpoint: Endpoint, schema: dict[str, Any]) -> dict[str, Any]:
     if issubclass(request_type, requests.KeyWrite):
         either = {"anyOf": [_reference(route.reply.__name__), _reference("Preview")]}
         responses["200"]["content"] = {"application/json": {"schema": either}}
-    if request_type is requests.PutKey:
+    if issubclass(request_type, requests.Reviewable):
         responses["202"] = _response(replies.Accepted)
     operation = {
         "operationId": request_type.__name__,

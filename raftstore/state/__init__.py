@@ -6,6 +6,8 @@ Importing a feature registers its actions and tables.
 
 from raftstore.state import (
     accounts,
+    approvals,
+    protections,
     backups,
     history,
     keys,
@@ -19,6 +21,8 @@ from raftstore.state import (
 
 __all__ = [
     "accounts",
+    "approvals",
+    "protections",
     "backups",
     "history",
     "keys",

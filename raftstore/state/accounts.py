@@ -3,9 +3,10 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
+from raftstore.model.errors import StoreError
 from raftstore.model.rights import Rights
 from raftstore.state.actions import Action, Stale
-from raftstore.state.documents import Signature
+from raftstore.state.documents import KeyOp, Signature
 from raftstore.state.state import Index, State, Table
 
 
@@ -71,3 +72,33 @@ def has_changed(state: State, by: Signature) -> bool:
         return False
     account = state[ACCOUNTS].get(by.author)
     return account is None or account.stamp != by.stamp
+
+
+def rights_of(name: str, account: AccountRecord) -> Rights:
+    """Being an administrator gives a user, but no token, the rights that concern approvals."""
+    rights = account.rights
+    return (
+        replace(rights, approve=("",), emergency=True)
+        if rights.admin and name.startswith("user:")
+        else rights
+    )
+
+
+def present_rights(state: State, by: Signature, time_ms: int) -> Rights | None:
+    """Of someone who signed earlier. None if their account is gone, or has been made anew."""
+    if not by.stamp:
+        return Rights(admin=True, approve=("",))
+    account = state[ACCOUNTS].get(by.author)
+    if account is None or account.created > by.stamp or not account.is_valid(time_ms):
+        return None
+    return rights_of(by.author, account)
+
+
+def check_still_allowed(state: State, by: Signature, ops: list[KeyOp], time_ms: int) -> Rights:
+    """A scheduled change stores its failure, so the wording of these errors is part of the digest."""
+    if (rights := present_rights(state, by, time_ms)) is None:
+        raise StoreError(f"{by.author} has been revoked, deactivated or has expired.")
+    for op in ops:
+        if not rights.may_write(op.key) or (op.secret is False and not rights.sees_secrets):
+            raise StoreError(f"{by.author} no longer has the right to make this change to {op.key!r}.")
+    return rights

@@ -1,7 +1,7 @@
 """What an entry of the log asks of the state. Each feature defines its own actions."""
 
 from collections.abc import Iterable, Sequence
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from msgspec import Struct
 
@@ -37,6 +37,22 @@ class Action(Struct, frozen=True, array_like=True, forbid_unknown_fields=True, g
     def changes(self, state: State) -> list[KeyOp]:
         """What applying it now would do to keys, or the error that it would meet. It changes nothing."""
         return []
+
+    def to_approve(self, state: State) -> list[KeyOp]:
+        """What protections judge it by, and its reviewers see. A way back has nothing to approve."""
+        return self.changes(state)
+
+    def describe(self) -> str:
+        """For its reviewers: what `to_approve` does not show."""
+        return ""
+
+    def as_template(self) -> Self:
+        """As a proposal stores it: without the operations, which are stored beside it."""
+        return self
+
+    def filled(self, ops: list[KeyOp], schemas_stamp: int) -> Self:
+        """The template as an action again."""
+        return self
 
     def apply(self, state: State, index: int, by: Signature) -> int | None:
         """Makes its checks before it changes anything. Returns its outcome, if that is not the revision."""

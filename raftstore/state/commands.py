@@ -1,6 +1,7 @@
 """A log entry's data: an action with its signature, encoded as the cluster's version demands."""
 
 import operator
+from collections.abc import Callable
 from functools import reduce
 from typing import TYPE_CHECKING
 
@@ -21,15 +22,21 @@ else:
 
 
 class Command(Struct, frozen=True, array_like=True, forbid_unknown_fields=True, gc=False):
-    """`receipt_key` stands for the caller and their idempotency key, and `fingerprint` for the request."""
+    """`receipt_key` stands for the caller and their idempotency key, and `fingerprint` for the request.
+
+    With `is_proposal` the action is stored for approval. With `approves` it is that proposal's action.
+    """
 
     action: AnyAction
     by: Signature
     receipt_key: bytes = b""
     fingerprint: bytes = b""
+    is_proposal: bool = False
+    approves: str = ""
 
 
 _encode = msgspec.msgpack.Encoder().encode
+decode_action: Callable[[bytes], Action] = msgspec.msgpack.Decoder(AnyAction).decode
 decode_command = msgspec.msgpack.Decoder(Command).decode
 
 
@@ -38,7 +45,7 @@ def encode_command(command: Command, version: int) -> bytes:
     return _encode(version1.command(command) if version == 1 else command)
 
 
-def decode_proposal(data: bytes, version: int) -> Command:
+def decode_forwarded(data: bytes, version: int) -> Command:
     """Refuses what a node of that version would not understand whole, whoever proposed it."""
     try:
         command = decode_command(data)

@@ -46,6 +46,9 @@ class Signature(Struct, frozen=True, array_like=True, forbid_unknown_fields=True
     stamp: int = 0
     person: str = ""
     comment: str = ""
+    is_emergency: bool = False
+    # Only applying a proposal sets it.
+    approved_by: tuple[str, ...] = ()
 
 
 CLUSTER = Signature("system:cluster")
@@ -63,6 +66,8 @@ class RevisionNote(Struct, frozen=True, omit_defaults=True):
     """What the history says of a revision beside its changes. Most have none."""
 
     cause: Literal["", "scheduled", "ended"] = ""
+    approved_by: tuple[str, ...] = ()
+    is_emergency: bool = False
 
 
 class Keyring(Struct, frozen=True):

@@ -1,8 +1,10 @@
 """Changes to keys, for good or for a time. Whatever changes a key does it through `write_revision`."""
 
 from collections.abc import Callable, Iterable, Sequence
+from datetime import timedelta
 from itertools import islice
 from sys import intern
+from typing import Self
 
 from msgspec.structs import replace
 
@@ -33,7 +35,8 @@ class Temporary(Timer, frozen=True):
 
     def fire(self, state: State, name: str, sealed: secrets.Sealed) -> None:
         op = secrets.as_stored(state, self.way_back, sealed)
-        write_revision(state, [op], replace(self.by, comment="A temporary change ended"), note=ENDED)
+        by = Signature(self.by.author, self.by.stamp, self.by.person, "A temporary change ended")
+        write_revision(state, [op], by, note=ENDED)
 
     def step_back(self, state: State, name: str, by_ms: int) -> None:
         """One that began by the wrong clock keeps the time that it had left."""
@@ -65,7 +68,7 @@ class WriteKeys(Action, frozen=True, tag="Write"):
         return self.schemas_stamp != state.summary.schemas_stamp or secrets.is_outdated(state, self.ops)
 
     def carried(self) -> Sequence[KeyOp]:
-        return self.ops
+        return [*self.ops, *(expiry.way_back for expiry in self.expiries)] if self.expiries else self.ops
 
     def may_seal(self) -> Iterable[str]:
         return [op.key for op in self.ops if op.secret]
@@ -88,6 +91,15 @@ class WriteKeys(Action, frozen=True, tag="Write"):
         if self.must_exist and not ops:
             raise no_such_key(self.ops[0].key)
         return ops
+
+    def describe(self) -> str:
+        return describe_ttl(self.ttl_ms) or "Temporary values keep their deadlines." * bool(self.expiries)
+
+    def as_template(self) -> Self:
+        return replace(self, ops=[], clear=(), planned_at=None)
+
+    def filled(self, ops: list[KeyOp], schemas_stamp: int) -> Self:
+        return replace(self, ops=ops, schemas_stamp=schemas_stamp)
 
     def apply(self, state: State, index: int, by: Signature) -> None:
         write_revision(state, ops := self.changes(state), by, self.ttl_ms)
@@ -113,6 +125,14 @@ class FinishTemporary(Action, frozen=True, tag="EndTemporary"):
             raise NotFound(f"The key {self.key!r} has no temporary change.")
         check_key_revision(state, self.key, self.if_revision)
         return [] if self.keep else [secrets.as_stored(state, temporary.way_back, self.sealed)]
+
+    def to_approve(self, state: State) -> list[KeyOp]:
+        self.changes(state)
+        record = state.keys.records.get(self.key)
+        return [KeyOp(self.key, record.value if record else None)] if self.keep else []
+
+    def describe(self) -> str:
+        return "The temporary value becomes permanent."
 
     def apply(self, state: State, index: int, by: Signature) -> None:
         write_revision(state, self.changes(state), by, note=ENDED)
@@ -147,6 +167,8 @@ def write_revision(
         delta.rows.append((row_id, key, value, author, by.person, time_ms, comment))
         row_id, comment = row_id + 1, ""
     delta.size_bytes += len(ops) * ROW_OVERHEAD_BYTES
+    if by.approved_by or by.is_emergency:
+        note = replace(note or RevisionNote(), approved_by=by.approved_by, is_emergency=by.is_emergency)
     if note and summary.version >= versions.HISTORY_IS_MARKED:
         delta.notes[revision] = note
     if len(state.keys.deleted) > MAX_DELETIONS:
@@ -166,6 +188,10 @@ def mark_history(state: State, key: str) -> None:
         temporary = state[TEMPORARIES].get(key)
         expiry = Expiry(temporary.due_ms, temporary.way_back) if temporary else None
         state.delta.expiries[key, state.keys.revision_of(key)] = expiry
+
+
+def describe_ttl(ttl_ms: int | None) -> str:
+    return "" if ttl_ms is None else f"It is temporary, for {timedelta(milliseconds=ttl_ms)}."
 
 
 def too_many_keys() -> TooLarge:

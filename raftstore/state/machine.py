@@ -2,7 +2,7 @@
 
 from raftstore.model.errors import Conflict, StoreError
 from raftstore.raft.log import Entry
-from raftstore.state import accounts, timers
+from raftstore.state import accounts, approvals, timers
 from raftstore.state.actions import Stale
 from raftstore.state.commands import Command, decode_command
 from raftstore.state.documents import Receipt
@@ -38,7 +38,9 @@ def apply(state: State, index: int, entry: Entry) -> Outcome:
         return Stale()
     outcome: Outcome
     try:
-        number = command.action.apply(state, index, command.by)
+        number = approvals.carry_out(
+            state, index, command.action, command.by, command.is_proposal, command.approves
+        )
         outcome = summary.revision if number is None else number
     except Stale:
         return Stale()

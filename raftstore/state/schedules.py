@@ -1,16 +1,17 @@
 """Changes that wait for their time. Each is named by the log index of its command."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Self
 
 from msgspec.structs import replace
 
 from raftstore.model.errors import Conflict, NotFound, StoreError
 from raftstore.model.rules import is_switched_off
-from raftstore.state import secrets, versions
-from raftstore.state.accounts import ACCOUNTS
+from raftstore.state import accounts, secrets, versions
 from raftstore.state.actions import Action
 from raftstore.state.documents import SEALED, KeyOp, RevisionNote, Signature
-from raftstore.state.keys import AFTER_WRITE, check_key_revision, write_revision
+from raftstore.state.keys import AFTER_WRITE, check_key_revision, describe_ttl, write_revision
 from raftstore.state.schemas import TARGETED_KEYS
 from raftstore.state.state import Index, State
 from raftstore.state.timers import Timer, timer_table
@@ -46,15 +47,7 @@ class Scheduled(Timer, frozen=True):
             write_revision(state, [op], self.by, self.ttl_ms, RevisionNote("scheduled"))
 
     def check_still_allowed(self, state: State, time_ms: int) -> None:
-        """Its failure is stored, so the wording of these errors is part of the digest."""
-        author, op = self.by.author, self.op
-        if not self.by.stamp:
-            return
-        account = state[ACCOUNTS].get(author)
-        if account is None or account.created > self.by.stamp or not account.is_valid(time_ms):
-            raise StoreError(f"{author} has been revoked, deactivated or has expired.")
-        if not account.rights.may_write(op.key) or (op.secret is False and not account.rights.sees_secrets):
-            raise StoreError(f"{author} no longer has the right to make this change to {op.key!r}.")
+        accounts.check_still_allowed(state, self.by, [self.op], time_ms)
 
 
 # By key, the names of its scheduled changes. A set is replaced whole, since other threads read it.
@@ -89,6 +82,15 @@ class Schedule(Action, frozen=True, tag="Schedule"):
     def changes(self, state: State) -> list[KeyOp]:
         return [self.op]
 
+    def describe(self) -> str:
+        return _describe(self.due_ms, self.ttl_ms)
+
+    def as_template(self) -> Self:
+        return replace(self, op=KeyOp(self.op.key, None))
+
+    def filled(self, ops: list[KeyOp], schemas_stamp: int) -> Self:
+        return replace(self, op=ops[0], schemas_stamp=schemas_stamp)
+
     def apply(self, state: State, index: int, by: Signature) -> int:
         # Whatever the key is by then, a value that was written as a secret stays one.
         op = replace(self.op, secret=True) if self.op.value and self.op.value.startswith(SEALED) else self.op
@@ -111,13 +113,21 @@ class Unschedule(Action, frozen=True, tag="Unschedule"):
 class ResumeScheduled(Action, frozen=True, tag="ResumeScheduled"):
     id: str
 
+    def to_approve(self, state: State) -> list[KeyOp]:
+        change = state[SCHEDULED].get(self.id)
+        return [change.op] if change and change.is_paused else []
+
+    def describe(self) -> str:
+        return f"It resumes the scheduled change {self.id}."
+
     def apply(self, state: State, index: int, by: Signature) -> None:
         if (change := state[SCHEDULED].get(self.id)) is None:
             raise no_such_scheduled(self.id)
         if change.failure:
             raise Conflict(f"Scheduled change {self.id} has failed. Dismiss it, and schedule it again.")
         if change.is_paused:
-            state.set(SCHEDULED, self.id, replace(change, is_paused=False))
+            approved = replace(change.by, approved_by=by.approved_by, is_emergency=by.is_emergency)
+            state.set(SCHEDULED, self.id, replace(change, is_paused=False, by=approved))
             state.audit(by, "schedule.resume", change.op.key, f"id {self.id}")
 
 
@@ -141,6 +151,11 @@ def _pause(state: State, ops: list[KeyOp], by: Signature) -> None:
 
 
 AFTER_WRITE.append(_pause)
+
+
+def _describe(due_ms: int, ttl_ms: int | None) -> str:
+    due = datetime.fromtimestamp(due_ms // 1000, UTC)
+    return f"It is scheduled for {due:%Y-%m-%d %H:%M:%S} UTC. {describe_ttl(ttl_ms)}".strip()
 
 
 def no_such_scheduled(name: str) -> NotFound:

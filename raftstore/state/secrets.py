@@ -55,6 +55,13 @@ def must_be_hidden(state: State, op: KeyOp) -> bool:
     return bool(op.secret) or is_secret(state, op.key)
 
 
+def stays_hidden(state: State, op: KeyOp, revision: int) -> bool:
+    """Whether a value that was proposed at that revision is secret, whatever has become of it."""
+    return bool(op.secret or (op.value and op.value.startswith(SEALED))) or was_secret(
+        state, op.key, revision
+    )
+
+
 def is_marked(state: State, key: str) -> bool:
     return state[MARKS].get(key) == FOREVER
 

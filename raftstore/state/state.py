@@ -118,6 +118,9 @@ class State:
     def may_have_changed(self, prefix: str, after: int) -> bool:
         return max(self.keys.last_change(prefix, after), self.summary.deletions_floor) > after
 
+    def size_of(self, table: Table[Any], name: str) -> int:
+        return self._sums[table.kind, name][0]
+
     def set(self, table: Table[T], name: str, document: T | None) -> None:
         body = None
         if document is not None:

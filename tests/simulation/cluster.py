@@ -82,15 +82,15 @@ class Cluster:
         self.machines[member.id] = Machine(self, member, summary, release)
         self.world.after(self.world.span_ms(1, 50), self.machines[member.id].start)
 
-    def propose(self, plan, then, receipt_key=b"", among=None, version=None):
+    def propose(self, plan, then, receipt_key=b"", among=None, version=None, person="", **review):
         """One attempt through any node. `plan` works out the action from that node's state.
 
         A `version` stands for a proposer that takes the cluster to be at that one.
         """
         if not (process := self._pick(then, among)):
             return
-        by = Signature("user:simulated", comment=f"{self.world.random.getrandbits(48):x}")
-        command = Command(plan(process.driver.state), by, receipt_key)
+        by = Signature("user:simulated", 0, person, f"{self.world.random.getrandbits(48):x}")
+        command = Command(plan(process.driver.state), by, receipt_key, **review)
         self.world.note(process.machine, "is asked for", command)
         try:
             data = encode_command(command, version or process.driver.state.summary.version)

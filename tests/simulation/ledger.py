@@ -8,9 +8,11 @@ from raftstore.state.commands import decode_command
 from raftstore.state.documents import PLACE_BITS, SEALED
 from raftstore.state.history import CompactHistory
 from raftstore.state.members import ChangeMember
+from raftstore.state.protections import PROTECTIONS
 from raftstore.state.secrets import is_secret
 from raftstore.state.timers import FireTimers
 from raftstore.state.upgrades import RaiseVersion
+from tests.simulation.reviewers import GUARDED, check_approved
 from tests.simulation.versions import is_version_1
 from tests.simulation.world import check
 
@@ -52,10 +54,12 @@ class Ledger:
                 check(
                     is_version_1(entry), "until the version rises, the log holds only commands of version 1"
                 )
+        needed = state[PROTECTIONS].get(GUARDED)
         outcome = machine.apply(state, index, entry)
         self.index, state.summary.position = index, Position(entry.term, index)
         self._entries[index], self._fingerprints[index] = entry, fingerprint(state)
-        self._rows[index] = state.take_delta()[1].rows
+        self._rows[index] = (delta := state.take_delta()[1]).rows
+        check_approved(self.world, needed, delta)
         self._check_sealed(self._rows[index])
         self.world.note("committed", index, command, "=>", repr(outcome))
         if entry.proposal:

@@ -28,7 +28,8 @@ from raftstore.raft.leader import Leader
 from raftstore.raft.log import Log, Tear
 from raftstore.raft.membership import Membership
 from raftstore.raft.votes import Tally
-from raftstore.state import commands, keys, machine, members, secrets, timers
+from raftstore.state import approvals, commands, keys, machine, members, secrets, timers
+from raftstore.state.protections import SetProtection
 from raftstore.storage import folder
 from raftstore.storage.wal import Wal
 from tests.simulation.run import simulate
@@ -186,7 +187,7 @@ MUTANTS = {
         Intake.do_chores, "agreed_version, now_ms)", "agreed_version, now_ms); self._barrier_index = 0"
     ),
     "the leader takes a command of the next version": Mutant(
-        Intake.admit, "decode_proposal(data, version)", "decode_proposal(data, 2)"
+        Intake.admit, "decode_forwarded(data, version)", "decode_forwarded(data, 2)"
     ),
     "commands have the next version's fields too soon": Mutant(
         commands.encode_command, "version == 1", "False"
@@ -216,6 +217,18 @@ MUTANTS = {
         Intake.do_chores,
         "learner and self._can_change_members(state)",
         "learner and raft.can_change_members()",
+    ),
+    "apply leaves protections to the planner": Mutant(
+        approvals.carry_out, " or state[protections.PROTECTIONS]", ""
+    ),
+    "an author approves their own proposal": Mutant(
+        approvals.check_approvable, "person_of(approver) == person_of(proposal.by)", "False"
+    ),
+    "one person's approval counts twice": Mutant(
+        approvals._approve, " if person_of(each) != person_of(by)", ""
+    ),
+    "an earlier schedule passes a protection": Mutant(
+        SetProtection.apply, "if new else ():", "if False else ():"
     ),
     "drift goes unnoticed": Mutant(DriftCheck.compare, "theirs != self._own[index]", "False"),
     "applying reads the node's clock": Mutant(

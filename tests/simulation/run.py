@@ -16,6 +16,7 @@ from tests.simulation.cluster import Cluster
 from tests.simulation.faults import Faults
 from tests.simulation.linearizability import unexplained_keys
 from tests.simulation.operator import Operator
+from tests.simulation.reviewers import Reviewers
 from tests.simulation.world import Violation, World, check
 
 # A few hundred seeds reach each of these.
@@ -25,6 +26,7 @@ UNCOMMON = (
     "a marked directory refuses the earlier release",
     "a wrong clock is believed",
     "a wrong clock is outvoted",
+    "an approved change is applied",
     "compaction",
     "crash between two disk operations",
     "crash during recovery",
@@ -96,6 +98,8 @@ def simulate(seed, trace=None, *, forming=False):
 
 def _trouble(cluster):
     operator, clients = Operator(cluster), Clients(cluster)
+    if cluster.world.chance(0.3):
+        Reviewers(cluster, clients)
     return operator, clients, Faults(cluster, operator)
 
 

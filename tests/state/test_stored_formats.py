@@ -9,7 +9,7 @@ from raftstore.node.peers import wire
 from raftstore.state import version1
 from raftstore.state.accounts import ACCOUNTS, AccountRecord, SetAccount
 from raftstore.state.actions import Action
-from raftstore.state.commands import Command, decode_command, decode_proposal, encode_command
+from raftstore.state.commands import Command, decode_command, decode_forwarded, encode_command
 from raftstore.state.documents import OPERATOR, Expiry, KeyOp
 from raftstore.state.keys import WriteKeys
 from raftstore.state.state import State, Table
@@ -30,10 +30,12 @@ ACTIONS = {
     "Compact": "oldest_revision oldest_audit_ms",
     "ChangeMember": "verb member version",
     "Note": "action subject detail",
+    "SetProtection": "prefix protection",
+    "CloseProposal": "id is_deleted",
     "RaiseVersion": "version",
     "RecordBackup": "",
 }
-TABLES = "account scheduled schema secret secret-prefix temporary"
+TABLES = "account proposal protection scheduled schema secret secret-prefix temporary"
 PEER_MESSAGES = (
     "Append Appended Ask AskPreVote AskReadIndex AskVote Chunk Digests Farewell Forward Hello LinkClosed "
     "PreVote Pulse ReadIndex Refused Rejected Removed StillReceiving TakeOver Tell Vote WantChunk"
@@ -62,7 +64,7 @@ def test_a_command_of_version_1_has_no_later_field_and_reads_back_whole():
     data = encode_command(Command(WRITE, OPERATOR), 1)
 
     assert msgspec.msgpack.decode(data)[0] == ["Write", [["a", b"1", None]], 0, [], [], [], False, None, None]
-    assert decode_proposal(data, 1) == decode_proposal(data, 2) == Command(WRITE, OPERATOR)
+    assert decode_forwarded(data, 1) == decode_forwarded(data, 2) == Command(WRITE, OPERATOR)
 
 
 @pytest.mark.parametrize(
@@ -73,7 +75,7 @@ def test_what_needs_version_2_is_refused_before_then_by_the_proposer_and_by_the_
     with pytest.raises(UpgradePending):
         encode_command(command, 1)
     with pytest.raises(UpgradePending):
-        decode_proposal(encode_command(command, 2), 1)
+        decode_forwarded(encode_command(command, 2), 1)
     assert decode_command(encode_command(command, 2)) == command
 
 
@@ -96,7 +98,7 @@ def test_the_leader_refuses_what_it_does_not_know(version, action, change):
     change(plain[0])
 
     with pytest.raises(UpgradePending):
-        decode_proposal(msgspec.msgpack.encode(plain), version)
+        decode_forwarded(msgspec.msgpack.encode(plain), version)
 
 
 def test_the_digest_covers_a_document_as_it_was_stored_and_not_as_this_release_would_store_it():

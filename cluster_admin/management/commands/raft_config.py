@@ -2,11 +2,21 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from cluster_admin.management.base import RaftCommand
-from cluster_admin.management.config import check, files, past, reading, schemas, timers, undoing, writing
+from cluster_admin.management.config import (
+    approvals,
+    check,
+    files,
+    past,
+    reading,
+    schemas,
+    timers,
+    undoing,
+    writing,
+)
 from cluster_admin.management.connection import connect
 from cluster_admin.management.subcommands import Subcommands, add_common
 
-MODULES = (reading, writing, past, undoing, files, schemas, timers, check)
+MODULES = (reading, writing, past, undoing, files, schemas, timers, approvals, check)
 CHECK_FAILED = 3
 
 
@@ -16,6 +26,7 @@ class Command(RaftCommand):
     ways_out = {
         "type": "To store another type, use set with --type text or --type json.",
         "batches": "--batches uses several revisions.",
+        "propose": "--propose does that.",
         "force": "--force overwrites them.",
         "format": "Give it with --format.",
         "prefix": "Give it with --prefix.",
@@ -33,5 +44,9 @@ class Command(RaftCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         self._is_import_check = bool(options.get("check"))
-        with connect(options) as store:
-            options["run"](store, Namespace(**options), self.out)
+        given = Namespace(**options)
+        with connect(options) as client:
+            try:
+                given.run(approvals.store_for(client, given), given, self.out)
+            except approvals.Proposed as proposed:
+                proposed.show(self.out)

@@ -11,6 +11,7 @@ from raftstore.formats.times import parse_duration
 from raftstore.model import requests
 from raftstore.model.errors import Invalid
 from raftstore.model.replies import AccountInfo
+from raftstore.model.rights import Rights
 from raftstore.model.store import Store
 
 
@@ -30,12 +31,14 @@ class Command(RaftCommand):
         for right, meaning in (
             ("--read", "read"),
             ("--write", "read and write"),
+            ("--approve", "read, and let the people that it names approve changes to,"),
             ("--publish", "read, and publish schemas for,"),
         ):
             text = f"may {meaning} the keys under it; repeatable, and '' is everything"
             add(right, action="append", default=[], metavar="PREFIX", help=text)
         add("--secrets", action="store_true", help="may see the secret values among those keys")
         add("--backup", action="store_true", help="may download backups, which hold every key")
+        add("--emergency", action="store_true", help="may skip approval, with a comment")
         add("--admin", action="store_true", help="may do everything")
         add("--expires", type=_expiry, metavar="WHEN", help="such as 12h, 90d or 2030-01-31 (default: never)")
 
@@ -53,9 +56,7 @@ class Command(RaftCommand):
                     self.out.result(done, f"Revoked {options['name']}.")
 
     def _create(self, store: Store, options: dict[str, Any]) -> None:
-        rights = {
-            right: options[right] for right in ("read", "write", "publish", "secrets", "backup", "admin")
-        }
+        rights = {right: options[right] for right in Rights.__struct_fields__}
         made = store.call(requests.CreateToken(options["name"], options["expires"], **rights))
         # Alone on standard output, for `TOKEN=$(...)`.
         self.out.result(made, made.token)

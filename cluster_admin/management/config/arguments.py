@@ -47,6 +47,20 @@ def add_dry_run(parser: ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="check and show the change, but write nothing")
 
 
+def add_person(parser: ArgumentParser) -> None:
+    parser.add_argument("--person", metavar="NAME", help="whom the token acts for")
+
+
+def add_review(parser: ArgumentParser) -> None:
+    """For a subcommand that can change a protected key."""
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--propose", action="store_true", help="store the change for approval")
+    either.add_argument(
+        "--emergency", action="store_true", help="skip approval; needs that right, and a comment"
+    )
+    add_person(parser)
+
+
 def add_reveal(parser: ArgumentParser) -> None:
     parser.add_argument("--reveal", action="store_true", help="show secrets, if the token may read them")
 

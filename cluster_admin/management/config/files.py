@@ -21,6 +21,7 @@ def add_to(subcommands: Subcommands) -> None:
     parser.add_argument("--prefix", default="", help="put the file's names under it")
     parser.add_argument("--format", choices=formats.FORMATS, help="default: by the file's name")
     arguments.add_dry_run(parser)
+    arguments.add_review(parser)
     parser.add_argument(
         "--check", action="store_true", help="only compare: exit 1 if they differ, 3 on failure"
     )

@@ -61,6 +61,8 @@ def history(store: Client, args: Namespace, out: Output) -> None:
                     (f"revision {revision}", "bold"),
                     when_and_who,
                     cause,
+                    (f"  approved by {', '.join(item.approved_by)}" * bool(item.approved_by), "green"),
+                    ("  emergency" * item.emergency, "bold red"),
                     item.comment and f"  {item.comment}",
                 )
             first, *rest = difference_rows(item, reveal=args.reveal)

@@ -26,6 +26,7 @@ def add_to(subcommands: Subcommands) -> None:
     arguments.add_comment(parser)
 
     parser = scheduled.add("resume", resume_scheduled, "Resume a paused change; at once, if it is overdue.")
+    arguments.add_review(parser)
     parser.add_argument("id", type=int, metavar="ID")
     arguments.add_comment(parser)
 
@@ -34,6 +35,8 @@ def add_to(subcommands: Subcommands) -> None:
         parser.add_argument("key", metavar="KEY")
         parser.set_defaults(keep=name == "keep")
         arguments.add_if_revision(parser)
+        if name == "keep":
+            arguments.add_review(parser)
         arguments.add_comment(parser)
 
 

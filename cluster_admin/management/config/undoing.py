@@ -25,6 +25,7 @@ def add_to(subcommands: Subcommands) -> None:
         "--to-revision", "--to", type=arguments.revision, metavar="N", help="as they were at that revision"
     )
     arguments.add_dry_run(parser)
+    arguments.add_review(parser)
     arguments.add_batches(parser)
     arguments.add_comment(parser)
 

@@ -38,6 +38,7 @@ def add_to(subcommands: Subcommands) -> None:
     parser.add_argument("--apply-at", type=arguments.moment, metavar="TIME", help="such as 2027-01-31 09:00")
     arguments.add_if_revision(parser)
     arguments.add_dry_run(parser)
+    arguments.add_review(parser)
     arguments.add_comment(parser)
 
     parser = subcommands.add("delete", delete, "Delete a key, or every key under a prefix.")
@@ -47,6 +48,7 @@ def add_to(subcommands: Subcommands) -> None:
     arguments.add_batches(parser)
     arguments.add_if_revision(parser)
     arguments.add_dry_run(parser)
+    arguments.add_review(parser)
     arguments.add_comment(parser)
 
 

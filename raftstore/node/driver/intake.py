@@ -13,7 +13,7 @@ from raftstore.raft.log import Entry
 from raftstore.raft.membership import NodeId
 from raftstore.state import members, timers
 from raftstore.state.actions import Action, Stale
-from raftstore.state.commands import Command, decode_proposal, encode_command
+from raftstore.state.commands import Command, decode_forwarded, encode_command
 from raftstore.state.documents import CLUSTER
 from raftstore.state.machine import is_stale
 from raftstore.state.state import State
@@ -61,7 +61,7 @@ class Intake:
             sender, id_, data = self.queue[0]
             last_index = raft.log.last.index + len(entries)
             try:
-                command = decode_proposal(data, version)
+                command = decode_forwarded(data, version)
                 if not isinstance(command.action, members.ChangeMember):
                     self._screen(state, command, last_index + 1)
                     entries.append(Entry(raft.term, data, id_, now_ms))

@@ -1,0 +1,168 @@
+"""`protection` and `proposal`, and `--propose` and `--emergency` for the subcommands that write."""
+
+from argparse import ArgumentParser, Namespace
+from typing import Any, get_args
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from cluster_admin.management.config import arguments
+from cluster_admin.management.config.display import author_of, counted, show_differences, time_of
+from cluster_admin.management.output import Output, Part
+from cluster_admin.management.subcommands import Subcommands
+from raftstore.client import Client
+from raftstore.model.errors import Invalid
+from raftstore.model.replies import Accepted, ProposalItem, ProposalState, Protection
+from raftstore.model.requests import R, Request, Reviewable
+from raftstore.model.rights import Acting
+from raftstore.model.store import Store
+
+
+class Proposed(Exception):
+    """The subcommand's write has become a proposal, so there is nothing more for it to do or say."""
+
+    def __init__(self, reply: Accepted) -> None:
+        self.reply = reply
+
+    def show(self, out: Output) -> None:
+        line = f"Proposed the change. Its id is {self.reply.id}, and it waits for approval."
+        out.result({"id": self.reply.id, "proposed": True}, line)
+        out.warn(self.reply.warning)
+
+
+class Reviewed(Store):
+    """Sends each write as a proposal, or as an emergency."""
+
+    def __init__(self, store: Store, args: Namespace) -> None:
+        if args.propose and getattr(args, "batches", False):
+            raise Invalid("A proposal is one revision, so --propose cannot go with --batches.")
+        self._store, self._flags = store, {"propose": args.propose, "emergency": args.emergency}
+
+    def call(self, request: Request[R], *, idempotency_key: str | None = None) -> R:
+        if not isinstance(request, Reviewable):
+            return self._store.call(request, idempotency_key=idempotency_key)
+        reply: Any = self._store.call(replace(request, **self._flags), idempotency_key=idempotency_key)
+        if self._flags["propose"] and isinstance(reply, Accepted):
+            raise Proposed(reply)
+        return reply  # type: ignore[no-any-return]
+
+
+def add_to(subcommands: Subcommands) -> None:
+    protection = subcommands.group(
+        "protection", "Require approval, or a comment, for changes under a prefix."
+    )
+    arguments.add_prefix(protection.add("list", list_protections, "List the protections."))
+    parser = protection.add("set", set_protection, "Protect a prefix.")
+    parser.add_argument(
+        "--approvals", type=int, default=1, metavar="N", help="other people who must agree (1)"
+    )
+    parser.add_argument("--comment-required", action="store_true", help="every change must say why")
+    for each in (parser, protection.add("delete", delete_protection, "Remove a prefix's protection.")):
+        each.add_argument("prefix", type=arguments.whole_prefix, metavar="PREFIX")
+        arguments.add_comment(each)
+
+    proposal = subcommands.group("proposal", "Review the changes made with --propose.")
+    parser = proposal.add("list", list_proposals, "List the proposals, newest first.")
+    arguments.add_prefix(parser)
+    parser.add_argument("--state", choices=get_args(ProposalState), help="only those in this state")
+    parser = proposal.add("show", show_proposal, "Show what a proposal would change.")
+    _add_id(parser)
+    arguments.add_reveal(parser)
+    for name, run, help in (
+        ("approve", approve, "Approve a proposal. The last approval applies it."),
+        ("reject", reject, "Reject a proposal."),
+        ("delete", delete_proposal, "Withdraw a proposal of your own."),
+    ):
+        _add_id(parser := proposal.add(name, run, help))
+        arguments.add_person(parser)
+        arguments.add_comment(parser)
+
+
+def store_for(client: Client, args: Namespace) -> Any:
+    """The store that a subcommand works with, given its options."""
+    store = client.acting(Acting(args.person)) if getattr(args, "person", None) else client
+    is_reviewed = getattr(args, "propose", False) or getattr(args, "emergency", False)
+    return Reviewed(store, args) if is_reviewed else store
+
+
+def list_protections(store: Client, args: Namespace, out: Output) -> None:
+    def row(item: Protection) -> list[Part]:
+        return [
+            (item.prefix or "/", "cyan"),
+            str(item.approvals),
+            "required" if item.comment_required else "",
+        ]
+
+    items = store.protections(args.prefix)
+    if out.is_json:
+        out.json({"items": items})
+    else:
+        out.table(("PREFIX", "APPROVALS", "COMMENT"), map(row, items), empty="No prefix is protected.")
+
+
+def set_protection(store: Client, args: Namespace, out: Output) -> None:
+    store.protect(args.prefix, args.approvals, comment_required=args.comment_required, comment=args.comment)
+    needs = counted(args.approvals, "approval") + " and a comment" * args.comment_required
+    out.result({"prefix": args.prefix}, "A change under ", (args.prefix, "cyan"), f" now needs {needs}.")
+
+
+def delete_protection(store: Client, args: Namespace, out: Output) -> None:
+    store.unprotect(args.prefix, comment=args.comment)
+    out.result({"prefix": args.prefix}, "Removed the protection of ", (args.prefix, "cyan"), ".")
+
+
+def list_proposals(store: Client, args: Namespace, out: Output) -> None:
+    def row(item: ProposalItem) -> list[Part]:
+        keys = item.changes[0].key + f" and {len(item.changes) - 1:,} more" * (len(item.changes) > 1)
+        return [str(item.id), time_of(item.at), _state(item), (keys, "cyan"), author_of(item), item.comment]
+
+    items = [_masked(item) for item in store.proposals(args.prefix, state=args.state)]
+    if out.is_json:
+        out.json({"items": items})
+    else:
+        header = ("ID", "AT", "STATE", "KEYS", "AUTHOR", "COMMENT")
+        out.table(header, map(row, items), empty="There are no proposals.")
+
+
+def show_proposal(store: Client, args: Namespace, out: Output) -> None:
+    item = store.proposal(args.id)
+    if out.is_json:
+        return out.json(item if args.reveal else _masked(item))
+    out.line((f"Proposal {item.id}", "bold"), f" by {author_of(item)} at {time_of(item.at)}: {_state(item)}")
+    for line in filter(None, (item.comment, item.summary, item.reason)):
+        out.line(line)
+    return show_differences(out, item.changes, reveal=args.reveal)
+
+
+def approve(store: Client, args: Namespace, out: Output) -> None:
+    approval = store.approve(args.id, comment=args.comment)
+    if approval.state == "applied":
+        out.result(approval, f"Approved proposal {args.id}, and applied it at revision {approval.revision}.")
+    else:
+        out.result(approval, f"Approved proposal {args.id}. It needs {approval.approvals_missing} more.")
+
+
+def reject(store: Client, args: Namespace, out: Output) -> None:
+    store.reject(args.id, comment=args.comment)
+    out.result({"id": args.id}, f"Rejected proposal {args.id}.")
+
+
+def delete_proposal(store: Client, args: Namespace, out: Output) -> None:
+    store.delete_proposal(args.id, comment=args.comment)
+    out.result({"id": args.id}, f"Deleted proposal {args.id}.")
+
+
+def _masked(item: ProposalItem) -> ProposalItem:
+    hidden = (replace(each, raw=UNSET, raw_previous=UNSET) if each.secret else each for each in item.changes)
+    return replace(item, changes=list(hidden))
+
+
+def _add_id(parser: ArgumentParser) -> None:
+    parser.add_argument("id", type=arguments.revision, metavar="ID")
+
+
+def _state(item: ProposalItem) -> str:
+    if item.state == "open":
+        return f"open, {len(item.approved_by)} of {counted(item.approvals_needed, 'approval')}"
+    reviewers = item.rejected_by or ", ".join(item.approved_by)
+    return f"{item.state} by {reviewers}" if reviewers and item.state != "outdated" else item.state

@@ -1,0 +1,185 @@
+"""Reviewing proposals. A write with `propose` makes one, in `commit`."""
+
+import asyncio
+
+from msgspec import UNSET
+from msgspec.structs import replace
+from sqlite_utils import Database
+
+from raftstore.model import replies, requests
+from raftstore.model.errors import Conflict, Forbidden, OutcomeUnknown, SchemaViolation
+from raftstore.model.keys import check_prefix, is_under, only
+from raftstore.model.limits import MAX_PAGE_BYTES
+from raftstore.operations.attempt import Attempt, Plan, operation, to_datetime
+from raftstore.operations.commit import committed, first_outcome, signature
+from raftstore.operations.keys import check_room, plan_put
+from raftstore.operations.paging import numeric_cursor, op_of, shown, take_page
+from raftstore.state import approvals, secrets
+from raftstore.state.approvals import PROPOSALS, CloseProposal, ProposalRecord
+from raftstore.state.commands import decode_action
+from raftstore.state.documents import SEALED, KeyOp
+from raftstore.storage import history
+
+LAST_ID = 2**63 - 1
+
+
+@operation
+async def list_proposals(attempt: Attempt, request: requests.ListProposals) -> replies.ProposalPage:
+    prefix, before = check_prefix(request.prefix), numeric_cursor(request.after, LAST_ID)
+    attempt.principal.visible(prefix)
+    proposals, latest = await attempt.read(lambda state: (dict(state[PROPOSALS]), state.summary.revision))
+
+    def find(db: Database) -> replies.ProposalPage:
+        wanted = (
+            name
+            for name in sorted(proposals, key=int, reverse=True)
+            if int(name) < before
+            and _may_see(attempt, proposal := proposals[name])
+            and any(is_under(op.key, prefix) for op in proposal.ops)
+            and request.state in (None, _state_of(attempt, proposal))
+        )
+        items = (_item(attempt, db, name, proposals[name]) for name in wanted)
+        return replies.ProposalPage(*take_page(items, request.limit, _size_of, lambda item: item.id))
+
+    return await attempt.query(find, latest)
+
+
+@operation
+async def get_proposal(attempt: Attempt, request: requests.GetProposal) -> replies.ProposalItem:
+    latest = await attempt.revision()
+    proposal = _visible(attempt, request.id)
+    return await attempt.query(lambda db: _item(attempt, db, request.id, proposal), latest)
+
+
+@operation
+async def approve(attempt: Attempt, request: requests.Approve) -> replies.Approval:
+    attempt.require_fresh()
+    name = str(request.id)
+    if (first := first_outcome(attempt)) is None:
+        await committed(attempt, await asyncio.to_thread(_plan_approval, attempt, name))
+    elif isinstance(first, Exception):
+        raise first
+    state = attempt.node.state
+    if (proposal := state[PROPOSALS].get(name)) is None:
+        raise OutcomeUnknown(f"The approval was taken, but proposal {name} has been deleted since.")
+    missing = approvals.approvals_needed(state, proposal) - len(proposal.approvals)
+    return replies.Approval(
+        request.id,
+        proposal.state,
+        proposal.applied_revision or state.summary.revision,
+        max(missing, 0) if proposal.state == "open" else 0,
+    )
+
+
+@operation
+def reject(attempt: Attempt, request: requests.Reject) -> Plan:
+    attempt.may_block()
+    _require_reviewer(attempt, _visible(attempt, str(request.id)))
+    return Plan(CloseProposal(str(request.id)))
+
+
+@operation
+def delete_proposal(attempt: Attempt, request: requests.DeleteProposal) -> Plan:
+    attempt.may_block()
+    by, principal = _visible(attempt, request.id).by, attempt.principal
+    if (by.author, by.person) != (principal.author, principal.person) and not principal.rights.admin:
+        raise Forbidden(
+            "Only its author or an administrator can delete a proposal. A reviewer can reject it."
+        )
+    return Plan(CloseProposal(request.id, is_deleted=True))
+
+
+def _plan_approval(attempt: Attempt, name: str) -> Plan:
+    """The proposed action, planned again as if its author asked for it now."""
+    state = attempt.node.state
+    stamp = state.summary.schemas_stamp
+    _require_reviewer(attempt, _visible(attempt, name))
+    proposal, rights = approvals.check_approvable(state, name, signature(attempt))
+    as_author = replace(attempt, principal=replace(attempt.principal, rights=rights))
+
+    def again(op: KeyOp) -> KeyOp:
+        if op.value is None:
+            return op
+        secret = op.value.startswith(SEALED) or op.secret
+        return plan_put(as_author, op.key, attempt.opened(op.key, op.value), secret)
+
+    template = decode_action(proposal.template)
+    try:
+        ops = [again(op) for op in proposal.ops]
+        for op in template.carried():
+            again(op)
+    except Forbidden as error:
+        raise Conflict(f"Proposal {name} cannot be applied: its author lacks a right.") from error
+    except SchemaViolation as error:
+        raise SchemaViolation(
+            f"Proposal {name} no longer fits its schema. {error.detail}", **error.facts
+        ) from None
+    check_room(attempt, ops)
+    return Plan(template.filled(ops, stamp), approves=name)
+
+
+def _require_reviewer(attempt: Attempt, proposal: ProposalRecord) -> None:
+    principal = attempt.principal
+    principal.require(approvals.may_review(attempt.node.state, principal.rights, proposal), "approve")
+    if not approvals.person_of(signature(attempt)):
+        raise Forbidden("Only a person can review a proposal. A token must name the person that it acts for.")
+
+
+def _may_see(attempt: Attempt, proposal: ProposalRecord) -> bool:
+    return all(attempt.principal.rights.may_read(op.key) for op in proposal.ops)
+
+
+def _visible(attempt: Attempt, name: str) -> ProposalRecord:
+    if not _may_see(attempt, proposal := approvals.find(attempt.node.state, name)):
+        raise approvals.no_such_proposal(name)
+    return proposal
+
+
+def _state_of(attempt: Attempt, proposal: ProposalRecord) -> replies.ProposalState:
+    return "outdated" if proposal.is_outdated(attempt.node.state) else proposal.state
+
+
+def _item(attempt: Attempt, db: Database, name: str, proposal: ProposalRecord) -> replies.ProposalItem:
+    state, by, rejection = attempt.node.state, proposal.by, proposal.rejection
+    is_open, me = proposal.state == "open", approvals.person_of(signature(attempt))
+    given = approvals.standing_approvals(state, proposal) if is_open else proposal.approvals
+    item = replies.ProposalItem(
+        id=int(name),
+        state=_state_of(attempt, proposal),
+        author=by.author,
+        on_behalf_of=by.person,
+        comment=by.comment,
+        at=to_datetime(proposal.time_ms),
+        summary=proposal.summary,
+        changes=[],
+        approved_by=[approvals.name_of(each) for each in given],
+        approvals_needed=approvals.approvals_needed(state, proposal) if is_open else len(given),
+        may_review=bool(me) and approvals.may_review(state, attempt.principal.rights, proposal),
+        is_own=me == approvals.person_of(by) and (bool(me) or by.author == attempt.principal.author),
+        revision=proposal.applied_revision or None,
+        rejected_by=approvals.name_of(rejection) if rejection else "",
+        reason=rejection.comment if rejection else "",
+    )
+    room_bytes = MAX_PAGE_BYTES
+    for op in proposal.ops:
+        row = next(history.latest_rows(db, only(op.key), proposal.revision), None)
+        previous = row[2] if row else None
+        room_bytes -= len(previous or b"")
+        item.is_abridged = room_bytes < 0
+        was_secret = secrets.was_secret(state, op.key, history.revision_of(row[0] if row else 0))
+        is_secret = secrets.stays_hidden(state, op, proposal.revision)
+        item.changes.append(
+            replies.Difference(
+                key=op.key,
+                op=op_of(op.value),
+                raw=shown(attempt, op.key, op.value, is_secret),
+                raw_previous=UNSET if item.is_abridged else shown(attempt, op.key, previous, was_secret),
+                secret=(is_secret and op.value is not None) or (was_secret and previous is not None),
+                created=previous is None,
+            )
+        )
+    return item
+
+
+def _size_of(item: replies.ProposalItem) -> int:
+    return sum(len(each.raw or b"") + len(each.raw_previous or b"") + 300 for each in item.changes)

@@ -1,0 +1,219 @@
+"""Proposals: changes that are stored until enough people have approved them. Each is named by its log index.
+
+Every command passes through `carry_out`, so no action can miss a protection. An approval brings the proposed
+action again, checked against the schemas and secrecy of that moment, since apply can check neither.
+"""
+
+from unicodedata import normalize
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from raftstore.model.errors import Conflict, Forbidden, Invalid, NotFound, StoreError, TooLarge
+from raftstore.model.limits import MAX_OPEN_PROPOSALS, MAX_OPEN_PROPOSALS_EACH
+from raftstore.model.replies import ProposalState
+from raftstore.model.rights import Rights
+from raftstore.state import accounts, protections
+from raftstore.state.actions import Action
+from raftstore.state.documents import KeyOp, Signature
+from raftstore.state.state import State, Table
+
+KEPT_CLOSED_PROPOSALS = 200
+KEPT_CLOSED_BYTES = 16 << 20
+
+
+class ProposalRecord(Struct, frozen=True):
+    """`ops` are what its reviewers see. `template` is its encoded action without them.
+
+    `revision` is the cluster's when it was made, and `applied_revision` when it was approved.
+    """
+
+    template: bytes
+    ops: list[KeyOp]
+    summary: str
+    by: Signature
+    time_ms: int
+    revision: int
+    # How many of its keys existed then, which shows a deletion even after it is forgotten.
+    present: int
+    approvals: tuple[Signature, ...] = ()
+    state: ProposalState = "open"
+    applied_revision: int = 0
+    rejection: Signature | None = None
+
+    def is_outdated(self, state: State) -> bool:
+        keys = state.keys
+        changed = (keys.revision_of(op.key) or keys.deleted.get(op.key, 0) for op in self.ops)
+        return self.state == "open" and (
+            max(changed) > self.revision or self.present != sum(op.key in keys.records for op in self.ops)
+        )
+
+
+PROPOSALS = Table("proposal", ProposalRecord)
+
+
+class CloseProposal(Action, frozen=True, tag="CloseProposal"):
+    """Rejects an open proposal or, with `is_deleted`, removes any."""
+
+    id: str
+    is_deleted: bool = False
+
+    def apply(self, state: State, index: int, by: Signature) -> None:
+        proposal = find(state, self.id) if self.is_deleted else find_open(state, self.id)
+        if self.is_deleted:
+            state.set(PROPOSALS, self.id, None)
+        else:
+            _close(state, self.id, replace(proposal, state="rejected", rejection=by))
+        _audit(state, by, "delete" if self.is_deleted else "reject", self.id, proposal)
+
+
+def carry_out(
+    state: State, index: int, action: Action, by: Signature, is_proposal: bool, approves: str
+) -> int | None:
+    if approves:
+        _approve(state, index, action, by, approves)
+        return None
+    if not (is_proposal or by.is_emergency or state[protections.PROTECTIONS]):
+        return action.apply(state, index, by)
+    ops = check(state, action, by, is_proposal=is_proposal)
+    if is_proposal:
+        return _propose(state, index, action, by, ops)
+    outcome = action.apply(state, index, by)
+    if by.is_emergency and ops:
+        state.audit(by, "key.emergency", ops[0].key, _others(ops))
+    return outcome
+
+
+def check(state: State, action: Action, by: Signature, *, is_proposal: bool) -> list[KeyOp]:
+    """Returns what the action asks people to approve. Changes nothing, so a dry run makes this check too."""
+    ops = action.to_approve(state)
+    protections.check_allowed(state, ops, by, is_proposal=is_proposal)
+    if is_proposal:
+        if not ops:
+            raise Invalid("This changes no key, so there is nothing to approve.")
+        waiting = [each.by for each in state[PROPOSALS].values() if each.state == "open"]
+        own = sum((each.author, each.person) == (by.author, by.person) for each in waiting)
+        if len(waiting) >= MAX_OPEN_PROPOSALS or own >= MAX_OPEN_PROPOSALS_EACH:
+            raise TooLarge(
+                f"One author may have {MAX_OPEN_PROPOSALS_EACH} proposals open or outdated, and the cluster "
+                f"{MAX_OPEN_PROPOSALS:,}. Delete some first."
+            )
+    return ops
+
+
+def find(state: State, name: str) -> ProposalRecord:
+    if (proposal := state[PROPOSALS].get(name)) is None:
+        raise no_such_proposal(name)
+    return proposal
+
+
+def find_open(state: State, name: str) -> ProposalRecord:
+    if (proposal := find(state, name)).state != "open":
+        raise Conflict(
+            f"Proposal {name} is no longer open: it is {proposal.state}.", revision=state.summary.revision
+        )
+    return proposal
+
+
+def check_approvable(state: State, name: str, approver: Signature) -> tuple[ProposalRecord, Rights]:
+    """Returns the proposal, and its author's rights as they are now."""
+    proposal, revision = find_open(state, name), state.summary.revision
+    if person_of(approver) == person_of(proposal.by):
+        raise Forbidden("Nobody can approve their own proposal. Ask another person.")
+    if proposal.is_outdated(state):
+        raise Conflict(
+            f"The keys of proposal {name} have changed since it was made. Propose the change again.",
+            revision=revision,
+        )
+    try:
+        return proposal, accounts.check_still_allowed(state, proposal.by, proposal.ops, state.summary.time_ms)
+    except StoreError as error:
+        raise _cannot_apply(state, name, error) from None
+
+
+def person_of(by: Signature) -> str:
+    """The same for a node's user and a named person who are spelt alike. Empty for a token alone."""
+    return normalize("NFKC", name_of(by)).casefold().strip()
+
+
+def name_of(by: Signature) -> str:
+    return by.person or (by.author.removeprefix("user:") if by.author.startswith("user:") else "")
+
+
+def approvals_needed(state: State, proposal: ProposalRecord) -> int:
+    return max(protections.needed_for(state, proposal.ops).approvals, 1)
+
+
+def may_review(state: State, rights: Rights, proposal: ProposalRecord) -> bool:
+    """It takes the right to see the whole change, and to approve all that is protected in it."""
+    protected = [op for op in proposal.ops if protections.needed_for(state, [op]).approvals]
+    return all(rights.may_read(op.key) for op in proposal.ops) and all(
+        rights.may_approve(op.key) for op in protected or proposal.ops
+    )
+
+
+def standing_approvals(state: State, proposal: ProposalRecord) -> tuple[Signature, ...]:
+    """Those whose accounts could still give them."""
+    return tuple(
+        by
+        for by in proposal.approvals
+        if (rights := accounts.present_rights(state, by, state.summary.time_ms))
+        and may_review(state, rights, proposal)
+    )
+
+
+def no_such_proposal(name: str) -> NotFound:
+    return NotFound(f"There is no proposal {name[:40]!r}.")
+
+
+def _propose(state: State, index: int, action: Action, by: Signature, ops: list[KeyOp]) -> int:
+    summary, template = state.summary, msgspec.msgpack.encode(action.as_template())
+    present = sum(op.key in state.keys.records for op in ops)
+    proposal = ProposalRecord(
+        template, ops, action.describe(), by, summary.time_ms, summary.revision, present
+    )
+    state.set(PROPOSALS, str(index), proposal)
+    _audit(state, by, "create", str(index), proposal)
+    return index
+
+
+def _approve(state: State, index: int, action: Action, by: Signature, name: str) -> None:
+    proposal, _ = check_approvable(state, name, by)
+    others = (each for each in standing_approvals(state, proposal) if person_of(each) != person_of(by))
+    proposal = replace(proposal, approvals=(*others, by))
+    if len(proposal.approvals) < approvals_needed(state, proposal):
+        state.set(PROPOSALS, name, proposal)
+        _audit(state, by, "approve", name, proposal)
+        return
+    try:
+        action.apply(state, index, replace(proposal.by, approved_by=tuple(map(name_of, proposal.approvals))))
+    except StoreError as error:  # a condition of its own no longer holds
+        _close(state, name, replace(proposal, state="outdated"))
+        raise _cannot_apply(state, name, error) from None
+    _close(state, name, replace(proposal, state="applied", applied_revision=state.summary.revision))
+    _audit(state, by, "apply", name, proposal)
+
+
+def _cannot_apply(state: State, name: str, cause: StoreError) -> Conflict:
+    return Conflict(f"Proposal {name} cannot be applied. {cause.detail}", revision=state.summary.revision)
+
+
+def _close(state: State, name: str, proposal: ProposalRecord) -> None:
+    """Only the latest closed ones are kept. The history and the audit log say what became of the others."""
+    proposals = state[PROPOSALS]
+    closed = sorted((each for each in proposals if proposals[each].state != "open"), key=int, reverse=True)
+    room_bytes = KEPT_CLOSED_BYTES
+    for place, each in enumerate(closed, 1):
+        room_bytes -= state.size_of(PROPOSALS, each)
+        if place >= KEPT_CLOSED_PROPOSALS or room_bytes < 0:
+            state.set(PROPOSALS, each, None)
+    state.set(PROPOSALS, name, proposal)
+
+
+def _audit(state: State, by: Signature, verb: str, name: str, proposal: ProposalRecord) -> None:
+    state.audit(by, f"proposal.{verb}", proposal.ops[0].key, f"id {name} {_others(proposal.ops)}".strip())
+
+
+def _others(ops: list[KeyOp]) -> str:
+    return f"with {len(ops) - 1:,} more key{'s' * (len(ops) > 2)}" if len(ops) > 1 else ""

@@ -1,0 +1,76 @@
+"""Protected prefixes, under which a change needs a comment, or other people's approval."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from raftstore.model.errors import ApprovalRequired, Invalid, NotFound
+from raftstore.model.keys import is_under, prefixes_of
+from raftstore.state.actions import Action
+from raftstore.state.documents import KeyOp, Signature
+from raftstore.state.schedules import SCHEDULED
+from raftstore.state.state import State, Table
+
+
+class ProtectionRecord(Struct, frozen=True):
+    approvals: int = 0
+    comment_required: bool = False
+
+    def describe(self) -> str:
+        approvals = f"{self.approvals} approval{'s' * (self.approvals != 1)}"
+        return f"{approvals} and a comment" if self.comment_required else approvals
+
+
+PROTECTIONS = Table("protection", ProtectionRecord)
+
+
+class SetProtection(Action, frozen=True, tag="SetProtection"):
+    """None removes it."""
+
+    prefix: str
+    protection: ProtectionRecord | None
+
+    def apply(self, state: State, index: int, by: Signature) -> None:
+        prefix, new = self.prefix, self.protection
+        if new is None and prefix not in state[PROTECTIONS]:
+            raise no_such_protection(prefix)
+        state.set(PROTECTIONS, prefix, new)
+        state.audit(
+            by, "protection.put" if new else "protection.delete", prefix, new.describe() if new else ""
+        )
+        for name in sorted(state[SCHEDULED], key=int) if new else ():
+            change = state[SCHEDULED][name]
+            needed = needed_for(state, [change.op]).approvals if is_under(change.op.key, prefix) else 0
+            if change.is_waiting and len(change.by.approved_by) < needed:
+                state.set(SCHEDULED, name, replace(change, is_paused=True))
+                state.audit(by, "schedule.pause", change.op.key, f"id {name}")
+
+
+def needed_for(state: State, ops: Iterable[KeyOp]) -> ProtectionRecord:
+    """The strictest of the protections over these keys, so that an inner one cannot weaken an outer one."""
+    protections = state[PROTECTIONS]
+    found = {each for op in ops for prefix in prefixes_of(op.key) if (each := protections.get(prefix))}
+    return ProtectionRecord(
+        max((each.approvals for each in found), default=0), any(each.comment_required for each in found)
+    )
+
+
+def check_allowed(state: State, ops: list[KeyOp], by: Signature, *, is_proposal: bool) -> None:
+    """Refuses a change that lacks what the protections over its keys ask for."""
+    needed = needed_for(state, ops)
+    if needed.approvals and not (is_proposal or by.is_emergency):
+        key = next(op.key for op in ops if needed_for(state, [op]).approvals)
+        raise ApprovalRequired(
+            f"The key {key!r} is protected, so another person must approve this change. Propose it instead.",
+            key=key,
+            approvals=needed.approvals,
+            option="propose",
+        )
+    if needed.comment_required and not by.comment.strip():
+        key = next(op.key for op in ops if needed_for(state, [op]).comment_required)
+        raise Invalid(f"A change to {key!r} needs a comment that says why.", key=key, field="comment")
+
+
+def no_such_protection(prefix: str) -> NotFound:
+    return NotFound(f"The prefix {prefix!r} has no protection of its own.")

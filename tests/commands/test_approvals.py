@@ -1,0 +1,55 @@
+import pytest
+
+
+@pytest.fixture
+def gateway(store, prefix, config):
+    config("set @/a 1")
+    config("protection set @")
+    return store.create_token(prefix, approve=[prefix])
+
+
+def test_ci_proposes_a_file_and_a_person_approves_it(config, refused, gateway, store, prefix):
+    line, data = "import - --format json --prefix @", b'{"a": 2, "b": 3}'
+    assert "--propose" in refused(line, stdin=data)
+    assert "1 added, 1 changed" in config(line, "--propose", "--dry-run", stdin=data).out
+    number = config(line, "--propose", "--json", "-m", "Release", stdin=data).json["id"]
+
+    assert "open, 0 of 1 approval" in config("proposal list @").out
+    assert "~ @/a = 1 -> 2" in config(f"proposal show {number}").out
+    assert "person" in refused(f"proposal approve {number}", token=gateway)
+    assert "applied it" in config(f"proposal approve {number} --person ann", token=gateway).out
+
+    assert [item.value for item in store.list(prefix).items] == [2, 3]
+    assert "approved by ann" in config("history --prefix @").out
+
+
+@pytest.mark.parametrize(
+    "line", ["set @/a 2", "delete @/a", "delete --prefix @", "revert --prefix @ --to {}"]
+)
+def test_each_subcommand_that_writes_can_propose(config, gateway, store, prefix, line):
+    line = line.format(store.get(f"{prefix}/a").revision - 1)
+
+    assert "waits for approval" in config(line, "--propose").out
+
+    [proposal] = store.proposals(prefix)
+    config(f"proposal reject {proposal.id} --person ann -m No", token=gateway)
+    assert (store.proposal(proposal.id).reason, store.get(f"{prefix}/a").value) == ("No", 1)
+
+
+def test_a_proposed_secret_is_shown_only_on_request(config, gateway):
+    number = config("set @/s hush --secret --propose --json").json["id"]
+
+    for line in ("proposal list @ --json", f"proposal show {number}", f"proposal show {number} --json"):
+        assert "hush" not in config(line).out
+    assert "hush" in config(f"proposal show {number} --reveal").out
+
+
+def test_an_emergency_is_marked_and_a_protection_can_be_removed(config, gateway, store, prefix):
+    on_call = store.create_token(f"{prefix}-on-call", write=[prefix], emergency=True)
+    config("set @/a 2 --emergency -m Outage", token=on_call)
+    assert "emergency  Outage" in config("history --prefix @").out
+
+    config("protection delete @")
+
+    assert config("protection list @ --json").json == {"items": []}
+    config("set @/a 3")
