@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
 from django.http import HttpRequest
+from msgspec.structs import replace
 
 from cluster_admin.group_limits import absent_groups, group_limits
 from raftstore.client import Client
@@ -119,11 +120,12 @@ def _rights_of(user: Any) -> Rights:
         )
         return tuple(outermost(prefix for group in groups for prefix in limits.get(group.name, unlisted)))
 
-    keys = Rights(scope("view_key"), scope("change_key"))
-    # The cluster knows these two rights only as a whole, so a grant for some of the keys cannot give them.
+    keys = Rights(scope("view_key"), scope("change_key"), approve=scope("approve_key"))
+    # The cluster knows these rights only as a whole, so a grant for some of the keys cannot give them.
     revealable = Rights(scope("reveal_key"))
     secrets = bool(keys.readable) and all(map(revealable.may_read, keys.readable))
-    return Rights(keys.read, keys.write, secrets=secrets, admin=scope("change_cluster") == ("",))
+    emergency = bool(keys.write) and all(map(Rights(scope("emergency_key")).may_read, keys.write))
+    return replace(keys, secrets=secrets, emergency=emergency, admin=scope("change_cluster") == ("",))
 
 
 def _group_limits() -> tuple[dict[str, list[str]], list[str]]:

@@ -39,6 +39,8 @@ class Key(Section):
         permissions = [
             ("view_key", "Can view keys and their history"),
             ("change_key", "Can add, change and delete keys"),
+            ("approve_key", "Can approve other people's changes to protected keys"),
+            ("emergency_key", "Can change protected keys without approval"),
             ("reveal_key", "Can reveal secret values"),
         ]
 
@@ -51,6 +53,14 @@ class History(Section):
 class Pending(Section):
     class Meta(Section.Meta):
         verbose_name = "pending change"
+
+
+class Proposal(Section):
+    pass
+
+
+class Protection(Section):
+    changed_with = "admin"
 
 
 class Schema(Section):

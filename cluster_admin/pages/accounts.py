@@ -45,9 +45,15 @@ class RightsForm(forms.Form):
     read = PrefixesField("May read")
     write = PrefixesField("May write", "Writing includes reading.")
     publish = PrefixesField("May publish schemas", "It includes reading.")
+    approve = PrefixesField("May approve", "A token may do so only for the people that it names.")
+    emergency = forms.BooleanField(required=False, label="May skip approval in an emergency")
     secrets = forms.BooleanField(required=False, label="May see secret values")
     backup = forms.BooleanField(required=False, label="May download backups")
-    admin = forms.BooleanField(required=False, label="Administrator", help_text="May do everything.")
+    admin = forms.BooleanField(
+        required=False,
+        label="Administrator",
+        help_text="May do everything. A token still needs the two rights for approvals.",
+    )
 
 
 class TokenForm(RightsForm):

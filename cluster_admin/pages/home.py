@@ -28,6 +28,7 @@ def home(page: PageRequest) -> HttpResponse:
         "Overview",
         cluster=page.cluster(),
         troubled=sum(bool(each.trouble) for each in pending),
+        proposals=len(page.call(requests.ListProposals(state="open", changes=False)).items),
         revisions=revisions_of(page, recent, declarations)[:REVISIONS],
         upcoming=waiting[:UPCOMING],
         more_upcoming=len(waiting[UPCOMING:]),

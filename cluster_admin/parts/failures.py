@@ -9,6 +9,8 @@ _TITLES: dict[type[errors.StoreError], str] = {
     errors.Invalid: "That cannot be done as asked",
     errors.Unauthenticated: "Your session has ended",
     errors.Forbidden: "That is not allowed",
+    errors.ApprovalRequired: "That needs approval",
+    errors.UpgradePending: "The cluster is not fully upgraded",
     errors.NotFound: "That does not exist",
     errors.Conflict: "Something has changed meanwhile",
     errors.Compacted: "The history no longer goes back that far",

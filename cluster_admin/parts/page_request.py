@@ -85,7 +85,7 @@ class PageRequest(Store):
     def write(self, request: requests.Write[R]) -> R:
         """One form that is sent twice writes once, unless its content is edited in between."""
         once = self.request.POST.get("once")
-        key = once and sha256(msgspec.json.encode((once, request))).hexdigest()
+        key = once and sha256(msgspec.json.encode((once, type(request).__name__, request))).hexdigest()
         reply = self.call(request, idempotency_key=key)
         if warning := getattr(reply, "warning", None):
             messages.warning(self.request, warning)

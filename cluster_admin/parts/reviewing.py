@@ -18,6 +18,7 @@ from cluster_admin.parts.page_request import PASSING, PageRequest
 from cluster_admin.parts.sealing import seal, unseal
 from cluster_admin.parts.wording import when, who
 from raftstore.model import errors, replies, requests
+from raftstore.model.keys import is_under
 from raftstore.model.limits import KIB, MAX_BODY_BYTES
 
 # Further keys are listed as plain text, which keeps the page light.
@@ -37,6 +38,13 @@ class Plan:
     warning: str = ""
     # Links by their text, offered if the dry run is refused.
     other_ways: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Proposed(Exception):
+    """The write was stored for approval, so the page has no outcome to tell."""
+
+    id: int
 
 
 def confirm(
@@ -78,21 +86,31 @@ def save_reviewed(page: PageRequest) -> tuple[Any, Any] | None:
         return None
     kind, json = unseal(sent["reviewed"], page.username)
     request = msgspec.json.decode(json, type=import_string(kind))
+    if sent.get("step") == "emergency":
+        request = replace(request, propose=False, emergency=True)
     try:
-        return request, page.write(replace(request, comment=form.cleaned_data["comment"]))
+        reply = page.write(replace(request, comment=form.cleaned_data["comment"]))
     except errors.StoreError as error:
         is_stale = isinstance(error, errors.Conflict)
         page.fail(errors.Conflict("Something changed after you opened the page.") if is_stale else error)
         if isinstance(error, (*PASSING, errors.Unauthenticated)):
             raise
         return None
+    if getattr(request, "propose", False):
+        raise Proposed(reply.id)
+    return request, reply
 
 
 def dry_run(page: PageRequest, plan: Plan) -> None:
     """Fills in the plan's changes, with what is pending for their keys. Raises what the write would."""
     if not isinstance(plan.request, requests.KeyWrite):
         return
-    preview = page.preview(plan.request)
+    # The comment is typed on the page that shows this, so a protection must not miss it yet.
+    trial = replace(plan.request, comment=plan.request.comment or "...")
+    try:
+        preview = page.preview(trial)
+    except errors.ApprovalRequired:
+        preview = page.preview(replace(trial, propose=True))
     plan.warning = preview.warning or ""
     if preview.changes:
         scope = commonpath([change.key for change in preview.changes])
@@ -104,6 +122,7 @@ def dry_run(page: PageRequest, plan: Plan) -> None:
 
 def review_page(page: PageRequest, plan: Plan, *, template: str = "review", **context: Any) -> HttpResponse:
     """With `can_edit`, its second button leads back to the form with all that was typed."""
+    _ask_for_approval(page, plan)
     kind, is_empty = type(plan.request), isinstance(plan.request, requests.KeyWrite) and not plan.changes
     request = f"{kind.__module__}.{kind.__name__}", msgspec.json.encode(plan.request)
     form = CommentForm(
@@ -123,6 +142,22 @@ def review_page(page: PageRequest, plan: Plan, *, template: str = "review", **co
         carried=carried,
         **context,
     )
+
+
+def _ask_for_approval(page: PageRequest, plan: Plan) -> None:
+    """Under a protection, Save becomes a proposal. A way back needs none."""
+    request, keys = plan.request, [change.key for change in plan.changes]
+    if not (keys and isinstance(request, requests.Reviewable) and getattr(request, "keep", True)):
+        return
+    found = [
+        each for each in page.protections(commonpath(keys)) if any(is_under(k, each.prefix) for k in keys)
+    ]
+    if approvals := max((each.approvals for each in found), default=0):
+        people = "another person has" if approvals == 1 else f"{approvals} other people have"
+        plan.notes = [f"This is protected. It takes effect once {people} approved it.", *plan.notes]
+        plan.request, plan.button = replace(request, propose=True), "Ask for approval"
+    if any(each.comment_required for each in found):
+        plan.notes = [*plan.notes, "Say why in the comment. It is required here."]
 
 
 def _remark_on_pending(

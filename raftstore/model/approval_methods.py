@@ -21,7 +21,7 @@ class ApprovalMethods(Methods):
         await self._call(requests.DeleteProtection(prefix, comment=comment))
 
     @method
-    async def protections(self, prefix: str = "") -> Sequence[replies.Protection]:
+    async def protections(self, prefix: str = "") -> Sequence[replies.ProtectionItem]:
         return (await self._call(requests.ListProtections(prefix))).items
 
     @method

@@ -228,14 +228,15 @@ class TemporaryPage(Reply):
     next: str | None
 
 
-class Protection(Reply):
+class ProtectionItem(Reply):
     prefix: str
     approvals: int
     comment_required: bool
+    version: str
 
 
 class Protections(Reply):
-    items: list[Protection]
+    items: list[ProtectionItem]
 
 
 class ProposalItem(Reply, kw_only=True):
@@ -251,6 +252,7 @@ class ProposalItem(Reply, kw_only=True):
     comment: str
     at: Moment
     summary: str = ""
+    keys: list[str]
     changes: list[Difference]
     is_abridged: bool = False
     approved_by: list[str]

@@ -362,10 +362,10 @@ class ListProtections(Read[replies.Protections]):
     prefix: str = ""
 
 
-class GetProtection(Read[replies.Protection]):
+class GetProtection(Read[replies.ProtectionItem]):
     """Read the protection of exactly this prefix."""
 
-    route = Route("GET", "protections/{prefix}", replies.Protection)
+    route = Route("GET", "protections/{prefix}", replies.ProtectionItem)
     prefix: str = ""
 
 
@@ -376,6 +376,7 @@ class PutProtection(Write[replies.Done]):
     prefix: str = ""
     approvals: Annotated[int, Meta(ge=0, le=MAX_APPROVALS)] = 1
     comment_required: bool = False
+    if_version: str | None = None
 
 
 class DeleteProtection(Write[replies.Done]):
@@ -383,14 +384,16 @@ class DeleteProtection(Write[replies.Done]):
 
     route = Route("DELETE", "protections/{prefix}", replies.Done)
     prefix: str = ""
+    if_version: str | None = None
 
 
 class ListProposals(Paged[replies.ProposalPage]):
-    """List the proposals that touch a prefix, newest first."""
+    """List the proposals that touch a prefix, newest first. Without `changes`, only `keys` are given."""
 
     route = Route("GET", "proposals", replies.ProposalPage)
     prefix: str = ""
     state: replies.ProposalState | None = None
+    changes: bool = True
 
 
 class GetProposal(Read[replies.ProposalItem]):

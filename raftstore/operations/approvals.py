@@ -151,6 +151,7 @@ def _item(attempt: Attempt, db: Database, name: str, proposal: ProposalRecord) -
         comment=by.comment,
         at=to_datetime(proposal.time_ms),
         summary=proposal.summary,
+        keys=[op.key for op in proposal.ops],
         changes=[],
         approved_by=[approvals.name_of(each) for each in given],
         approvals_needed=approvals.approvals_needed(state, proposal) if is_open else len(given),
@@ -161,7 +162,7 @@ def _item(attempt: Attempt, db: Database, name: str, proposal: ProposalRecord) -
         reason=rejection.comment if rejection else "",
     )
     room_bytes = MAX_PAGE_BYTES
-    for op in proposal.ops:
+    for op in proposal.ops if getattr(attempt.request, "changes", True) else ():
         row = next(history.latest_rows(db, only(op.key), proposal.revision), None)
         previous = row[2] if row else None
         room_bytes -= len(previous or b"")
@@ -182,4 +183,6 @@ def _item(attempt: Attempt, db: Database, name: str, proposal: ProposalRecord) -
 
 
 def _size_of(item: replies.ProposalItem) -> int:
-    return sum(len(each.raw or b"") + len(each.raw_previous or b"") + 300 for each in item.changes)
+    return sum(len(each.raw or b"") + len(each.raw_previous or b"") for each in item.changes) + 300 * len(
+        item.keys
+    )

@@ -24,7 +24,7 @@ def get_protection(attempt: Attempt, request: requests.GetProtection) -> Lookup:
     prefix = check_prefix(request.prefix)
     is_visible = bool(attempt.principal.visible(prefix))
 
-    def find(state: State) -> replies.Protection:
+    def find(state: State) -> replies.ProtectionItem:
         if (protection := state[PROTECTIONS].get(prefix)) is None or not is_visible:
             raise no_such_protection(prefix)
         return _item(prefix, protection)
@@ -37,14 +37,16 @@ async def put_protection(attempt: Attempt, request: requests.PutProtection) -> P
     attempt.principal.require_admin()
     await check_granted(attempt, request.prefix)
     protection = ProtectionRecord(request.approvals, request.comment_required)
-    return Plan(SetProtection(check_prefix(request.prefix), protection))
+    return Plan(SetProtection(check_prefix(request.prefix), protection, request.if_version))
 
 
 @operation
 def delete_protection(attempt: Attempt, request: requests.DeleteProtection) -> Plan:
     attempt.principal.require_admin()
-    return Plan(SetProtection(check_prefix(request.prefix), None))
+    return Plan(SetProtection(check_prefix(request.prefix), None, request.if_version))
 
 
-def _item(prefix: str, protection: ProtectionRecord) -> replies.Protection:
-    return replies.Protection(prefix, protection.approvals, protection.comment_required)
+def _item(prefix: str, protection: ProtectionRecord) -> replies.ProtectionItem:
+    return replies.ProtectionItem(
+        prefix, protection.approvals, protection.comment_required, protection.version
+    )

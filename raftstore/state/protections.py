@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from raftstore.model.errors import ApprovalRequired, Invalid, NotFound
+from raftstore.model.errors import ApprovalRequired, Conflict, Invalid, NotFound
 from raftstore.model.keys import is_under, prefixes_of
 from raftstore.state.actions import Action
 from raftstore.state.documents import KeyOp, Signature
@@ -17,6 +17,10 @@ class ProtectionRecord(Struct, frozen=True):
     approvals: int = 0
     comment_required: bool = False
 
+    @property
+    def version(self) -> str:
+        return f"{self.approvals}{'c' * self.comment_required}"
+
     def describe(self) -> str:
         approvals = f"{self.approvals} approval{'s' * (self.approvals != 1)}"
         return f"{approvals} and a comment" if self.comment_required else approvals
@@ -26,15 +30,19 @@ PROTECTIONS = Table("protection", ProtectionRecord)
 
 
 class SetProtection(Action, frozen=True, tag="SetProtection"):
-    """None removes it."""
+    """None removes it. `if_version` is that of the one that it replaces, or "none"."""
 
     prefix: str
     protection: ProtectionRecord | None
+    if_version: str | None = None
 
     def apply(self, state: State, index: int, by: Signature) -> None:
         prefix, new = self.prefix, self.protection
-        if new is None and prefix not in state[PROTECTIONS]:
+        if (old := state[PROTECTIONS].get(prefix)) is None and new is None:
             raise no_such_protection(prefix)
+        if self.if_version not in (None, version := old.version if old else "none"):
+            found = f"now needs {old.describe()}" if old else "is no longer protected"
+            raise Conflict(f"The prefix {prefix!r} {found}.", version=version)
         state.set(PROTECTIONS, prefix, new)
         state.audit(
             by, "protection.put" if new else "protection.delete", prefix, new.describe() if new else ""

@@ -5,9 +5,12 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 
+from msgspec import Raw
+
 from raftstore.config import Config, Flag, Setting
 from raftstore.config.memory import memory
 from raftstore.config.schemas import schema_of
+from raftstore.model import requests
 
 
 class Layout(Enum):
@@ -52,6 +55,10 @@ def tour(tab, store, prefix):
     first = store.txn({rules: retry} | {f"{prefix}-mail/limits/tier{n}": n for n in range(9)})
     store.put(rules, retry | {"attempts": 5}, comment="The relay drops connections")
     [scheduled] = store.scheduled(size)
+    guarded = f"{prefix}-payments/limit"
+    store.put(guarded, 100)
+    store.protect(f"{prefix}-payments")
+    proposal = store.propose(requests.PutKey(Raw(b"500"), guarded, ttl=7200, comment="Holiday season"))
     pages = {
         "home": ("overview/", {}),
         "root": ("key/", {}),
@@ -69,6 +76,11 @@ def tour(tab, store, prefix):
         "restore": ("history/restore/", {"revision": first, "prefix": f"{prefix}-mail"}),
         "pending": ("pending/", {}),
         "cancel": ("pending/cancel/", {"key": size, "id": scheduled.id}),
+        "proposals": ("proposal/", {}),
+        "proposal": ("proposal/change/", {"id": proposal}),
+        "ask for approval": ("key/delete/", {"key": guarded}),
+        "protections": ("protection/", {}),
+        "protection": ("protection/change/", {"prefix": f"{prefix}-payments"}),
         "schemas": ("schema/", {"q": prefix}),
         "schema": ("schema/change/", {"prefix": size}),
         "cluster": ("cluster/", {}),

@@ -30,7 +30,7 @@ ACTIONS = {
     "Compact": "oldest_revision oldest_audit_ms",
     "ChangeMember": "verb member version",
     "Note": "action subject detail",
-    "SetProtection": "prefix protection",
+    "SetProtection": "prefix protection if_version",
     "CloseProposal": "id is_deleted",
     "RaiseVersion": "version",
     "RecordBackup": "",

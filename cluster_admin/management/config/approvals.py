@@ -12,7 +12,7 @@ from cluster_admin.management.output import Output, Part
 from cluster_admin.management.subcommands import Subcommands
 from raftstore.client import Client
 from raftstore.model.errors import Invalid
-from raftstore.model.replies import Accepted, ProposalItem, ProposalState, Protection
+from raftstore.model.replies import Accepted, ProposalItem, ProposalState, ProtectionItem
 from raftstore.model.requests import R, Request, Reviewable
 from raftstore.model.rights import Acting
 from raftstore.model.store import Store
@@ -86,7 +86,7 @@ def store_for(client: Client, args: Namespace) -> Any:
 
 
 def list_protections(store: Client, args: Namespace, out: Output) -> None:
-    def row(item: Protection) -> list[Part]:
+    def row(item: ProtectionItem) -> list[Part]:
         return [
             (item.prefix or "/", "cyan"),
             str(item.approvals),

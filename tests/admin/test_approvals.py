@@ -1,0 +1,116 @@
+import pytest
+
+from raftstore.model import requests
+from tests.admin.host import Host
+from tests.admin.visitor import Visitor
+
+PASSWORD = "a long enough password"
+
+
+@pytest.fixture
+def key(admin, store, prefix):
+    store.put(f"{prefix}/k", "old")
+    admin.open("protection/add/").press("Save", prefix=prefix)
+    yield f"{prefix}/k"
+    store.unprotect(prefix)
+
+
+@pytest.fixture
+def editor(shared_cluster, store, prefix):
+    store.call(requests.CreateUser(prefix, PASSWORD, write=(prefix,)))
+    visitor = Visitor(shared_cluster.nodes[0].url)
+    visitor.log_in(prefix, PASSWORD)
+    return visitor
+
+
+def review(visitor, key, value="new"):
+    return visitor.open("key/change/", key=key).press("Review", k0_value=value)
+
+
+def test_save_becomes_a_proposal_that_another_person_approves_in_one_step(admin, editor, store, key, prefix):
+    asking = review(editor, key)
+    assert asking.buttons.keys() & {"Save", "Ask for approval", "Emergency: skip approval"} == {
+        "Ask for approval"
+    }
+    own = asking.press("Ask for approval", comment="<b>Why</b>")
+    assert "your own proposal" in own and "Approve" not in own.buttons
+    assert store.get(key).value == "old"
+    assert "for approval" in admin.open("overview/")
+
+    shown = admin.open("proposal/", state="open").follow(key)
+    assert all(text in shown for text in ("old", "new", "<b>Why</b>")) and "<b>Why" not in shown.html
+    assert "Approved, and applied" in shown.press("Approve")
+
+    assert store.get(key).value == "new"
+    assert "approved by admin" in admin.open("history/", prefix=prefix)
+    assert "no longer open" in shown.press("Reject")
+
+
+def test_a_rejection_shows_its_reason_and_an_outdated_proposal_cannot_be_approved(admin, editor, key):
+    first, second = (review(editor, key, value).press("Ask for approval") for value in "ab")
+    admin.open(f"proposal/change/?{first.url.query.decode()}").press("Reject", comment="Too soon")
+    assert "admin rejected it: Too soon" in editor.open(first.url)
+    stale = admin.open(f"proposal/change/?{second.url.query.decode()}")
+
+    review(admin, key).press("Emergency: skip approval", comment="Outage")
+
+    refused = stale.press("Approve")
+    assert "can no longer be approved" in refused and "Approve" not in refused.buttons
+    assert "deleted" in editor.open(second.url).press("Withdraw")
+
+
+def test_an_emergency_needs_a_comment_and_is_marked(admin, store, key, prefix):
+    refused = review(admin, key).press("Emergency: skip approval")
+    assert "needs a comment" in refused and store.get(key).value == "old"
+
+    refused.press("Emergency: skip approval", comment="Outage")
+
+    assert store.get(key).value == "new"
+    assert "emergency" in admin.open("history/", prefix=prefix)
+    assert f"made an emergency change to {key}" in admin.open("audit/")
+
+
+def test_deleting_undoing_and_importing_ask_for_approval_too(editor, store, key, prefix):
+    file = {"file": ("a.json", b'{"k": "imported"}')}
+    for asking in (
+        editor.open("key/delete/", key=key),
+        editor.open("history/undo/", revision=store.get(key).revision),
+        editor.open("key/import/").press("Preview", files=file, prefix=prefix),
+    ):
+        assert "waits for approval" in asking.press("Ask for approval")
+
+    assert (len(list(store.proposals(prefix))), store.get(key).value) == (3, "old")
+
+
+def test_a_required_comment_is_asked_for_and_a_stale_form_changes_no_protection(admin, store, key, prefix):
+    one, other = (admin.open("protection/change/", prefix=prefix) for _ in range(2))
+    one.press("Save", approvals=0, comment_required="on")
+    assert "now needs 0 approvals and a comment" in other.press("Save", approvals=3)
+
+    refused = review(admin, key).press("Save")
+    assert "needs a comment" in refused
+    refused.press("Save", comment="Because")
+
+    assert store.get(key).value == "new"
+
+
+def test_in_a_project_people_approve_through_a_token_that_has_the_right(shared_cluster, store, key, tmp_path):
+    tokens = [
+        store.create_token(f"{key[:-2]}-{n}", admin=True, approve=approve)
+        for n, approve in enumerate([(), ("",)])
+    ]
+    with Host(tmp_path) as host:
+        host.set(RAFTSTORE_URL=shared_cluster.env["RAFTSTORE_URL"], RAFTSTORE_ADMIN_TOKEN=tokens[0])
+        editor, root = host.visitor("editors"), host.visitor("root")
+        url = review(editor, key).press("Ask for approval").url
+        assert "Approve" not in root.open(url).buttons
+        host.set(RAFTSTORE_ADMIN_TOKEN=tokens[1])
+        assert (
+            "Approve"
+            not in editor.open(url).buttons.keys() | host.visitor("viewers").open(url).buttons.keys()
+        )
+
+        root.open(url).press("Approve")
+
+    change = next(store.history(key))
+    assert (change.value, change.on_behalf_of, change.approved_by) == ("new", "editors", ("root",))
