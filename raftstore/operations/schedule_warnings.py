@@ -2,6 +2,7 @@
 
 from raftstore.model.keys import is_under
 from raftstore.operations.attempt import Plan, to_datetime
+from raftstore.state.accounts import present_rights
 from raftstore.state.documents import KeyOp
 from raftstore.state.keys import WriteKeys
 from raftstore.state.schedules import SCHEDULED, SCHEDULED_FOR, Scheduled, switches_flag_off
@@ -26,7 +27,11 @@ def warning_of(state: State, plan: Plan) -> str | None:
             if is_pausing:
                 paused.append((name, change))
             # One that expects a revision fails instead, unless it expects no key and this is a delete.
-            elif change.is_waiting and change.if_revision in (None, 0 if op.value is None else None):
+            elif (
+                change.is_waiting
+                and change.if_revision in (None, 0 if op.value is None else None)
+                and present_rights(state, change.by, change.due_ms)
+            ):
                 replacing.append((name, change))
     sentences = [
         plan.warning,
