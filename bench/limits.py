@@ -24,6 +24,12 @@ CASES = [
     ("3,000 idle connections, with 1,024 descriptors", greedy.idle_connections, 3000, FEW_DESCRIPTORS),
     ("3,000 watchers, with 1,024 descriptors", greedy.idle_watchers, 3000, FEW_DESCRIPTORS),
     ("10 transactions that check 200 prefixes of 100,000 keys", greedy.prefix_checks, 10, {}),
+    ("20 transactions of 550,000 tiny parts", greedy.crammed_bodies, 20, {}),
+    ("20 values of 340,000 empty lists", greedy.crammed_values, 20, {}),
+    ("5 transactions of 10,000 keys that are 240 segments deep", greedy.deep_keys, 5, {}),
+    ("1,000 deletes of a prefix with too many keys", greedy.wide_deletes, 1000, {}),
+    ("2,000 requests for status and metrics at once", greedy.monitors, 2000, {}),
+    ("2,000 requests for the login page at once", greedy.visitors, 2000, {}),
     ("1,000 clients that start TLS at the peer port", greedy.peer_handshakes, 1000, FEW_DESCRIPTORS),
     ("30 uploads that stall, beside two large writes", greedy.stalled_uploads, 30, {}),
 ]

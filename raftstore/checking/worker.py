@@ -26,7 +26,7 @@ from raftstore.model.limits import MAX_CHECK_BYTES, MAX_CHECK_S, MIB
 WORKERS = 2
 WAIT_S = 1
 # Explaining a refusal may take this much longer than reaching it did.
-EXPLAIN_S = 0.25
+EXPLAIN_S = 0.1
 # Compiled schemas are kept until they have taken this long to compile, which also bounds their memory.
 KEPT_COMPILING_S = 0.05
 _IMPORT_ROOT = Path(__file__).parents[2]

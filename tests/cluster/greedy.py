@@ -180,6 +180,51 @@ async def prefix_checks(node, count, keys=100_000):
         return await links.together(count, "POST txn", puts({"elsewhere": 1}) | {"checks": checks})
 
 
+async def crammed_bodies(node, count):
+    """Each is 8 MB of the smallest parts that a transaction can have."""
+    body = {"ops": [], "checks": [{"revision": 0}] * 550_000}
+    async with Connections(node) as links:
+        return await links.together(count, "POST txn", body)
+
+
+async def crammed_values(node, count):
+    async with Connections(node) as links:
+        return await links.together(count, "PUT keys/greedy/crammed", {"value": [[]] * 340_000})
+
+
+async def deep_keys(node, count):
+    """Each key has 240 prefixes, of which any might have a schema that makes it secret."""
+    deep = "/".join("a" * 240)
+    async with Connections(node) as links:
+        await links.must("PUT schemas/greedy/secret", {"schema": {"writeOnly": True}})
+        body = puts({f"{deep}/{n}": 0 for n in range(MAX_KEYS_PER_REVISION)})
+        return await links.together(count, "POST txn", body)
+
+
+async def wide_deletes(node, count):
+    """Each is refused, but only after a walk through as many keys as a revision may hold."""
+    async with Connections(node) as links:
+        for start in range(0, MAX_KEYS_PER_REVISION + 1, 1000):
+            await links.must("POST txn", puts({f"wide/{n}": 0 for n in range(start, start + 1000)}))
+        return await links.together(count, "POST txn", {"ops": [{"op": "delete", "prefix": "greedy/wide"}]})
+
+
+async def monitors(node, count):
+    """Half ask for the cluster's activity, and half for the node's metrics."""
+    activity = request(node, "GET cluster?activity=true")
+    metrics = activity.replace(b"/api/v1/cluster?activity=true", b"/metrics")
+    async with Connections(node) as links:
+        return await statuses(await links.open_many(count, lambda n: metrics if n % 2 else activity))
+
+
+async def visitors(node, count):
+    """Without credentials, they ask for a page that Django renders."""
+    async with Connections(node) as links:
+        return await statuses(
+            await links.open_many(count, b"GET /admin/login/ HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n")
+        )
+
+
 async def peer_handshakes(node, count, rounds=5):
     """They hold no certificate of the cluster."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
