@@ -179,7 +179,7 @@ class ListFolder(Paged[replies.Folder]):
     prefix: str = ""
 
 
-class Check(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
+class Check(Struct, gc=False, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
     """The key has this revision (0: it does not exist), or nothing under the prefix changed after it."""
 
     revision: Revision
@@ -187,13 +187,13 @@ class Check(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True
     prefix: str | None = None
 
 
-class Put(Struct, tag_field="op", tag="put", forbid_unknown_fields=True, omit_defaults=True):
+class Put(Struct, tag_field="op", tag="put", gc=False, forbid_unknown_fields=True, omit_defaults=True):
     key: str
     value: Raw
     secret: bool | None = None
 
 
-class Delete(Struct, tag_field="op", tag="delete", forbid_unknown_fields=True, omit_defaults=True):
+class Delete(Struct, tag_field="op", tag="delete", gc=False, forbid_unknown_fields=True, omit_defaults=True):
     key: str | None = None
     prefix: str | None = None
 

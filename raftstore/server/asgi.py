@@ -99,11 +99,11 @@ class AsgiApp:
                 return 200, http.JSON_HEADERS, b'{"status":"ready"}'
             case b"/metrics":
                 await dispatcher.run(http.CHECK_CREDENTIALS, http.credentials(headers, None))
-                return (
-                    200,
-                    http.encoded({"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}),
-                    await metrics.render(dispatcher),
-                )
+                caller = lane.caller_of(dispatcher, headers)
+                async with dispatcher.node.rooms.reporting.hold(caller, 1, monotonic_ms() + ROOM_WAIT_MS):
+                    await asyncio.sleep(0)  # so that a crowd of these is spread over many passes of the loop
+                    text = await metrics.render(dispatcher)
+                return 200, http.encoded({"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}), text
         return await self._django.serve(scope, headers, body)
 
 
