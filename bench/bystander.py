@@ -8,6 +8,7 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 from math import inf
+from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
@@ -30,10 +31,10 @@ def tenant(node, request):
 def observed(cluster, node):
     """The tenant writes to that node, with a token of its own."""
     term, done, peaks = cluster.term(), threading.Event(), [0]
-    token = cluster.new_token("tenant", write=["tenant"])
+    token = cluster.new_token(f"tenant-{time.monotonic_ns()}", write=["tenant"])
 
     def sample():
-        while not done.wait(0.05):
+        while not done.wait(0.1):
             peaks.extend(map(_memory_bytes, cluster.running))
 
     sampler = threading.Thread(target=sample)
@@ -50,10 +51,11 @@ def observed(cluster, node):
 
 def _memory_bytes(node):
     """The most that the node has had so far, and what its children have now."""
-    with suppress(psutil.Error, OSError, IndexError), open(f"/proc/{node.process.pid}/status") as status:
-        children = psutil.Process(node.process.pid).children()
-        peak_kib = int(status.read().split("VmHWM:")[1].split()[0])
-        return peak_kib * 1024 + sum(child.memory_info().rss for child in children)
+    with suppress(psutil.Error, OSError, IndexError):
+        own = Path(f"/proc/{node.process.pid}")
+        children = [int(pid) for listed in own.glob("task/*/children") for pid in listed.read_text().split()]
+        peak_kib = int((own / "status").read_text().split("VmHWM:")[1].split()[0])
+        return peak_kib * 1024 + sum(psutil.Process(pid).memory_info().rss for pid in children)
     return 0
 
 

@@ -25,7 +25,7 @@ from tests.cluster.proxy import PeerProxy
 
 WATCHERS = 10_000
 CHANGES = 15
-IDLE_S = 8
+IDLE_S = 6
 TRIALS = 3
 
 
@@ -103,51 +103,63 @@ class _Watcher(asyncio.Protocol):
 
 
 def fleet(options):
-    """10,000 watchers of one key over three nodes, while another tenant writes at the leader every 20 ms."""
+    """10,000 watchers of one key over three nodes. The other tenant writes at the leader every 20 ms."""
     with running(Ours) as cluster:
         ours = uvloop.run(_measure_ours(cluster))
-    with running(Etcd) as cluster, tenant(cluster.leader(), cluster.put("tenant/key", "x")):
+    with running(Etcd) as cluster:
         etcd = uvloop.run(_measure_etcd(cluster))
     yield "measure", "raftstore", "etcd", "ratio"
-    yield "idle, % of a core on each node", *(", ".join(map(number, it["idle"])) for it in (ours, etcd)), ""
+    for name, label in (("alone", "idle"), ("idle", "idle but for the tenant")):
+        shares = (" / ".join(f"{share:.1f}" for share in found[name]) for found in (ours, etcd))
+        yield f"{label}, % of a core: leader / followers", *shares, ""
     fan_out = ours["fan-out"], etcd["fan-out"]
     yield "until the last has a change, ms", *map(spread, fan_out), ratio(*fan_out)
-    seen = ours["seen"]
-    yield "peak memory of a node, MB", number(seen.memory_mb), "", ""
     yield "a follower is killed: until all have the next change, ms", number(ours["back"]), "", ""
-    yield "the tenant's longest pause through all this, ms", number(round(seen.pause_ms)), "", ""
-    yield "elections", seen.elections, "", ""
+    steady, killed = ours["seen"]
+    yield "the tenant's longest pause, ms", number(round(steady.pause_ms)), "", ""
+    yield "the same while the killed node's watchers come back, ms", number(round(killed.pause_ms)), "", ""
+    yield "peak memory of a node, MB", number(killed.memory_mb), "", ""
+    yield "elections", steady.elections + killed.elections, "", ""
 
 
 async def _measure_ours(cluster):
     fleet, write, victim = Fleet(cluster), writer(cluster), cluster.followers()[0]
-    with observed(cluster, cluster.leader()) as seen:
-        found = await _idle_and_fan_out(fleet, write)
+    await fleet.open()
+    found = {"alone": await _idle_shares(cluster)}
+    with observed(cluster, cluster.leader()) as steady:
+        found |= {"idle": await _idle_shares(cluster), "fan-out": await _fan_out_ms(fleet, write)}
+    with observed(cluster, cluster.leader()) as killed:
         found["back"] = await fleet.time_ms(b"afterwards", lambda: (victim.kill(), write("afterwards")))
     fleet.close()
-    return found | {"seen": seen}
+    return found | {"seen": (steady, killed)}
 
 
 async def _measure_etcd(cluster):
-    found = await _idle_and_fan_out(fleet := Fleet(cluster), writer(cluster))
+    fleet = Fleet(cluster)
+    await fleet.open()
+    found = {"alone": await _idle_shares(cluster)}
+    with tenant(cluster.leader(), cluster.put("tenant/key", "x")):
+        found |= {"idle": await _idle_shares(cluster), "fan-out": await _fan_out_ms(fleet, writer(cluster))}
     fleet.close()
     return found
 
 
-async def _idle_and_fan_out(fleet, write):
-    def used_s():
-        return [sum(psutil.Process(node.process.pid).cpu_times()[:2]) for node in fleet.cluster.nodes]
-
-    await fleet.open()
-    before = used_s()
+async def _idle_shares(cluster):
+    processes = [psutil.Process(node.process.pid) for node in (cluster.leader(), *cluster.followers())]
+    before = [sum(process.cpu_times()[:2]) for process in processes]
     await asyncio.sleep(IDLE_S)
-    idle = [(now - then) / IDLE_S * 100 for now, then in zip(used_s(), before, strict=True)]
-    fan_out = []
+    return [
+        (sum(it.cpu_times()[:2]) - then) / IDLE_S * 100 for it, then in zip(processes, before, strict=True)
+    ]
+
+
+async def _fan_out_ms(fleet, write):
+    found = []
     for change in range(CHANGES):
         text = f"change number {change:04}"
-        fan_out.append(await fleet.time_ms(fleet.cluster.on_the_wire(text), partial(write, text)))
+        found.append(await fleet.time_ms(fleet.cluster.on_the_wire(text), partial(write, text)))
         await asyncio.sleep(0.2)
-    return {"idle": idle, "fan-out": fan_out}
+    return found
 
 
 def freshness(options):

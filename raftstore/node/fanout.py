@@ -23,8 +23,10 @@ from raftstore.state.documents import Row
 from raftstore.storage.history import revision_of
 
 T = TypeVar("T")
-# Clients take three times as long a silence for a dead node.
+# Clients take 2 s of silence for a dead node. For many watchers, `progress` is most of a node's work.
 PROGRESS_MS = 1000
+CROWDED_PROGRESS_MS = 1500
+CROWDED_WATCHES = 2000
 PROBE_INTERVAL_S = 0.25
 SLICE_S = 0.002
 SLICE_ITEMS = 128
@@ -63,7 +65,9 @@ class Fanout:
                 await self._push_changes()
             if monotonic_ms() >= progress_due_ms:
                 # A little early, since the probes are what wakes this task.
-                progress_due_ms = monotonic_ms() + PROGRESS_MS - PROBE_INTERVAL_S * 500
+                is_crowded = self._node.rooms.watches.used > CROWDED_WATCHES
+                interval_ms = CROWDED_PROGRESS_MS if is_crowded else PROGRESS_MS
+                progress_due_ms = monotonic_ms() + interval_ms - PROBE_INTERVAL_S * 500
                 await self._push_progress()
 
     def _on_probed(self, asked_ms: float, read: asyncio.Future[int]) -> None:
