@@ -17,11 +17,13 @@ MANY_PARTS = 500
 
 def turn_for(request: requests.Request[Any]) -> Turn | None:
     """None for what is cheap. Any other read counts as costly."""
-    if isinstance(request, requests.KeyWrite):
-        is_cheap = isinstance(request, _ONE_KEY) or (isinstance(request, requests.Txn) and _is_small(request))
-        return None if is_cheap and not request.dry_run else writing
-    if isinstance(request, requests.GetKey):
+    if type(request) is requests.PutKey or type(request) is requests.DeleteKey:
+        return writing if request.dry_run else None
+    if type(request) is requests.GetKey:
         return None if request.revision is None else reading
+    if isinstance(request, requests.KeyWrite):
+        is_cheap = isinstance(request, requests.Txn) and _is_small(request)
+        return None if is_cheap and not request.dry_run else writing
     # All workers of an application send one at a deploy, under the same token.
     if isinstance(request, requests.LookUpKeys):
         return None if request.revision is None and len(request.keys) <= MANY_PARTS else reading
@@ -69,7 +71,6 @@ def _latest_start_ms(attempt: Attempt) -> float:
     return attempt.deadline_ms - (attempt.deadline_ms - monotonic_ms()) / 4
 
 
-_ONE_KEY = (requests.PutKey, requests.DeleteKey)
 _OTHERS: dict[type[requests.Request[Any]], Turn] = {
     requests.PutSchema: writing,
     requests.GetCluster: _reporting,
