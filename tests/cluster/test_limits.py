@@ -1,17 +1,22 @@
 """Clients that ask for too much, at a node with few descriptors. The benchmark has them at full size."""
 
+import socket
+import ssl
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 
+import httpx
 import pytest
 import uvloop
 
 from raftstore.model.limits import MAX_CHECK_S
+from raftstore.node.doorway import MAX_HANDSHAKES
 from raftstore.server.crowd import RESERVED_DESCRIPTORS
-from tests.api.lanes import Api, Wire
+from tests.api.lanes import Api, Events, Wire
 from tests.cluster import faults, greedy
 from tests.cluster.harness import Cluster, wait_until
+from tests.cluster.test_runbook import make_certificate
 
 CONNECTIONS = 64
 
@@ -94,3 +99,26 @@ def test_a_follower_whose_disk_hangs_ends_its_watches_and_takes_no_new_ones(tmp_
         wait_until(lambda: hung.http.get("keys/a").is_success, "the follower to catch up")
         with Api(hung).watch(after=missed - 1) as events:
             assert events.take(1)[0]["revision"] == missed
+
+
+def test_over_tls_silent_connections_make_way_and_long_replies_arrive_whole(tmp_path):
+    make_certificate(tmp_path)
+    tls = ssl.create_default_context(cafile=tmp_path / "ca.pem")
+    with Cluster(tmp_path) as cluster, ExitStack() as stack:
+        [node] = cluster.found(1).nodes
+        node.stop()
+        node.url, headers = f"https://{node.listen}", {"Authorization": f"Bearer {cluster.token}"}
+        node.http = httpx.Client(base_url=f"{node.url}/api/v1/", verify=tls, headers=headers, trust_env=False)
+        addresses = ["--listen", node.listen, "--peer-listen", node.peer]
+        node.start(*addresses, "--tls-cert", tmp_path / "cert.pem", "--tls-key", tmp_path / "key.pem")
+        for _ in range(2 * MAX_HANDSHAKES):
+            stack.enter_context(socket.create_connection(node.listen.split(":")))
+
+        with node.http.stream("GET", "watch") as reply:
+            for value in (greedy.MEGABYTE, "small"):
+                node.http.put("keys/a", json={"value": value}).raise_for_status()
+                assert node.http.get("keys/a").json()["value"] == value
+
+            changes = [event["changes"][0]["value"] for event in Events(reply).take(2)]
+    assert changes == [greedy.MEGABYTE, "small"]
+    assert "Traceback" not in node.log
