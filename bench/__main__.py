@@ -15,7 +15,19 @@ django.setup()
 
 
 def main():
-    from bench import breadth, failover, files, fleet, limits, scale, strain, throughput, watching, workers
+    from bench import (
+        breadth,
+        failover,
+        files,
+        fleet,
+        healing,
+        limits,
+        scale,
+        strain,
+        throughput,
+        watching,
+        workers,
+    )
     from bench.systems import etcd_version
 
     usual = [
@@ -23,6 +35,7 @@ def main():
         throughput.group_commit,
         throughput.footprint,
         failover.failover,
+        healing.healing,
         watching.watchers,
         watching.settings,
         workers.workers,

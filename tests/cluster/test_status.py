@@ -12,7 +12,16 @@ from cluster_admin.management.commands import raft_status
 from raftstore import __version__
 from raftstore.model import requests
 from raftstore.node.peers.questions import REPORT_TIMEOUT_S
-from tests.cluster.harness import ROOT, command_line, environment, free_port, manage_here, wait_until
+from tests.cluster.harness import (
+    CLUSTER_PAGE,
+    ROOT,
+    command_line,
+    environment,
+    free_port,
+    logged_in,
+    manage_here,
+    wait_until,
+)
 
 
 def metrics(node):
@@ -95,6 +104,10 @@ def test_the_release_the_failures_survived_and_the_last_backup_are_shown_everywh
     assert re.search(r"The last backup was made \d+ s ago", shown) and shown.count(f" {__version__} ") == 3
     assert found["raftstore_last_backup_timestamp_seconds"] == made_at.timestamp()
     assert found[f"raftstore_release_info {__version__}"] == found["raftstore_failures_tolerated"] == 1
+    with logged_in(other.url, three.username, three.password) as browser:
+        page = browser.get(CLUSTER_PAGE).text
+    assert "Last backup</dt><dd><time" in page and "survives 1 more failure" in page
+    assert f">{__version__}<" in page
     maker.freeze()
     assert [metrics(other)[f"raftstore_{name}"] for name in ("failures_tolerated", "healthy")] == [0, 0]
 

@@ -3,7 +3,6 @@
 import json
 import shutil
 import subprocess
-import time
 import venv
 
 import pytest
@@ -69,9 +68,7 @@ def test_each_node_in_turn_is_wiped_under_writes_and_votes_again(three):
         for node in three.nodes:
             writers.wait_for_more()
             node.wipe()
-            started = time.monotonic()
             three.heal()
-            print(f"{node.name} was a voter again after {time.monotonic() - started:.1f} s")
         writers.wait_for_more()
 
     writers.check(*three.nodes)

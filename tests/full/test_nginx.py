@@ -20,21 +20,21 @@ http {
     access_log off;
     client_body_temp_path body; proxy_temp_path proxy; fastcgi_temp_path other; uwsgi_temp_path other;
     scgi_temp_path other;
-    upstream nodes { %s }
-    server { listen 127.0.0.1:%d; location / { proxy_pass http://nodes; } }
+    %s
 }
 """
+DEFAULTS = "upstream nodes { %s } server { listen 127.0.0.1:%d; location / { proxy_pass http://nodes; } }"
+
+
+def nginx_command(folder, block):
+    assert NGINX, "This test needs nginx."
+    (folder / "nginx.conf").write_text(CONFIGURATION % block)
+    return [NGINX, "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
 
 
 @contextmanager
-def nginx(folder, *upstreams):
-    """Gives its URL. Its first request goes to the first upstream."""
-    assert NGINX, "This test needs nginx."
-    port = free_port()
-    (folder / "nginx.conf").write_text(
-        CONFIGURATION % (" ".join(f"server {one};" for one in upstreams), port)
-    )
-    process = subprocess.Popen([NGINX, "-p", folder, "-c", "nginx.conf", "-e", "stderr"])
+def listening(command, port):
+    process = subprocess.Popen(command)
 
     def is_up():
         assert process.poll() is None
@@ -42,11 +42,19 @@ def nginx(folder, *upstreams):
             return True
 
     try:
-        wait_until(is_up, "nginx")
-        yield f"http://127.0.0.1:{port}"
+        wait_until(is_up, command[0])
+        yield
     finally:
         process.kill()
         process.wait()
+
+
+@contextmanager
+def nginx(folder, *upstreams):
+    """Gives its URL. Its first request goes to the first upstream."""
+    port, servers = free_port(), " ".join(f"server {one};" for one in upstreams)
+    with listening(nginx_command(folder, DEFAULTS % (servers, port)), port):
+        yield f"http://127.0.0.1:{port}"
 
 
 @contextmanager

@@ -25,7 +25,8 @@ from raftstore.storage.directory import DataDirectory, NodeIdentity
 logger = logging.getLogger("raftstore")
 ANSWER_TIMEOUT_S = 2
 PAUSE_S = 0.2
-REPEAT_REASON_S = 60
+WARN_AFTER_S = 15
+REPEAT_WARNING_S = 60
 
 
 class EmptyNode:
@@ -41,7 +42,7 @@ class EmptyNode:
     ) -> None:
         self._directory, self._secret, self._peers = directory, secret, peers
         self.draft_charter = draft_charter
-        self._said_at: dict[str, float] = {}
+        self._repeat_at: dict[str, float] = {}
         earlier, charter = directory.joining, directory.read_charter(Charter)
         if earlier and earlier.name == identity.name:
             identity = replace(identity, id=earlier.id)
@@ -84,11 +85,12 @@ class EmptyNode:
         return cluster
 
     async def wait(self, reason: str) -> None:
-        now = time.monotonic()
-        self._said_at = {said: at for said, at in self._said_at.items() if now - at < REPEAT_REASON_S}
-        if reason not in self._said_at:
-            self._said_at[reason] = now
-            logger.warning("%s is waiting. %s", self.identity.name, reason.strip())
+        """Every start has its waits, so a reason is a warning only when it lasts."""
+        now, is_new = time.monotonic(), reason not in self._repeat_at
+        if is_new or now >= self._repeat_at[reason]:
+            self._repeat_at[reason] = now + (WARN_AFTER_S if is_new else REPEAT_WARNING_S)
+            level = logging.INFO if is_new else logging.WARNING
+            logger.log(level, "%s is waiting. %s", self.identity.name, reason.strip())
         await asyncio.sleep(PAUSE_S)
 
     def record_new_id(self) -> Member:
