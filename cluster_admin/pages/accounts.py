@@ -59,7 +59,7 @@ class RightsForm(forms.Form):
 class TokenForm(RightsForm):
     field_order = ["name"]
     name = NameField(help_text="The history shows it as the author.")
-    expires_at = MomentField("Leave it empty for a token that does not expire.")
+    expires_at = MomentField("Leave it empty for a token that does not expire.", max_years=100)
     # When the newest token was made as the form was opened. A later one may be this form's own.
     newest = forms.FloatField(widget=forms.HiddenInput)
 

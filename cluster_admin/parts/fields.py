@@ -73,8 +73,9 @@ class DurationField(forms.CharField):
 class MomentField(forms.CharField):
     """A time to come, in the reader's zone."""
 
-    def __init__(self, meaning: str, **options: Any) -> None:
+    def __init__(self, meaning: str, max_years: int = 10, **options: Any) -> None:
         super().__init__(required=False, widget=picker("datetime-local"), help_text=meaning, **options)
+        self.max_years = max_years
 
     def get_bound_field(self, form: forms.BaseForm, field_name: str) -> forms.BoundField:
         bound, zone = super().get_bound_field(form, field_name), timezone.get_current_timezone()
@@ -88,6 +89,8 @@ class MomentField(forms.CharField):
             moment = parse_time(text, timezone.get_current_timezone(), ahead=True).first
         if moment <= datetime.now(UTC):
             raise forms.ValidationError("That time has passed.")
+        if moment > datetime.now(UTC) + timedelta(days=365 * self.max_years):
+            raise forms.ValidationError(f"Must be at most {self.max_years} years from now.")
         return moment
 
 

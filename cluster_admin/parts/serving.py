@@ -82,6 +82,8 @@ def as_view(show: PageFunction, site: AdminSite, gate: Gate, section: Any = None
 
 def is_own_form(request: HttpRequest) -> bool:
     """Whether the browser says that one of this site's pages sent it."""
+    if request.headers.get("Sec-Fetch-Site") == "same-origin":  # also right where a proxy changes the Host
+        return True
     source = request.headers.get("Origin") or request.headers.get("Referer", "")
     return source.startswith(("http://", "https://")) and source.split("/")[2] == request.get_host()
 

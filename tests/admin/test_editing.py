@@ -332,6 +332,7 @@ def test_a_change_can_be_for_later_and_is_scheduled_once(admin, store, prefix, k
     tomorrow = (datetime.now(UTC) + timedelta(days=1)).replace(second=0, microsecond=0)
     form, typed = edit(admin, key), {"k0_value": "later", "apply_at": f"{tomorrow:%Y-%m-%dT%H:%M}"}
     assert "That time has passed." in form.press("Review", k0_value="later", apply_at="2020-01-01T00:00")
+    assert "at most 10 years" in form.press("Review", k0_value="later", apply_at="2999-01-01T00:00")
     assert "at most 3650 d" in form.press("Review", k0_value="later", lasts="9999999 days")
 
     review = form.press("Review", **typed)
