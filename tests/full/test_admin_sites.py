@@ -1,11 +1,8 @@
 """The admin's flows wherever it is deployed, and with JavaScript off."""
 
 import shutil
-import socket
 import ssl
-import subprocess
 from base64 import b64encode
-from contextlib import contextmanager, suppress
 from hashlib import sha256
 
 import httpx
@@ -18,44 +15,19 @@ from tests.admin.host_project import PASSWORD
 from tests.browser.chromium import chromium
 from tests.browser.flows import *  # noqa: F403
 from tests.browser.flows import Site
-from tests.cluster.harness import Cluster, free_port, wait_until
+from tests.cluster.harness import Cluster, free_port
 from tests.cluster.test_runbook import make_certificate
+from tests.full.test_nginx import listening, nginx_command
 
-NGINX = """
-daemon off; master_process off; pid nginx.pid; events {{}}
-http {{
-  access_log off; client_body_temp_path tmp; proxy_temp_path tmp;
-  fastcgi_temp_path tmp; uwsgi_temp_path tmp; scgi_temp_path tmp;
-  server {{
-    listen 127.0.0.1:{port} ssl; ssl_certificate cert.pem; ssl_certificate_key key.pem;
-    location / {{
-      proxy_pass {upstream};
-      proxy_set_header Host $http_host;
-      proxy_set_header X-Forwarded-Proto https;
-      proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;
-    }}
+PROXY = """server {{
+  listen 127.0.0.1:{port} ssl; ssl_certificate cert.pem; ssl_certificate_key key.pem;
+  location / {{
+    proxy_pass {upstream};
+    proxy_set_header Host $http_host;
+    proxy_set_header X-Forwarded-Proto https;
+    proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;
   }}
-}}
-"""
-
-
-@contextmanager
-def nginx(folder, upstream):
-    """Ends TLS in front of the upstream. Gives its own URL."""
-    port = free_port()
-    (folder / "nginx.conf").write_text(NGINX.format(port=port, upstream=upstream))
-    command = [shutil.which("nginx") or "/usr/sbin/nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
-
-    def is_up():
-        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-            return True
-
-    with subprocess.Popen(command) as process:
-        try:
-            wait_until(is_up, "nginx")
-            yield f"https://127.0.0.1:{port}"
-        finally:
-            process.kill()
+}}"""
 
 
 @pytest.fixture(scope="module")
@@ -95,5 +67,6 @@ def site(request, tmp_path_factory, certificates):
                 node.start(*addresses, "--tls-cert", folder / "cert.pem", "--tls-key", folder / "key.pem")
                 yield Site(node.url, *login, cluster.client(ca_file=str(folder / "ca.pem")))
             case "proxy":
-                with nginx(folder, node.url) as url:
-                    yield Site(url, *login, cluster.client())
+                port = free_port()
+                with listening(nginx_command(folder, PROXY.format(port=port, upstream=node.url)), port):
+                    yield Site(f"https://127.0.0.1:{port}", *login, cluster.client())
