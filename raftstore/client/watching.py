@@ -107,9 +107,9 @@ class Subscription:
             self.revision = event.revision
             return event
         if kind == b"progress":
-            self.revision = _decode_progress(fields[b"data"]).revision
+            self.revision = (progress := _decode_progress(fields[b"data"])).revision
             if self._progress:
-                return Event(self.revision, [])
+                return Event(self.revision, [], canaries=progress.canaries)
         return None
 
     async def _connect(self, after: int | None) -> None:

@@ -26,6 +26,7 @@ from raftstore.config.lineage import ClusterMoment
 from raftstore.config.loading import LoadedValues, load, prefixes_to_follow
 from raftstore.config.memory import log, memory
 from raftstore.config.processes import announce_from_background, run_in_background
+from raftstore.config.reporting import Reporter
 from raftstore.config.saving import CacheSaver
 from raftstore.model.replies import Event
 
@@ -59,6 +60,7 @@ class MirrorFeed:
         self.retired = threading.Event()
         self.error = ""
         self.saver = CacheSaver(self.fields, self.retired)
+        self.reporter = Reporter(self.fields, self._connect_to_report, self.retired)
         self._address: ClusterAddress | None = None
         # What to watch, once the fields are loaded.
         self._prefixes: list[str] | None = None
@@ -124,8 +126,15 @@ class MirrorFeed:
             memory.revision, memory.contact_at = event.revision, confirmed_at
             self.saver.is_unsaved |= bool(versions)
             self._note_contact()
+            if not event.changes:
+                self.reporter.notice(event.canaries)
         announce_from_background(changed)
         self.saver.save_if_due()
+
+    def _connect_to_report(self, timeout_s: float) -> Client:
+        assert self._address
+        shuffled = self._address.only(*_chance.sample(self._address.urls, len(self._address.urls)))
+        return shuffled.connect(timeout_s, cluster_id=memory.lineage.cluster_id if memory.lineage else None)
 
     def _find_cluster(self) -> ClusterAddress:
         """Anew for each attempt, since a token's file can be replaced, and `raft_dev` can start later."""

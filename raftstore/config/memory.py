@@ -10,13 +10,16 @@ import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from contextvars import ContextVar
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 from weakref import WeakSet
 
 from django.dispatch import Signal
 
 from raftstore.config.fields import UNSHARED, Field, Version
 from raftstore.config.lineage import ClusterMoment, Lineage
+
+if TYPE_CHECKING:
+    from raftstore.config.trials import Attendance, Trial
 
 Source = Literal["cluster", "survivor", "cache", "defaults", "none"]
 
@@ -28,11 +31,13 @@ config_changed = Signal()
 class Pin:
     """`past` holds the fields that changed since `revision`, and None for one that was first loaded since."""
 
-    __slots__ = ("__weakref__", "past", "revision")
+    __slots__ = ("__weakref__", "attendance", "past", "request", "revision")
 
     def __init__(self) -> None:
         self.past: dict[Field, Version | None] = {}
         self.revision: int | None = None
+        self.request: Any = None
+        self.attendance: Attendance | None = None
 
 
 UNPINNED = Pin()
@@ -54,6 +59,9 @@ class Memory:
         self.problems: dict[Field, str] = {}
         # False until this process has had its chance to reach the cluster. Pins hold from then on.
         self.is_open = False
+        # The fields whose canaries this process takes part in, and whether it has loaded the middleware.
+        self.trials: dict[Field, Trial] = {}
+        self.serves_requests = False
         self._pins: WeakSet[Pin] = WeakSet()
 
     @property
@@ -69,7 +77,7 @@ class Memory:
 
     def latest(self, field: Field) -> Version | None:
         with self.lock:
-            if self.is_open and field.version and not field.forced:
+            if self.is_open and field.version and not field.forced and field not in self.trials:
                 field.value = field.version.value
             return field.version
 
@@ -104,6 +112,12 @@ class Memory:
                     changed.append(field)
         return changed
 
+    def hold_back(self, field: Field) -> None:
+        """The pins under way may have read the field already, so they keep its present version."""
+        with self.lock:
+            for pin in list(self._pins):
+                pin.past.setdefault(field, field.version)
+
     def assume_defaults(self, fields: Collection[Field]) -> None:
         with self.lock:
             for field in fields:
@@ -134,13 +148,16 @@ class Memory:
         with self.lock:
             self.pin(twin := Pin())
             twin.past, twin.revision = pin.past.copy(), pin.revision
+            twin.request, twin.attendance = pin.request, pin.attendance
             return twin
 
     def release(self, pin: Pin) -> None:
         """A task that inherited the pin and outlives it reads the latest values from here on."""
         with self.lock:
             self._pins.discard(pin)
-            pin.past = {}
+            pin.past, pin.request = {}, None
+            if pin.attendance:
+                pin.attendance.end()
 
     def open(self) -> None:
         with self.lock:
@@ -152,7 +169,7 @@ class Memory:
     def close(self) -> None:
         """Sends every read the slow way, which starts a follower."""
         with self.lock:
-            self.is_open = False
+            self.is_open, self.trials = False, {}
             for pin in self._pins:
                 pin.past = {}
             for field in self.fields:

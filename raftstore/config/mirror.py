@@ -19,6 +19,7 @@ from raftstore.config.follower import MirrorFeed
 from raftstore.config.memory import Pin, Source, current_pin, log, memory
 from raftstore.config.options import is_offline, named_urls, option
 from raftstore.config.override_file import OverrideFile
+from raftstore.config.trials import choose_side
 
 # A first read turns to the cache by itself after the first of these, and gives up after the second.
 CACHE_AFTER_S = 3
@@ -58,6 +59,8 @@ class Mirror:
                 self.settle(follower)
         # In this order, since a change hands the pin its old version before it shows the new one.
         latest, pin = memory.latest(field), current_pin.get()
+        if field in memory.trials:
+            choose_side(field, pin)
         if version := self._pinned(field, pin) or latest:
             return field.unpack(version)
         if self.test_overrides:
@@ -126,6 +129,10 @@ class Mirror:
     def save(self) -> None:
         if self.follower:
             self.follower.saver.save()
+
+    def sign_off(self) -> None:
+        if self.follower and self._pid == os.getpid():
+            self.follower.reporter.sign_off()
 
     def after_fork(self) -> None:
         memory.lock = threading.Condition()
@@ -227,6 +234,7 @@ def _on_setting_changed(setting: str, **_: Any) -> None:
 
 setting_changed.connect(_on_setting_changed)
 atexit.register(mirror.save)
+atexit.register(mirror.sign_off)
 if hasattr(os, "register_at_fork"):
     # Holding the lock keeps a half-applied transaction out of the child.
     os.register_at_fork(

@@ -1,5 +1,6 @@
 """One revision for a whole request or task."""
 
+from asyncio import CancelledError
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
@@ -28,8 +29,10 @@ class pinned:
             memory.pin(self._pin)
             self._token = current_pin.set(self._pin)
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if self._token:
+            if kind:
+                _note_exception(self._pin, kind)
             memory.release(self._pin)
             current_pin.reset(self._token)
 
@@ -51,7 +54,7 @@ class ConfigMiddleware:
     sync_capable = async_capable = True
 
     def __init__(self, get_response: Callable[[Any], Any]) -> None:
-        self._get_response = get_response
+        self._get_response, memory.serves_requests = get_response, True
         self._is_async = iscoroutinefunction(get_response)
         if self._is_async:
             markcoroutinefunction(self)
@@ -60,13 +63,21 @@ class ConfigMiddleware:
         if self._is_async:
             return self._call_async(request)
         with pinned():
-            visitor = Visitor(request)
-            return _with_pinned_body(visitor.answer(request, self._get_response(request)))
+            visitor, pin = Visitor(request), current_pin.get()
+            pin.request = request
+            return _finished(visitor.answer(request, self._get_response(request)), pin)
 
     async def _call_async(self, request: Any) -> Any:
         with pinned():
-            visitor = Visitor(request)
-            return _with_pinned_body(visitor.answer(request, await self._get_response(request)))
+            visitor, pin = Visitor(request), current_pin.get()
+            pin.request = request
+            return _finished(visitor.answer(request, await self._get_response(request)), pin)
+
+
+def _note_exception(pin: Pin, kind: type[BaseException]) -> None:
+    """It is no failure of a canary's value that the client has gone away."""
+    if pin.attendance and not issubclass(kind, CancelledError | GeneratorExit):
+        pin.attendance.fail()
 
 
 @contextmanager
@@ -74,15 +85,20 @@ def _using(pin: Pin) -> Iterator[None]:
     token = current_pin.set(pin)
     try:
         yield
+    except BaseException as error:
+        _note_exception(pin, type(error))
+        raise
     finally:
         current_pin.reset(token)
 
 
-def _with_pinned_body(response: Any) -> Any:
+def _finished(response: Any, pin: Pin) -> Any:
+    if pin.attendance and response.status_code >= 500:
+        pin.attendance.fail()
     # A file reads no settings, and wrapping it would keep the server from using sendfile.
     if response.streaming and getattr(response, "file_to_stream", None) is None:
         stream = _stream_async if response.is_async else _stream
-        response.streaming_content = stream(response.streaming_content, memory.copy_pin(current_pin.get()))
+        response.streaming_content = stream(response.streaming_content, memory.copy_pin(pin))
     return response
 
 

@@ -82,7 +82,7 @@ class Written(Reply):
 
 
 class Accepted(Reply):
-    """A change that waits for its time, or for approval."""
+    """A change that waits for its time, for approval, or for its canary's verdict."""
 
     id: int
     warning: str | None = None
@@ -166,17 +166,19 @@ class AuditPage(Reply):
 
 
 class Event(Reply):
-    """One revision, as a watch delivers it."""
+    """One revision, as a watch delivers it. One without changes stands for a `Progress`."""
 
     revision: int
     changes: list[Change]
+    canaries: dict[str, int] = {}
 
 
 class Progress(Reply):
-    """A watch has delivered everything up to this revision."""
+    """A watch has delivered everything up to this revision. `canaries` has the running ones' ids, by key."""
 
     revision: int
     cluster_id: str
+    canaries: dict[str, int] = {}
 
 
 class Schema(Reply):

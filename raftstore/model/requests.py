@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from raftstore.model import replies
+from raftstore.model.canary_options import CanaryOptions
 from raftstore.model.errors import Invalid
 from raftstore.model.limits import DEFAULT_PAGE_ITEMS, MAX_APPROVALS, MAX_REVISION, MAX_TTL_S
 from raftstore.model.moments import Moment
@@ -125,7 +126,7 @@ class GetKey(Read[replies.Item]):
 
 
 class PutKey(KeyWrite[replies.Written | replies.Accepted]):
-    """Set a key: for good, for `ttl` seconds, or at `apply_at`."""
+    """Set a key: for good, for `ttl` seconds, at `apply_at`, or once its `canary` has proved harmless."""
 
     route = Route("PUT", "keys/{key}", replies.Written)
     value: Raw
@@ -134,10 +135,11 @@ class PutKey(KeyWrite[replies.Written | replies.Accepted]):
     secret: bool | None = None
     ttl: Annotated[float, Meta(gt=0, le=MAX_TTL_S)] | None = None
     apply_at: Moment | None = None
+    canary: CanaryOptions | None = None
 
     @property
     def reply_type(self) -> Any:
-        return replies.Accepted if self.apply_at and not self.dry_run else super().reply_type
+        return replies.Accepted if (self.apply_at or self.canary) and not self.dry_run else super().reply_type
 
 
 class DeleteKey(KeyWrite[replies.Done]):

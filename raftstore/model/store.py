@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from raftstore.model import replies, requests
 from raftstore.model.approval_methods import ApprovalMethods
 from raftstore.model.calling import Awaiting, Blocking, Items, listing, method, previewable
+from raftstore.model.canary_methods import CanaryMethods
 from raftstore.model.errors import Invalid
 from raftstore.model.limits import MAX_PAGE_ITEMS
 from raftstore.model.replies import Accepted, HistoryItem, Item, Page, Preview, Written
@@ -22,7 +23,7 @@ from raftstore.model.status import ClusterStatus
 from raftstore.model.values import encode_value
 
 
-class StoreMethods(ApprovalMethods):
+class StoreMethods(ApprovalMethods, CanaryMethods):
     """The common requests, spelled as methods."""
 
     @method

@@ -13,12 +13,13 @@ from typing import TypeVar
 
 import msgspec
 
-from raftstore.model.keys import prefixes_of
+from raftstore.model.keys import covered_by, prefixes_of
 from raftstore.model.limits import PIECE_BYTES
 from raftstore.model.replies import Progress
 from raftstore.node.node import Node
 from raftstore.node.thread import monotonic_ms
 from raftstore.node.watches import STALE_MS, Audience, Watcher, size_of
+from raftstore.state.canaries import RUNNING
 from raftstore.state.documents import Row
 from raftstore.storage.history import revision_of
 
@@ -32,8 +33,15 @@ SLICE_S = 0.002
 SLICE_ITEMS = 128
 
 
-def progress_event(node: Node, revision: int) -> bytes:
-    progress = msgspec.json.encode(Progress(revision, node.state.summary.cluster_id))
+def progress_event(node: Node, revision: int, audience: Audience) -> bytes:
+    """It names a canary only to those who have all that came before it."""
+    canaries = {}
+    if running := node.state[RUNNING].copy():
+        is_watched = covered_by(audience.prefixes)
+        canaries = {
+            key: each.id for key, each in running.items() if each.revision <= revision and is_watched(key)
+        }
+    progress = msgspec.json.encode(Progress(revision, node.state.summary.cluster_id, canaries))
     return b"id: %d\nevent: progress\ndata: %s\n\n" % (revision, progress)
 
 
@@ -53,7 +61,7 @@ class Fanout:
                 self._hub.has_work.set()
 
     async def keep_pushing(self) -> None:
-        hub, progress_due_ms = self._hub, 0.0
+        hub, progress_due_ms, told = self._hub, 0.0, set[int]()
         while True:
             await hub.has_work.wait()
             hub.has_work.clear()
@@ -63,7 +71,9 @@ class Fanout:
                 continue
             if hub.pushed_revision < hub.recent.latest:
                 await self._push_changes()
-            if monotonic_ms() >= progress_due_ms:
+            running = {canary.id for canary in self._node.state[RUNNING].copy().values()}
+            if monotonic_ms() >= progress_due_ms or running != told:
+                told = running
                 # A little early, since the probes are what wakes this task.
                 is_crowded = self._node.rooms.watches.used > CROWDED_WATCHES
                 interval_ms = CROWDED_PROGRESS_MS if is_crowded else PROGRESS_MS
@@ -111,14 +121,14 @@ class Fanout:
 
     async def _push_progress(self) -> None:
         revision = self._hub.pushed_revision
-        event = progress_event(self._node, revision)
 
-        def push(watcher: Watcher) -> None:
+        def push(event: bytes, watcher: Watcher) -> None:
             if watcher.is_live and watcher.revision <= revision:
                 watcher.push(event)
 
         for audience in list(self._hub.audiences.values()):
-            await self._for_each(list(audience.watchers), push if audience.is_allowed() else Watcher.end)
+            serve = partial(push, progress_event(self._node, revision, audience))
+            await self._for_each(list(audience.watchers), serve if audience.is_allowed() else Watcher.end)
 
     async def _for_each(self, items: Iterable[T], work: Callable[[T], None]) -> None:
         """Work that only wakes a task is not timed here, so a slice also ends after so many items."""

@@ -7,6 +7,7 @@ otherwise. Imports `node` and what lies below it.
 from raftstore.operations import (
     accounts,
     approvals,
+    canaries,
     cluster,
     flags,
     history,
@@ -26,6 +27,7 @@ __all__ = [
     "OPERATIONS",
     "accounts",
     "approvals",
+    "canaries",
     "cluster",
     "flags",
     "history",

@@ -77,7 +77,7 @@ def usual_reply(request: requests.Request[Any], outcome: int, warning: str | Non
         return replies.Done(outcome, warning)
     return (
         replies.Accepted(outcome, warning)
-        if request.apply_at
+        if request.apply_at or request.canary
         else replies.Written(request.key, outcome, warning)
     )
 

@@ -20,6 +20,7 @@ from raftstore.operations.validation import (
     validate_postponed,
 )
 from raftstore.state import secrets
+from raftstore.state.canaries import StartCanary
 from raftstore.state.documents import KeyOp
 from raftstore.state.keys import WriteKeys, too_many_keys
 from raftstore.state.keyspace import overhead_of_key
@@ -44,7 +45,12 @@ def put_key(attempt: Attempt, request: requests.PutKey) -> Plan:
     op = plan_put(attempt, key, check_value(request.value), request.secret)
     hint = check_new_keys(attempt, [op])
     ttl_ms = None if request.ttl is None else ceil(request.ttl * 1000)
-    check_room(attempt, [op], is_kept_aside=bool(request.ttl or request.apply_at))
+    check_room(attempt, [op], is_kept_aside=bool(request.ttl or request.apply_at or request.canary))
+    if canary := request.canary:
+        if request.ttl or request.apply_at:
+            raise Invalid("A canary starts at once and its value stays, so it takes no `ttl` or `apply_at`.")
+        terms = canary.percent, ceil(canary.seconds * 1000), canary.min_requests
+        return Plan(StartCanary(op, stamp, *terms, revision), hint)
     if request.apply_at:
         due_ms = to_ms(request.apply_at)
         if not 0 <= due_ms <= now_ms() + MAX_TTL_S * 1000:

@@ -27,6 +27,7 @@ from raftstore.operations.naming import has_keys
 from raftstore.operations.publishing import Publication
 from raftstore.operations.validation import Rule, compile_schema, violations
 from raftstore.state import secrets
+from raftstore.state.canaries import RUNNING
 from raftstore.state.documents import KeyOp
 from raftstore.state.keys import TEMPORARIES
 from raftstore.state.schedules import SCHEDULED
@@ -91,10 +92,11 @@ async def put_schema(attempt: Attempt, request: requests.PutSchema) -> Plan:
     if has_edge_space(prefix) and not await has_keys(attempt, prefix):
         check_new_key(prefix)
 
-    def waiting(state: State) -> tuple[int, int, list[KeyOp], list[KeyOp]]:
+    def waiting(state: State) -> tuple[int, int, list[KeyOp], list[KeyOp], list[KeyOp]]:
         ways_back = [temporary.way_back for temporary in state[TEMPORARIES].values()]
         scheduled = [change.op for change in state[SCHEDULED].values() if not change.failure]
-        return state.summary.revision, state.summary.schedule_stamp, ways_back, scheduled
+        tried = [canary.op for canary in state[RUNNING].values()]
+        return state.summary.revision, state.summary.schedule_stamp, ways_back, scheduled, tried
 
     def present(after: str | None, state: State) -> list[KeyOp]:
         keys = islice(state.keys.within(spans([prefix], after)), VALUES_PER_STEP)
@@ -104,10 +106,11 @@ async def put_schema(attempt: Attempt, request: requests.PutSchema) -> Plan:
         return await asyncio.to_thread(_violations, attempt, publication, rule, prefix, what, ops)
 
     # The steps need not show one moment: the command is stale if anything changes after the first.
-    revision, schedule_stamp, ways_back, scheduled = await attempt.read(waiting)
+    revision, schedule_stamp, ways_back, scheduled, tried = await attempt.read(waiting)
     publication = Publication(attempt, prefix, schema)
     guard = _guard(attempt, prefix, request.if_version or publication.decided_on)
     found = await check("way back", ways_back) + await check("scheduled value", scheduled)
+    found += await check("canary's value", tried)
     after, hides_plain = None, False
     while len(found) <= MAX_LISTED and (ops := await attempt.read(partial(present, after))):
         found += await check("value", ops)

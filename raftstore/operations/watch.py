@@ -98,12 +98,12 @@ async def _events(node: Node, audience: Audience, watcher: Watcher) -> AsyncGene
                     if not audience.is_allowed():
                         return
                     if events or monotonic_ms() > quiet_until_ms:
-                        yield events or progress_event(node, reached)
+                        yield events or progress_event(node, reached, audience)
                         quiet_until_ms, has_an_id = monotonic_ms() + PROGRESS_MS, True
                 watcher.revision = reached
                 del events
             elif not has_an_id:  # from which an EventSource can resume
-                yield progress_event(node, watcher.revision)
+                yield progress_event(node, watcher.revision, audience)
                 has_an_id = True
             else:
                 watcher.is_live = True

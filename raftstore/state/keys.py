@@ -23,6 +23,8 @@ MAX_DELETIONS = 5 * MAX_KEYS_PER_REVISION
 ENDED = RevisionNote("ended")
 # What other features do when someone writes keys, as opposed to a timer.
 AFTER_WRITE: list[Callable[[State, list[KeyOp], Signature], None]] = []
+# The same for every revision, whoever makes it.
+AFTER_REVISION: list[Callable[[State, list[KeyOp], Signature], None]] = []
 
 
 class Temporary(Timer, frozen=True):
@@ -171,6 +173,8 @@ def write_revision(
         note = replace(note or RevisionNote(), approved_by=by.approved_by, is_emergency=by.is_emergency)
     if note and summary.version >= versions.HISTORY_IS_MARKED:
         delta.notes[revision] = note
+    for react in AFTER_REVISION:
+        react(state, ops, by)
     if len(state.keys.deleted) > MAX_DELETIONS:
         bound_deletions(state)
 

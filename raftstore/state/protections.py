@@ -1,6 +1,6 @@
 """Protected prefixes, under which a change needs a comment, or other people's approval."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -27,6 +27,8 @@ class ProtectionRecord(Struct, frozen=True):
 
 
 PROTECTIONS = Table("protection", ProtectionRecord)
+# What other features do when a prefix is protected.
+AFTER_PROTECTION: list[Callable[[State, str], None]] = []
 
 
 class SetProtection(Action, frozen=True, tag="SetProtection"):
@@ -53,6 +55,8 @@ class SetProtection(Action, frozen=True, tag="SetProtection"):
             if change.is_waiting and len(change.by.approved_by) < needed:
                 state.set(SCHEDULED, name, replace(change, is_paused=True))
                 state.audit(by, "schedule.pause", change.op.key, f"id {name}")
+        for react in AFTER_PROTECTION if new else ():
+            react(state, prefix)
 
 
 def needed_for(state: State, ops: Iterable[KeyOp]) -> ProtectionRecord:

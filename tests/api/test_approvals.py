@@ -4,6 +4,7 @@ from urllib.parse import quote
 import pytest
 
 from raftstore.model import requests
+from raftstore.model.canaries import EndCanary
 from raftstore.server import http
 from tests.api.lanes import delete, later, put, stored_bytes
 from tests.api.test_session import PASSWORD, log_in
@@ -63,7 +64,7 @@ def test_a_change_waits_for_a_second_person_and_the_history_names_them(api, pref
     team.bob.refused(409, "POST", "approve", proposal)
 
 
-# Each is given a prefix with the key `a`, a temporary change at `t` and a scheduled one at `s`.
+# Each gets a prefix with the key `a`, a temporary change at `t`, a scheduled one at `s` and a canary at `c`.
 def ways_to_write(prefix, first, scheduled):
     key = f"{prefix}/a"
     return {
@@ -71,6 +72,7 @@ def ways_to_write(prefix, first, scheduled):
             (f"keys/{key}", {"value": 9}),
             (f"keys/{prefix}/new", {"value": 9, "ttl": 600}),
             (f"keys/{key}", {"value": 9, "apply_at": later(-1)}),
+            (f"keys/{key}", {"value": 9, "canary": {"seconds": 30}}),
         ],
         requests.DeleteKey: [(f"keys/{key}", {})],
         requests.Txn: [
@@ -82,6 +84,7 @@ def ways_to_write(prefix, first, scheduled):
             ("revert", {"prefix": prefix.partition("/")[0], "to_revision": first - 1}),
         ],
         requests.EndTemporary: [(f"temporary/{prefix}/t", {"keep": "true"})],
+        EndCanary: [(f"canaries/{prefix}/c", {"keep": "true"})],
         requests.ResumeScheduled: [(f"scheduled/{scheduled}", {})],
     }
 
@@ -127,6 +130,7 @@ def test_no_way_to_write_skips_a_protection_and_each_can_be_approved(fast, prefi
     guarded = f"{prefix}/guarded"
     fast.put(f"{guarded}/t", 1, ttl=600)
     scheduled = fast.ok("PUT", f"keys/{guarded}/s", {"value": 1, "apply_at": later(600)})["id"]
+    fast.ok("PUT", f"keys/{guarded}/c", {"value": 1, "canary": {"seconds": 30}})
     team = Team(fast, guarded)
     reviewer = acting(fast.granted(approve=[prefix, f"{guarded}-open"]), "ann")
     path, fields = ways_to_write(guarded, team.first, scheduled)[kind][number]
@@ -137,7 +141,7 @@ def test_no_way_to_write_skips_a_protection_and_each_can_be_approved(fast, prefi
         return fast.send(kind.route.method, path, **fields | dict.fromkeys(more, "true"))
 
     def everything():
-        return [fast.items(what, prefix=prefix) for what in ("keys", "temporary", "scheduled")]
+        return [fast.items(what, prefix=prefix) for what in ("keys", "temporary", "scheduled", "canaries")]
 
     before = everything()
     assert send().json()["code"] == "approval_required"

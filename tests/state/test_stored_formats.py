@@ -33,14 +33,20 @@ ACTIONS = {
     "SetProtection": "prefix protection if_version",
     "CloseProposal": "id is_deleted",
     "RaiseVersion": "version",
+    "StartCanary": "op schemas_stamp percent duration_ms min_requests if_revision",
+    "StopCanary": "key id",
+    "PromoteCanary": "op schemas_stamp id",
+    "JudgeCanary": "key id verdict reason counts sealed",
     "RecordBackup": "",
 }
-TABLES = "account proposal protection scheduled schema secret secret-prefix temporary"
+TABLES = "account canary proposal protection scheduled schema secret secret-prefix temporary"
 PEER_MESSAGES = (
     "Append Appended Ask AskPreVote AskReadIndex AskVote Chunk Digests Farewell Forward Hello LinkClosed "
     "PreVote Pulse ReadIndex Refused Rejected Removed StillReceiving TakeOver Tell Vote WantChunk"
 )
-QUESTIONS = "AskReport AskStanding AskToJoin Enrol HandOver OfferSecret Operate"
+QUESTIONS = (
+    "AskCounts AskRejections AskReport AskStanding AskToJoin Enrol HandOver OfferSecret Operate TakeReport"
+)
 WRITE = WriteKeys([KeyOp("a", b"1")], 0)
 
 

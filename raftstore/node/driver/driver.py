@@ -11,6 +11,7 @@ from raftstore.node.driver.clock import ClusterClock
 from raftstore.node.driver.drift import DriftCheck
 from raftstore.node.driver.host import Answer, Host
 from raftstore.node.driver.intake import Intake
+from raftstore.node.driver.judge import Judge
 from raftstore.node.driver.messages import DriverMessage
 from raftstore.node.driver.proposals import Proposals
 from raftstore.node.driver.reads import Reads
@@ -84,6 +85,12 @@ class Driver:
         if self.inbox or self._can_apply():
             return self._now_ms
         return min(self._chores_due_ms, self._now_ms + self.raft.next_tick_ms - self.raft.now_ms)
+
+    @property
+    def judge(self) -> Judge | None:
+        """Of a leader whose state holds all that was committed before its term."""
+        intake = self._current_intake()
+        return intake.judge if intake and self.state.summary.position.term == self.raft.term else None
 
     def turn(self) -> None:
         raft, now_ms = self.raft, self._host.monotonic_ms()

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable
 
 from raftstore.model.errors import StoreError
+from raftstore.node.driver.judge import Judge
 from raftstore.node.driver.messages import Forward, Refused
 from raftstore.node.driver.proposals import too_many_writes
 from raftstore.node.tuning import Tuning
@@ -24,7 +25,7 @@ class Intake:
     def __init__(
         self, raft: Raft, leader: Leader, tuning: Tuning, refuse: Callable[[NodeId, Refused], None]
     ) -> None:
-        self.leader = leader
+        self.leader, self.judge = leader, Judge(leader.first_index)
         self._raft, self._tuning, self._refuse = raft, tuning, refuse
         self._since_ms = raft.now_ms
         self.queue: deque[tuple[NodeId, int, bytes]] = deque()
@@ -99,6 +100,8 @@ class Intake:
             self._propose_chore(RaiseVersion(agreed_version), agreed_version, now_ms)
         elif timers.steps_back(state, summary.time_ms, now_ms):
             self._propose_chore(timers.FireTimers(), summary.version, now_ms)
+        elif verdict := self.judge.plan_verdict(state, raft.now_ms, seal):
+            self._propose_chore(verdict, summary.version, now_ms)
         elif firing := timers.plan_firing(state, now_ms, seal):
             self._propose_chore(firing, summary.version, now_ms)
 

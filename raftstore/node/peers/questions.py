@@ -19,6 +19,7 @@ from raftstore.model.status import Activity
 from raftstore.node.lifecycle.standing import Running
 from raftstore.node.node import Node
 from raftstore.node.peers import wire
+from raftstore.node.peers.for_judge import ForJudge, consult_judge
 from raftstore.node.peers.links import Link
 from raftstore.node.thread import monotonic_ms
 from raftstore.raft.membership import Member, NodeId
@@ -185,6 +186,10 @@ class Peers:
                 job = partial(node.thread.keychain.offer, secret)
                 node.thread.run("checkpoint", job, lambda _: node.on_server(is_stored.set))
                 return await is_stored.wait()
+        if isinstance(question, ForJudge):
+            return await node.read(
+                lambda _: consult_judge(node.thread.driver, question), monotonic_ms() + 1000, False
+            )
         return await self._operate(question, version)
 
     def _report(self, is_ready: bool, with_activity: bool) -> NodeReport:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from raftstore.model.limits import MIB
 from raftstore.node.driver.messages import DriverMessage, Pulse
+from raftstore.node.peers.for_judge import ForJudge
 from raftstore.raft.membership import Member, NodeId
 from raftstore.state.versions import LATEST_VERSION
 from raftstore.storage.directory import Secret
@@ -73,7 +74,7 @@ class OperatorRequest(Tagged, frozen=True, tag="Operate"):
     json: bytes
 
 
-Question = AskReport | OfferSecret | HandOver | Enrol | AskStanding | AskToJoin | OperatorRequest
+Question = AskReport | OfferSecret | HandOver | Enrol | AskStanding | AskToJoin | OperatorRequest | ForJudge
 
 
 class Ask(Tagged, frozen=True):

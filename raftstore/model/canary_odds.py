@@ -1,0 +1,40 @@
+"""Which side of a canary a visitor is on, and the sequential test that judges it.
+
+If the new value is harmless, a visitor who fails is on its side with the probability of its share, however
+often visitors fail and whatever else goes wrong meanwhile. `evidence` is a likelihood ratio against that.
+By Ville's inequality it ever reaches N for at most one harmless canary in N, however often it is looked at.
+"""
+
+from hashlib import blake2b
+
+# A visitor is a number below this, which JSON carries exactly.
+VISITORS = 2**48
+ROLL_BACK_AT = 100
+# When the time is up, this much is too much to promote on.
+DOUBT_AT = 20
+_ENOUGH = 1e15
+
+
+def visitor_of(canary_id: int, key: str, identity: str) -> int:
+    """Each canary picks other people."""
+    text = f"{canary_id}\0{key}\0{identity}".encode(errors="replace")
+    return int.from_bytes(blake2b(text, digest_size=6).digest())
+
+
+def gets_new_value(visitor: int, percent: float) -> bool:
+    return visitor < VISITORS * percent / 100
+
+
+def evidence(new_failed: int, old_failed: int, percent: float) -> float:
+    """The mean, over every larger share of the failures, of how much better that share explains them.
+
+    The integral is an incomplete beta function, which for whole numbers is this finite sum.
+    """
+    odds, failed = (100 - percent) / percent, new_failed + old_failed
+    term = total = 1 / (old_failed + 1)
+    for k in range(new_failed, 0, -1):
+        term *= k / (failed + 2 - k) * odds
+        total += term
+        if not total / _ENOUGH < term < _ENOUGH:
+            break
+    return total

@@ -1,0 +1,130 @@
+"""Reading and ending canaries, and passing applications' reports to the leader. `put_key` starts one."""
+
+from contextlib import suppress
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from raftstore.model import canaries as model
+from raftstore.model.errors import Unavailable, UpgradePending
+from raftstore.model.replies import Valued
+from raftstore.node.peers.for_judge import AskCounts, AskRejections, ForJudge, TakeReport
+from raftstore.operations.attempt import Attempt, Plan, operation, to_datetime
+from raftstore.operations.keys import check_room, plan_put
+from raftstore.operations.paging import keys_after, shown, take_page
+from raftstore.state import canaries
+from raftstore.state.canaries import CANARIES, RUNNING, CanaryRecord, PromoteCanary, StopCanary
+
+T = TypeVar("T")
+ASK_TIMEOUT_S = 0.6
+
+
+@operation
+async def list_canaries(attempt: Attempt, request: model.ListCanaries) -> model.CanaryPage:
+    visible, table = (
+        attempt.principal.visible(request.prefix),
+        RUNNING if request.state == "running" else CANARIES,
+    )
+    found = await attempt.read(lambda state: dict(state[table]))
+    wanted = (key for key, canary in found.items() if request.state in (None, canary.state))
+    keys = await keys_after(wanted, visible, request)
+    page, following = take_page(keys, request.limit, lambda key: len(found[key].op.value or b""), str)
+    return model.CanaryPage(await _items(attempt, [found[key] for key in page]), following)
+
+
+@operation
+async def get_canary(attempt: Attempt, request: model.GetCanary) -> model.CanaryItem:
+    key = attempt.principal.readable_key(request.key)
+    [item] = await _items(attempt, [await attempt.read(lambda state: canaries.find(state, key))])
+    return item
+
+
+@operation
+def end_canary(attempt: Attempt, request: model.EndCanary) -> Plan:
+    key, state = attempt.principal.writable_key(request.key), attempt.node.state
+    attempt.require_fresh()
+    stamp, canary = state.summary.schemas_stamp, canaries.find_running(state, key, request.if_id)
+    if not request.keep:
+        return Plan(StopCanary(key, canary.id))
+    attempt.may_block()
+    op = plan_put(attempt, key, attempt.opened(key, canary.op.value or b""), canary.op.secret)
+    check_room(attempt, [op])
+    return Plan(PromoteCanary(op, stamp, canary.id))
+
+
+@operation
+async def send_report(attempt: Attempt, request: model.SendReport) -> model.ReportReceipt:
+    principal, state = attempt.principal, attempt.node.state
+    offered: dict[int, Valued] = {}
+    for report in request.canaries:
+        key = principal.readable_key(report.key)
+        if report.wants_value:
+            if (canary := state[CANARIES].get(key)) is None or canary.id < report.id:
+                attempt.require_fresh()
+            elif canary.id == report.id:
+                is_secret = canaries.is_hidden(state, canary)
+                raw = shown(attempt, key, canary.op.value, is_secret)
+                offered[canary.id] = Valued(key=key, raw=raw, secret=is_secret)
+    reports = [replace(each, objection=_printable(each.objection)) for each in request.canaries]
+    rejected = {
+        key: _printable(why) for key, why in request.rejected.items() if principal.rights.may_read(key)
+    }
+    sent = replace(request, canaries=reports, rejected=rejected, host=_printable(request.host))
+    receipt = await _ask_leader(attempt, TakeReport(principal.author, sent), model.ReportReceipt)
+    for each in receipt.canaries:
+        each.offered = offered.get(each.id)
+    return receipt
+
+
+@operation
+async def list_rejections(attempt: Attempt, request: model.ListRejections) -> model.Rejections:
+    question = AskRejections(attempt.principal.visible(request.prefix))
+    await attempt.revision()
+    return model.Rejections(await _ask_leader(attempt, question, list[model.Rejection]))
+
+
+async def _ask_leader(attempt: Attempt, question: ForJudge, reply: type[T]) -> T:
+    if attempt.node.state.summary.version == 1:
+        raise UpgradePending("Applications report only once every node runs 0.2.0 or later.")
+    if (leader := attempt.node.view.leader) is None:
+        raise Unavailable("This node knows no leader.")
+    return await attempt.peers.ask(leader, question, reply, ASK_TIMEOUT_S)
+
+
+async def _items(attempt: Attempt, found: list[CanaryRecord]) -> list[model.CanaryItem]:
+    """Until a verdict has stored them, the counts are the leader's. A new leader's start from nothing."""
+    live: dict[int, model.CanaryCounts] = {}
+    if not all(canary.counts for canary in found):
+        with suppress(Unavailable):
+            live = await _ask_leader(attempt, AskCounts(), dict[int, model.CanaryCounts])
+    return [_item(attempt, each, each.counts or live.get(each.id) or model.CanaryCounts()) for each in found]
+
+
+def _item(attempt: Attempt, canary: CanaryRecord, counts: model.CanaryCounts) -> model.CanaryItem:
+    op, is_secret = canary.op, canaries.is_hidden(attempt.node.state, canary)
+    return model.CanaryItem(
+        key=op.key,
+        raw=shown(attempt, op.key, op.value, is_secret),
+        secret=is_secret,
+        id=canary.id,
+        state=canary.state,
+        reason=canary.reason,
+        percent=canary.percent,
+        seconds=canary.duration_ms / 1000,
+        min_requests=canary.min_requests,
+        new=counts.new,
+        old=counts.old,
+        workers=counts.workers,
+        silent_workers=counts.silent_workers,
+        author=canary.by.author,
+        on_behalf_of=canary.by.person,
+        comment=canary.by.comment,
+        started_at=to_datetime(canary.due_ms - canary.duration_ms),
+        ends_at=to_datetime(canary.ended_ms or canary.due_ms),
+        needs_approval=canary.needs_approval,
+        revision=canary.promoted_revision or None,
+    )
+
+
+def _printable(text: str) -> str:
+    return text if text.isprintable() else "".join(each if each.isprintable() else " " for each in text)
