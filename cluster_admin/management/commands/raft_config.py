@@ -4,6 +4,7 @@ from typing import Any
 from cluster_admin.management.base import RaftCommand
 from cluster_admin.management.config import (
     approvals,
+    canaries,
     check,
     files,
     past,
@@ -16,7 +17,7 @@ from cluster_admin.management.config import (
 from cluster_admin.management.connection import connect
 from cluster_admin.management.subcommands import Subcommands, add_common
 
-MODULES = (reading, writing, past, undoing, files, schemas, timers, approvals, check)
+MODULES = (reading, writing, past, undoing, files, schemas, timers, canaries, approvals, check)
 CHECK_FAILED = 3
 
 

@@ -9,6 +9,7 @@ from msgspec import Raw, UnsetType
 
 from cluster_admin.management.output import Output, Row, Styled
 from raftstore.formats.differences import compare_change, one_line
+from raftstore.model.canaries import CanaryItem
 from raftstore.model.replies import AuditItem, Difference, HistoryItem, PendingChange, ProposalItem, Valued
 
 SECRET = ("(secret)", "magenta")
@@ -31,7 +32,7 @@ def time_of(moment: datetime) -> str:
     return moment.astimezone().isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
-def author_of(item: AuditItem | HistoryItem | PendingChange | ProposalItem) -> str:
+def author_of(item: AuditItem | CanaryItem | HistoryItem | PendingChange | ProposalItem) -> str:
     return f"{item.on_behalf_of} via {item.author}" if item.on_behalf_of else item.author
 
 

@@ -7,7 +7,7 @@ from datetime import timedelta
 import msgspec
 from msgspec import Raw
 
-from cluster_admin.management.config import arguments
+from cluster_admin.management.config import arguments, canaries
 from cluster_admin.management.config.display import counted, time_of
 from cluster_admin.management.config.flag_words import edit_flag
 from cluster_admin.management.config.previews import show_dry_run
@@ -36,6 +36,7 @@ def add_to(subcommands: Subcommands) -> None:
     parser.add_argument("--secret", action=BooleanOptionalAction, help="encrypt and mask the key from now on")
     parser.add_argument("--ttl", type=arguments.seconds, metavar="TIME", help="undo it after 90, 15m, 2h...")
     parser.add_argument("--apply-at", type=arguments.moment, metavar="TIME", help="such as 2027-01-31 09:00")
+    canaries.add_options(parser)
     arguments.add_if_revision(parser)
     arguments.add_dry_run(parser)
     arguments.add_review(parser)
@@ -63,6 +64,7 @@ def set_key(store: Client, args: Namespace, out: Output) -> None:
     else:
         value = _typed(store, key, text, args.type)
     request = PutKey(value, key, if_revision, args.secret, args.ttl, args.apply_at, comment=args.comment)
+    request.canary = canaries.options_of(args)
     if args.dry_run:
         show_dry_run(store, [request], out)
         return
@@ -70,6 +72,8 @@ def set_key(store: Client, args: Namespace, out: Output) -> None:
     kind = json_type(value).replace("string", "text")
     lasting = f", for {show_duration(timedelta(seconds=args.ttl))}" if args.ttl else ""
     document = msgspec.to_builtins(reply) | {"key": key, "type": kind}
+    if isinstance(reply, Accepted) and request.canary:
+        return canaries.show_start(store, args, out, key, reply)
     if isinstance(reply, Accepted):
         when = f" ({kind}) for {time_of(args.apply_at)}{lasting}. Its id is {reply.id}."
         out.result(document, "Scheduled ", (key, "cyan"), when)

@@ -1,0 +1,135 @@
+"""`canary` and `rejections`, and the options with which `set` starts a canary."""
+
+import time
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from contextlib import suppress
+
+from cluster_admin.management.config import arguments
+from cluster_admin.management.config.display import author_of, time_of, value_of
+from cluster_admin.management.output import Output, Part, Styled
+from cluster_admin.management.subcommands import Subcommands
+from raftstore.client import Client
+from raftstore.model.canaries import CanaryItem, EndCanary, SideCounts
+from raftstore.model.canary_options import CanaryOptions
+from raftstore.model.errors import Conflict, Invalid, Overloaded, Unavailable
+from raftstore.model.replies import Accepted
+
+POLL_S = 0.25
+# Waiting ends once the cluster has not answered for so long.
+GIVE_UP_S = 60
+_COLOURS = {"running": "", "promoted": "green", "rolled_back": "red", "inconclusive": "yellow"}
+
+
+def add_to(subcommands: Subcommands) -> None:
+    group = subcommands.group("canary", "Manage the values that set --canary tries.")
+    parser = group.add("list", list_canaries, "List each key's last canary.")
+    arguments.add_prefix(parser)
+    arguments.add_reveal(parser)
+    parser = group.add("wait", wait, "Wait for the verdict. Exit with 1 unless the value is promoted.")
+    parser.add_argument("key", metavar="KEY")
+    for name, help in (("cancel", "Roll a canary back now."), ("keep", "Promote a canary now.")):
+        parser = group.add(name, end_canary, help)
+        parser.add_argument("key", metavar="KEY")
+        parser.set_defaults(keep=name == "keep")
+        if name == "keep":
+            arguments.add_review(parser)
+        arguments.add_comment(parser)
+    arguments.add_prefix(
+        subcommands.add("rejections", list_rejections, "List the applications that cannot use a value.")
+    )
+
+
+def add_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--canary", type=_percent, metavar="PERCENT", help="try it on so many visitors first")
+    parser.add_argument("--canary-for", type=arguments.seconds, metavar="TIME", help="default: 10m")
+    parser.add_argument("--min-requests", type=int, metavar="N", help="that a canary needs; default: 100")
+    parser.add_argument("--wait", action="store_true", help="for the verdict; exit with 1 unless promoted")
+
+
+def options_of(args: Namespace) -> CanaryOptions | None:
+    given = {"percent": args.canary, "seconds": args.canary_for, "min_requests": args.min_requests}
+    given = {name: value for name, value in given.items() if value is not None}
+    if args.canary is None and (given or args.wait):
+        raise Invalid("--canary-for, --min-requests and --wait go with --canary, as in --canary 10.")
+    if args.wait and args.propose:
+        raise Invalid("A proposed canary starts only once it is approved. Use `canary wait` then.")
+    return CanaryOptions(**given) if given else None
+
+
+def show_start(store: Client, args: Namespace, out: Output, key: str, reply: Accepted) -> None:
+    out.warn(reply.warning)
+    line = f"The new value of {key} is being tried on {args.canary:g}% of visitors."
+    if args.wait:
+        out.note(line)
+        _await_verdict(store, out, key, reply.id)
+    else:
+        out.result({"key": key, "id": reply.id}, line)
+
+
+def wait(store: Client, args: Namespace, out: Output) -> None:
+    _await_verdict(store, out, args.key, store.canary(args.key).id)
+
+
+def list_canaries(store: Client, args: Namespace, out: Output) -> None:
+    def row(item: CanaryItem) -> list[Part]:
+        what = [(item.key, "cyan"), value_of(out, item, reveal=args.reveal), f"{item.percent:g}%"]
+        counts = [_failed(item.new), _failed(item.old)]
+        return [*what, _state(item), *counts, time_of(item.ends_at), author_of(item), item.reason]
+
+    items = list(store.canaries(args.prefix))
+    if out.is_json:
+        out.json({"items": items})
+    else:
+        header = ("KEY", "VALUE", "SHARE", "STATE", "NEW FAILED", "OLD FAILED", "UNTIL", "AUTHOR", "REASON")
+        out.table(header, map(row, items), empty="No key has had a canary.")
+
+
+def end_canary(store: Client, args: Namespace, out: Output) -> None:
+    done = store.call(EndCanary(args.key, args.keep, comment=args.comment))
+    outcome = f" has the new value at revision {done.revision}." if args.keep else " keeps its old value."
+    out.result(done, (args.key, "cyan"), outcome)
+
+
+def list_rejections(store: Client, args: Namespace, out: Output) -> None:
+    items = store.rejections(args.prefix)
+    if out.is_json:
+        out.json({"items": items})
+    else:
+        rows = ([(it.key, "cyan"), it.author, it.host, str(it.workers), it.reason] for it in items)
+        header = ("KEY", "APPLICATION", "HOST", "WORKERS", "REASON")
+        out.table(header, rows, empty="No application reports a value that it cannot use.")
+
+
+def _await_verdict(store: Client, out: Output, key: str, id: int) -> None:
+    heard_at = time.monotonic()
+    while True:
+        try:
+            item, heard_at = store.canary(key), time.monotonic()
+        except (Unavailable, Overloaded):
+            if time.monotonic() > heard_at + GIVE_UP_S:
+                raise
+        else:
+            if item.id != id:
+                raise Conflict(f"Another canary of {key!r} has taken its place.")
+            if item.state != "running":
+                break
+        time.sleep(POLL_S)
+    counts = f"Failed: {_failed(item.new)} requests with the new value, {_failed(item.old)} with the old."
+    out.report(item, [[(key, "cyan"), ": ", _state(item), f". {item.reason}"], [counts]])
+    if item.state != "promoted":
+        raise SystemExit(1)
+
+
+def _state(item: CanaryItem) -> Styled:
+    return item.state.replace("_", " "), _COLOURS[item.state]
+
+
+def _failed(side: SideCounts) -> str:
+    return f"{side.failures:,} of {side.requests:,}"
+
+
+def _percent(text: str) -> float:
+    with suppress(ValueError):
+        if 0.01 <= (percent := float(text.removesuffix("%"))) < 100:
+            return percent
+    raise ArgumentTypeError(f"{text!r} is not a percentage from 0.01 to below 100, such as 10")

@@ -1,0 +1,50 @@
+import io
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from raftstore.model.canaries import SendReport, TrialReport
+from tests.cluster.harness import wait_until
+
+
+def report(store, key, **fields):
+    [canary] = wait_until(lambda: list(store.canaries(key)))
+    store.call(SendReport("w", 1, [TrialReport(key=key, id=canary.id, is_last=True, **fields)]))
+
+
+def test_waiting_exits_with_1_and_the_reason_on_a_rollback(config, store, prefix):
+    shown = io.StringIO()
+    with ThreadPoolExecutor() as pool, pytest.raises(SystemExit) as ended:
+        pool.submit(report, store, f"{prefix}/a", requests=(30, 3), failures=(0, 3), failed=[0, 1, 2])
+        config("set @/a 2 --canary 10% --wait", stdout=shown)
+
+    assert ended.value.code == 1
+    assert "rolled back. The new value fails more often" in shown.getvalue()
+    assert "3 of 3 requests with the new value, 0 of 30 with the old" in shown.getvalue()
+
+
+def test_a_canary_is_listed_kept_and_cancelled(config, store, prefix):
+    assert "on 25% of visitors" in config("set @/a 2 --canary 25 --canary-for 1h --min-requests 5").out
+    config("set @/b 2 --canary 10")
+    first, _ = config("canary list @ --json").json["items"]
+    assert (first["state"], first["seconds"], first["min_requests"]) == ("running", 3600, 5)
+
+    assert "has the new value" in config("canary keep @/a").out
+    assert "keeps its old value" in config("canary cancel @/b").out
+
+    assert "@/a: promoted" in config("canary wait @/a").out
+    assert "rolled back" in config("canary list @").out
+    assert [item.key for item in store.list(prefix).items] == [f"{prefix}/a"]
+
+
+@pytest.mark.parametrize("options", ["--wait", "--canary-for 1h", "--canary 100", "--canary 5 --wait --propose"])
+def test_a_mistake_writes_nothing(refused, store, prefix, options):
+    assert "canary" in refused(f"set @/a 2 {options}")
+    assert (store.list(prefix).items, list(store.canaries(prefix))) == ([], [])
+
+
+def test_rejections_are_listed_harmlessly(config, store, prefix):
+    revision = store.put(f"{prefix}/a", 1).revision
+    store.call(SendReport("w", 1, [], {f"{prefix}/a": "No \x1b[2Jgood."}, revision, host="web1"))
+
+    assert config("rejections @").out.split()[-4:] == ["web1", "1", "No", "[2Jgood."]
