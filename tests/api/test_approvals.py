@@ -149,7 +149,7 @@ def test_no_way_to_write_skips_a_protection_and_each_can_be_approved(fast, prefi
     assert everything() == before
 
     assert reviewer.ok("POST", "approve", {"id": proposal["id"]})["state"] == "applied"
-    assert everything() != before
+    wait_until(lambda: everything() != before)  # a scheduled change may fire between two of its reads
 
 
 def test_nobody_approves_their_own_proposal_by_any_route(team, node, prefix):

@@ -37,7 +37,9 @@ def test_a_canary_is_listed_kept_and_cancelled(config, store, prefix):
     assert [item.key for item in store.list(prefix).items] == [f"{prefix}/a"]
 
 
-@pytest.mark.parametrize("options", ["--wait", "--canary-for 1h", "--canary 100", "--canary 5 --wait --propose"])
+@pytest.mark.parametrize(
+    "options", ["--wait", "--canary-for 1h", "--canary 100", "--canary 5 --wait --propose"]
+)
 def test_a_mistake_writes_nothing(refused, store, prefix, options):
     assert "canary" in refused(f"set @/a 2 {options}")
     assert (store.list(prefix).items, list(store.canaries(prefix))) == ([], [])

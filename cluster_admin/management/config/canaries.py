@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from cluster_admin.management.config import arguments
 from cluster_admin.management.config.display import author_of, time_of, value_of
-from cluster_admin.management.output import Output, Part, Styled
+from cluster_admin.management.output import Output, Part, Row, Styled
 from cluster_admin.management.subcommands import Subcommands
 from raftstore.client import Client
 from raftstore.model.canaries import CanaryItem, EndCanary, SideCounts
@@ -72,7 +72,7 @@ def wait(store: Client, args: Namespace, out: Output) -> None:
 
 def list_canaries(store: Client, args: Namespace, out: Output) -> None:
     def row(item: CanaryItem) -> list[Part]:
-        what = [(item.key, "cyan"), value_of(out, item, reveal=args.reveal), f"{item.percent:g}%"]
+        what: list[Part] = [(item.key, "cyan"), value_of(out, item, reveal=args.reveal), f"{item.percent:g}%"]
         counts = [_failed(item.new), _failed(item.old)]
         return [*what, _state(item), *counts, time_of(item.ends_at), author_of(item), item.reason]
 
@@ -95,7 +95,7 @@ def list_rejections(store: Client, args: Namespace, out: Output) -> None:
     if out.is_json:
         out.json({"items": items})
     else:
-        rows = ([(it.key, "cyan"), it.author, it.host, str(it.workers), it.reason] for it in items)
+        rows: list[Row] = [[(it.key, "cyan"), it.author, it.host, str(it.workers), it.reason] for it in items]
         header = ("KEY", "APPLICATION", "HOST", "WORKERS", "REASON")
         out.table(header, rows, empty="No application reports a value that it cannot use.")
 

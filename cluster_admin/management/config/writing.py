@@ -73,7 +73,8 @@ def set_key(store: Client, args: Namespace, out: Output) -> None:
     lasting = f", for {show_duration(timedelta(seconds=args.ttl))}" if args.ttl else ""
     document = msgspec.to_builtins(reply) | {"key": key, "type": kind}
     if isinstance(reply, Accepted) and request.canary:
-        return canaries.show_start(store, args, out, key, reply)
+        canaries.show_start(store, args, out, key, reply)
+        return
     if isinstance(reply, Accepted):
         when = f" ({kind}) for {time_of(args.apply_at)}{lasting}. Its id is {reply.id}."
         out.result(document, "Scheduled ", (key, "cyan"), when)
