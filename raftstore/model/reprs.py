@@ -13,7 +13,7 @@ def describe(struct: Struct, hidden: Collection[str]) -> str:
     parts = []
     for field in fields(struct):
         name, value = field.encode_name, getattr(struct, field.name)
-        if value is UNSET or value == field.default:
+        if value is UNSET or value == field.default or (value == {} and not field.required):
             continue
         if name in hidden:
             text = "<hidden>"

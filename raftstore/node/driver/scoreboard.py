@@ -31,6 +31,8 @@ class _Worker:
     requests: tuple[int, int] = (0, 0)
     failures: tuple[int, int] = (0, 0)
     failed_known: int = 0
+    # Its successes with the new value, as of the last report of which the leader has every failure too.
+    good: int = 0
     hanging: Collection[int] = ()
     has_left: bool = False
     # The leader knows how every request ended that got the new value before this time.
@@ -73,6 +75,7 @@ class Scoreboard:
             self._take_visitors(worker, report)
             if worker.failed_known >= report.failed_total:
                 worker.told_through_ms = now_ms - report.open_s * 1000
+                worker.good = max(report.requests[1] - report.failures[1], 0)
         return TrialReceipt(self.id, self._percent, worker.failed_known, self._present + self._missing)
 
     def add_up(self, now_ms: float) -> CanaryCounts:
@@ -115,7 +118,7 @@ class Scoreboard:
             return None
         if is_too_silent:
             return "inconclusive", silence
-        if (good := max(new.requests - new.failures, 0)) < self._min_requests:
+        if (good := sum([worker.good for worker in self.workers.values()])) < self._min_requests:
             needed = f"{good:,} of the {self._min_requests:,} needed"
             return "inconclusive", f"Too few requests succeeded with the new value: {needed}."
         if odds >= DOUBT_AT:
