@@ -91,22 +91,13 @@ async def serve(
     node = Node(directory, tuning, Rooms(connection_limit()))
     fanout = Fanout(node)
     dispatcher = LocalStore.dispatcher = Dispatcher(node, quota)
-    config = uvicorn.Config(
+    config = uvicorn_config(
         AsgiApp(dispatcher, make_django(node)),
+        certificate,
         http=Shortcut,
-        ws="none",
-        interface="asgi3",
-        lifespan="off",
-        workers=1,
-        log_config=None,
-        access_log=False,
-        server_header=False,
-        proxy_headers=False,
         timeout_keep_alive=IDLE_S,
         timeout_graceful_shutdown=6,
     )
-    config.load()
-    config.ssl = certificate.context if certificate else None
     _tune_interpreter()
     # Only now, so that while the data loads a client is refused at once, and turns to another node.
     listener = listen_on(addresses.listen)
@@ -128,6 +119,24 @@ async def serve(
             task.cancel()
         await node.stop()
     return node.failure
+
+
+def uvicorn_config(app: Any, certificate: Certificate | None, **options: Any) -> uvicorn.Config:
+    config = uvicorn.Config(
+        app,
+        ws="none",
+        interface="asgi3",
+        lifespan="off",
+        workers=1,
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        **options,
+    )
+    config.load()
+    config.ssl = certificate.context if certificate else None
+    return config
 
 
 def _tune_interpreter() -> None:

@@ -12,6 +12,7 @@ from raftstore.model.errors import Unavailable
 from raftstore.node.peers.addresses import listen_on
 from raftstore.server import http
 from raftstore.server.certificate import Certificate
+from raftstore.server.server import uvicorn_config
 from raftstore.storage.directory import Addresses
 
 MAX_CONNECTIONS = 1000
@@ -25,26 +26,10 @@ class _Server(uvicorn.Server):
 
 async def serve_while(addresses: Addresses, waiting: Callable[[], Coroutine[Any, Any, None]]) -> bool:
     """False if a signal has ended the wait."""
-    config = uvicorn.Config(
-        _answer,
-        http="h11",  # it bounds the headers by itself
-        ws="none",
-        interface="asgi3",
-        lifespan="off",
-        workers=1,
-        log_config=None,
-        access_log=False,
-        server_header=False,
-        limit_concurrency=MAX_CONNECTIONS,
-        timeout_graceful_shutdown=1,
-    )
-    config.load()
-    chores = []
-    if addresses.tls_cert:
-        certificate = Certificate(addresses.tls_cert, addresses.tls_key)
-        config.ssl = certificate.context
-        chores.append(asyncio.create_task(certificate.keep_current()))
-    server = _Server(config)
+    certificate = Certificate(addresses.tls_cert, addresses.tls_key) if addresses.tls_cert else None
+    chores = [asyncio.create_task(certificate.keep_current())] if certificate else []
+    # Unlike httptools, h11 bounds the headers by itself.
+    server = _Server(uvicorn_config(_answer, certificate, http="h11", limit_concurrency=MAX_CONNECTIONS))
     serving = asyncio.create_task(server.serve([listen_on(addresses.listen)]))
     wait = asyncio.create_task(waiting())
     for number in (signal.SIGINT, signal.SIGTERM):
