@@ -84,6 +84,10 @@ class Account(Section):
         verbose_name = "node user"
 
 
+class Webhook(Section):
+    is_for_administrators, changed_with = True, "admin"
+
+
 class Audit(Section):
     is_for_administrators = True
 

@@ -32,7 +32,7 @@ class LoopShare:
     def borrow(self, until: AsyncExitStack) -> httpcore.AsyncConnectionPool:
         if not self._spare:
             self.pools.append(
-                httpcore.AsyncConnectionPool(network_backend=_AwaitingBackend(), **self._options)
+                httpcore.AsyncConnectionPool(network_backend=AwaitingBackend(), **self._options)
             )
             self._spare.append(self.pools[-1])
         until.callback(self._spare.append, pool := self._spare.pop())
@@ -88,7 +88,7 @@ class _AwaitingResponse:
         await self._held.aclose()
 
 
-class _AwaitingBackend(httpcore.AnyIOBackend):
+class AwaitingBackend(httpcore.AnyIOBackend):
     async def connect_tcp(
         self, host: str, port: int, timeout: Any = None, *_: Any, **__: Any
     ) -> httpcore.AsyncNetworkStream:

@@ -32,6 +32,10 @@ def in_thread(work: Callable[[], T]) -> Future[T]:
     return future
 
 
+class UnresolvedName(httpcore.ConnectError):
+    """The lookup failed, or took too long."""
+
+
 class Lookup:
     """Wait for `future` as long as you can, and then take the `addresses`."""
 
@@ -46,12 +50,12 @@ class Lookup:
 
     def addresses(self) -> list[str]:
         if not self.future.done():
-            raise httpcore.ConnectTimeout(f"The name {self._host} was not resolved in time")
+            raise UnresolvedName(f"The name {self._host} was not resolved in time")
         _lookups.pop(self._key, None)
         try:
             return list(self.future.result())
         except OSError as error:
-            raise httpcore.ConnectError(f"The name {self._host} cannot be resolved: {error}") from None
+            raise UnresolvedName(f"The name {self._host} cannot be resolved: {error}") from None
 
     def _resolve(self) -> list[str]:
         found = socket.getaddrinfo(self._host, None, type=socket.SOCK_STREAM)

@@ -39,6 +39,14 @@ DEFAULT_PAGE_ITEMS = 1000
 MAX_PAGE_ITEMS = 10_000
 MAX_PAGE_BYTES = 8 * MIB
 
+MAX_WEBHOOKS = 32
+MAX_WEBHOOK_URL_CHARS = 2000
+# Of the new and previous values in one event.
+MAX_WEBHOOK_VALUE_BYTES = 2 * MAX_VALUE_BYTES
+# Events other than changes to keys that wait, for all webhooks together.
+MAX_WEBHOOK_NOTICES = 5000
+WEBHOOK_TIMEOUT_S = 15
+
 # Of one node, for all its callers together.
 MAX_CONNECTIONS = 20_000
 MAX_HELD_INPUT_BYTES = 128 * MIB

@@ -12,6 +12,8 @@ from raftstore.model.values import JsonType, decode_value
 
 ProposalState = Literal["open", "applied", "rejected", "outdated"]
 OpName = Literal["put", "delete"]
+WebhookFormat = Literal["json", "slack"]
+WebhookState = Literal["active", "failing", "paused", "gone"]
 
 
 class Reply(Struct, omit_defaults=True, kw_only=True):
@@ -166,11 +168,17 @@ class AuditPage(Reply):
 
 
 class Event(Reply):
-    """One revision, as a watch delivers it. One without changes stands for a `Progress`."""
+    """One revision, as a watch delivers it. One without changes stands for a `Progress`.
+
+    A node that runs 0.1.0 sends no `author`, `comment` or `at`.
+    """
 
     revision: int
     changes: list[Change]
     canaries: dict[str, int] = {}
+    author: str | None = None
+    comment: str | None = None
+    at: Moment | None = None
 
 
 class Progress(Reply):
@@ -311,6 +319,36 @@ class FoundKeys(Reply):
     items: list[Item]
     next: str | None
     me: Identity
+
+
+class Delivery(Reply):
+    """One attempt to deliver an event of this `type`. `status` is null if no reply came."""
+
+    ok: bool
+    status: int | None
+    result: str
+    type: str
+    at: Moment
+
+
+class WebhookItem(Reply):
+    """Every change up to `revision` is delivered. `failures` counts the attempts since the last success.
+
+    A restore or a recovery leaves it `paused`, and it is `gone` once its receiver has answered 410.
+    """
+
+    name: str
+    prefix: str
+    format: WebhookFormat
+    state: WebhookState
+    revision: int
+    failures: int
+    last: Delivery | None
+    version: str
+
+
+class Webhooks(Reply):
+    items: list[WebhookItem]
 
 
 class NewToken(Reply):

@@ -513,6 +513,56 @@ class EndSessions(Write[replies.Done]):
     name: str = ""
 
 
+class ListWebhooks(Read[replies.Webhooks]):
+    """List the webhooks, each with the result of its last delivery. Their URLs are never shown."""
+
+    route = Route("GET", "webhooks", replies.Webhooks)
+
+
+class GetWebhook(Read[replies.WebhookItem]):
+    """Show one webhook, without its URL or secret."""
+
+    route = Route("GET", "webhooks/{name}", replies.WebhookItem)
+    name: str = ""
+
+
+class PutWebhook(Write[replies.NewSecret]):
+    """Add or replace a webhook. Its new signing secret is shown only in this reply."""
+
+    route = Route("PUT", "webhooks/{name}", replies.NewSecret)
+    url: str
+    name: str = ""
+    prefix: str = ""
+    format: replies.WebhookFormat = "json"
+    if_version: str | None = None
+
+    def __repr__(self) -> str:
+        return describe(self, ("url",))
+
+
+class DeleteWebhook(Write[replies.Done]):
+    """Delete a webhook, with the events that wait for it."""
+
+    route = Route("DELETE", "webhooks/{name}", replies.Done)
+    name: str = ""
+    if_version: str | None = None
+
+
+class TestWebhook(Write[replies.Delivery]):
+    """Send a test event to a webhook now, and answer with the result."""
+
+    route = Route("POST", "test-webhook", replies.Delivery)
+    name: str
+
+
+class ResumeWebhook(Write[replies.Done]):
+    """Switch a webhook on, and try it at once. With `skip`, the events that wait are dropped."""
+
+    route = Route("POST", "resume-webhook", replies.Done)
+    name: str
+    skip: bool = False
+
+
 class GetCluster(Request[ClusterStatus]):
     """Show the cluster, also without a quorum. `activity` adds each node's recent work and watchers."""
 

@@ -21,9 +21,10 @@ from raftstore.model.replies import Accepted, HistoryItem, Item, Page, Preview, 
 from raftstore.model.requests import Check, Consistency, Delete, Paged, Put, R, Request
 from raftstore.model.status import ClusterStatus
 from raftstore.model.values import encode_value
+from raftstore.model.webhook_methods import WebhookMethods
 
 
-class StoreMethods(ApprovalMethods, CanaryMethods):
+class StoreMethods(ApprovalMethods, CanaryMethods, WebhookMethods):
     """The common requests, spelled as methods."""
 
     @method

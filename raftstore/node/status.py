@@ -12,6 +12,7 @@ from raftstore.node.peers.wire import AskReport
 from raftstore.node.quota import Quota
 from raftstore.node.view import NodeView
 from raftstore.raft.membership import Member
+from raftstore.state.webhooks import webhook_warnings
 
 MAX_CLOCK_SKEW_MS = 1000
 
@@ -79,6 +80,7 @@ async def cluster_status(node: Node, peers: Peers, quota: Quota, *, activity: bo
             *_pending_upgrade(view),
             *_skewed_clocks(nodes, node.identity.name),
             *quota.warnings(state, peers),
+            *webhook_warnings(state),
         ],
         nodes=nodes,
     )

@@ -23,7 +23,14 @@ MAX_LOST_APPLICATIONS = 100
 
 
 def size_of(rows: Iterable[Row]) -> int:
-    return sum([len(row[1]) + len(row[2] or b"") + ROW_OVERHEAD_BYTES for row in rows])
+    return sum([len(row[1]) + len(row[2] or b"") + len(row[6]) + ROW_OVERHEAD_BYTES for row in rows])
+
+
+def _with_comments(rows: list[Row]) -> list[Row]:
+    """Only a revision's first row has its comment, and that row may be outside a watcher's prefixes."""
+    if not (comments := {revision_of(row[0]): row[6] for row in rows if row[6]}):
+        return rows
+    return [(*row[:6], comments.get(revision_of(row[0]), "")) for row in rows]
 
 
 class _Applied(NamedTuple):
@@ -158,7 +165,7 @@ class WatchHub:
             self.recent.forget()
 
     def publish(self, rows: list[Row]) -> None:
-        self.recent.add(rows)
+        self.recent.add(_with_comments(rows))
         self.has_work.set()
 
     def close(self) -> None:

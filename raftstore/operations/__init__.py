@@ -20,6 +20,7 @@ from raftstore.operations import (
     secrets,
     undo,
     watch,
+    webhooks,
 )
 from raftstore.operations.attempt import OPERATIONS
 
@@ -40,4 +41,5 @@ __all__ = [
     "secrets",
     "undo",
     "watch",
+    "webhooks",
 ]

@@ -18,6 +18,7 @@ from raftstore.operations.attempt import Attempt, operation, to_datetime, to_ms
 from raftstore.operations.commit import committed
 from raftstore.operations.paging import numeric_cursor, op_of, shown, take_page
 from raftstore.operations.reads import check_kept, check_revision
+from raftstore.operations.webhooks import let_webhooks_pass
 from raftstore.state.history import CompactHistory
 from raftstore.state.secrets import was_secret
 from raftstore.storage import history
@@ -112,7 +113,10 @@ async def compact(attempt: Attempt, request: requests.Compact) -> replies.Done:
         oldest_ms = history.time_of(db, oldest) if isinstance(before, int) else to_ms(before)
         return CompactHistory(oldest, max(oldest_ms or 0, 0) if request.audit else 0)
 
-    done: replies.Done = await committed(attempt, await attempt.query(plan, latest))
+    action = await attempt.query(plan, latest)
+    warning = await let_webhooks_pass(attempt, action.oldest_revision)
+    done: replies.Done = await committed(attempt, action)
+    done.warning = warning
     await attempt.node.saved(None, swept=True)
     await attempt.peers.measure()
     return done

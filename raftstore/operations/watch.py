@@ -18,7 +18,7 @@ from raftstore.node.fanout import PROGRESS_MS, progress_event
 from raftstore.node.node import Node
 from raftstore.node.thread import monotonic_ms
 from raftstore.node.watches import Audience, Watcher
-from raftstore.operations.attempt import Attempt, Stream, new_deadline_ms, operation
+from raftstore.operations.attempt import Attempt, Stream, new_deadline_ms, operation, to_datetime
 from raftstore.operations.paging import op_of, shown
 from raftstore.state.documents import Row, Summary
 from raftstore.state.keys import check_continuous
@@ -120,16 +120,15 @@ async def _events(node: Node, audience: Audience, watcher: Watcher) -> AsyncGene
 def _render(attempt: Attempt, rows: list[Row]) -> bytes:
     events = []
     for revision, group in groupby(rows, lambda row: revision_of(row[0])):
-        changes = []
-        for _, key, value, *_ in group:
+        changes, (first, *others) = [], group
+        for _, key, value, *_ in (first, *others):
             is_secret = was_secret(attempt.node.state, key, revision)
             changes.append(
                 replies.Change(
                     key=key, op=op_of(value), raw=shown(attempt, key, value, is_secret), secret=is_secret
                 )
             )
-        events.append(
-            b"id: %d\nevent: change\ndata: %s\n\n"
-            % (revision, msgspec.json.encode(replies.Event(revision, changes)))
-        )
+        author, _, time_ms, comment = first[3:]
+        event = replies.Event(revision, changes, author=author, comment=comment, at=to_datetime(time_ms))
+        events.append(b"id: %d\nevent: change\ndata: %s\n\n" % (revision, msgspec.json.encode(event)))
     return b"".join(events)

@@ -19,6 +19,7 @@ OVERVIEW = {
         "raft_config": "get, set, watch, revert, import and export keys",
         "raft_status": "show the cluster's health",
         "raft_token": "create, list and revoke API tokens",
+        "raft_webhook": "tell Slack or your own service about changes",
         "createsuperuser": "add an administrator of the admin",
         "changepassword": "set a user's password",
     },
@@ -36,7 +37,15 @@ OVERVIEW = {
     },
 }
 # These only talk to a cluster, so they need not wait for Django to load the admin and the server.
-CLIENT_COMMANDS = {"raft_backup", "raft_config", "raft_member", "raft_secret", "raft_status", "raft_token"}
+CLIENT_COMMANDS = {
+    "raft_backup",
+    "raft_config",
+    "raft_member",
+    "raft_secret",
+    "raft_status",
+    "raft_token",
+    "raft_webhook",
+}
 
 
 def main() -> None:

@@ -12,6 +12,7 @@ from raftstore import __version__
 from raftstore.model.status import ClusterStatus
 from raftstore.node.status import cluster_status
 from raftstore.operations.dispatcher import Dispatcher
+from raftstore.state.webhooks import webhook_warnings
 
 ROLES = ("leader", "follower", "candidate", "learner")
 
@@ -57,6 +58,7 @@ class _Gauges(Collector):
             ("revision", "The revision applied", state.summary.revision),
             ("keys", "Keys present", len(state.keys.records)),
             ("watchers", "Open watches", len(node.watches.watchers)),
+            ("webhooks_troubled", "Webhooks that are off or keep failing", len(webhook_warnings(state))),
             ("live_bytes", "Size of the present keys and values", state.live_bytes),
             ("live_quota_bytes", "The limit on that", self.dispatcher.quota.live_bytes),
             ("wal_bytes", "Size of the WAL", space.wal_bytes),

@@ -32,6 +32,7 @@ from raftstore.server.connection import IDLE_S
 from raftstore.server.crowd import Crowd, connection_limit
 from raftstore.server.lane import Shortcut
 from raftstore.storage.directory import DataDirectory
+from raftstore.webhooks.sender import keep_sending
 
 logger = logging.getLogger("raftstore")
 # One for each turn in `Rooms`, and one for chores.
@@ -108,6 +109,7 @@ async def serve(
         dispatcher.peers.keep_measuring,
         fanout.keep_probing,
         fanout.keep_pushing,
+        partial(keep_sending, node),
         partial(_announce_move, dispatcher),
         *([certificate.keep_current] if certificate else []),
     )

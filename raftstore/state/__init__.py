@@ -18,6 +18,7 @@ from raftstore.state import (
     secrets,
     timers,
     upgrades,
+    webhooks,
 )
 
 __all__ = [
@@ -34,4 +35,5 @@ __all__ = [
     "secrets",
     "timers",
     "upgrades",
+    "webhooks",
 ]

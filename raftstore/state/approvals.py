@@ -81,7 +81,7 @@ def carry_out(
         return _propose(state, index, action, by, ops)
     outcome = action.apply(state, index, by)
     if by.is_emergency and ops:
-        state.audit(by, "key.emergency", ops[0].key, _others(ops))
+        state.audit(by, "key.emergency", ops[0].key, _others(ops), [op.key for op in ops])
     return outcome
 
 
@@ -212,7 +212,8 @@ def _close(state: State, name: str, proposal: ProposalRecord) -> None:
 
 
 def _audit(state: State, by: Signature, verb: str, name: str, proposal: ProposalRecord) -> None:
-    state.audit(by, f"proposal.{verb}", proposal.ops[0].key, f"id {name} {_others(proposal.ops)}".strip())
+    keys = [op.key for op in proposal.ops]
+    state.audit(by, f"proposal.{verb}", keys[0], f"id {name} {_others(proposal.ops)}".strip(), keys)
 
 
 def _others(ops: list[KeyOp]) -> str:

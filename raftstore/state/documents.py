@@ -118,6 +118,8 @@ class Summary(Struct, omit_defaults=True):
     setback_ms: int = 0
     oldest_audit_ms: int = 0
     last_backup_ms: int = 0
+    # The number of the latest audit entry that was kept for webhooks.
+    last_notice: int = 0
 
 
 class Delta(Struct):

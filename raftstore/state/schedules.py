@@ -41,6 +41,8 @@ class Scheduled(Timer, frozen=True):
             check_key_revision(state, self.op.key, self.if_revision)
         except StoreError as error:
             state.set(SCHEDULED, name, replace(self, failure=error.detail))
+            if state.summary.version >= versions.FAILED_SCHEDULES_ARE_AUDITED:
+                state.audit(self.by, "schedule.fail", self.op.key, f"id {name} - {error.detail}")
         else:
             op = secrets.as_stored(state, self.op, sealed)
             state.set(SCHEDULED, name, None)

@@ -4,7 +4,7 @@ Only the Raft thread changes or walks it. Another thread may look up one name in
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from typing import Any, ClassVar, Generic, TypeVar
 from zlib import crc32
@@ -13,11 +13,13 @@ import msgspec
 from sortedcontainers import SortedList
 
 from raftstore.state import version1
-from raftstore.state.documents import PLACE_BITS, Delta, Receipt, Record, Row, Signature, Summary
+from raftstore.state.documents import PLACE_BITS, AuditRow, Delta, Receipt, Record, Row, Signature, Summary
 from raftstore.state.keyspace import Keyspace, overhead_of_key
 
 T = TypeVar("T")
 DOCUMENT_OVERHEAD_BYTES = 640
+# Each is given every audit entry, and the keys that it is about if those are more than its subject.
+AFTER_AUDIT: list[Callable[["State", AuditRow, Sequence[str]], None]] = []
 
 
 def overhead_of_document(name: str) -> int:
@@ -130,10 +132,13 @@ class State:
         self._replace(table, name, document, body)
         self.delta.documents[table.kind, name] = body
 
-    def audit(self, by: Signature, action: str, subject: str, detail: str = "") -> None:
-        self.delta.audit.append(
-            (action, subject, detail, by.author, by.person, self.summary.time_ms, by.comment)
-        )
+    def audit(
+        self, by: Signature, action: str, subject: str, detail: str = "", keys: Sequence[str] = ()
+    ) -> None:
+        entry = (action, subject, detail, by.author, by.person, self.summary.time_ms, by.comment)
+        self.delta.audit.append(entry)
+        for hook in AFTER_AUDIT:
+            hook(self, entry, keys)
 
     def remember(self, receipt: Receipt) -> None:
         self.receipts[receipt.key] = receipt

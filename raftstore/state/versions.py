@@ -19,3 +19,5 @@ HISTORY_IS_MARKED = 2
 DELETIONS_ARE_BOUNDED = 2
 # Switching a published flag off pauses its scheduled changes.
 FLAGS_PAUSE_SCHEDULES = 2
+# A scheduled change that fails makes an audit entry.
+FAILED_SCHEDULES_ARE_AUDITED = 2

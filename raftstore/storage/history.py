@@ -182,12 +182,36 @@ def _newest_ids(db: Database, ranges: list[Span], ids: range, author: str | None
 
 
 def rows_between(db: Database, ranges: list[Span], after: int, through: int) -> Iterator[Row]:
-    """The changes of these revisions, oldest first."""
+    """The changes of these revisions, oldest first. Of each, the first that is found has its comment."""
     in_ranges, bounds = _any_range(ranges)
-    return db.execute(
+    revision = 0
+    for row in db.execute(
         f"SELECT * FROM changes NOT INDEXED WHERE id >= :start AND id < :stop AND {in_ranges} ORDER BY id",
         bounds | {"start": first_id(after + 1), "stop": first_id(through + 1)},
+    ):
+        before, revision = revision, revision_of(row[0])
+        yield (*row[:-1], comment(db, revision)) if before < revision and row[0] > first_id(revision) else row
+
+
+def steps_forward(db: Database, ranges: list[Span], ids: range, *, has_values: bool = True) -> Iterator[Step]:
+    """Oldest first, and without comments. Without values, each one that exists is empty, and is not read."""
+    in_ranges, bounds = _any_range(ranges)
+    new, old = (
+        f"{row}.value" if has_values else f"CASE WHEN length({row}.value) IS NOT NULL THEN x'' END"
+        for row in ("new", "old")
     )
+    found = db.execute(
+        f"""SELECT new.id, new.key, {new}, old.id, {old}, new.author, new.person, new.time_ms, '', 0
+        FROM (SELECT * FROM changes NOT INDEXED WHERE id >= :start AND id < :stop AND {in_ranges}) AS new
+        LEFT JOIN changes AS old ON old.id = {_last_id("new", "new.id")} ORDER BY new.id""",
+        bounds | {"start": ids.start, "stop": ids.stop},
+    )
+    return map(Step._make, found)
+
+
+def comment(db: Database, revision: int) -> str:
+    found = db.execute("SELECT comment FROM changes WHERE id = ?", [first_id(revision)])
+    return next((text for (text,) in found), "")
 
 
 def first_revision_at(db: Database, time_ms: float, latest: int) -> int:

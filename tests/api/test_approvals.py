@@ -99,6 +99,7 @@ NO_KEY_CHANGES = {
         "DeleteProposal",
         "DeleteProtection",
     ),
+    *("PutWebhook", "DeleteWebhook", "TestWebhook", "ResumeWebhook"),
     *("DeleteSchema", "DeleteUser", "EndSessions", "MoveMember", "PutProtection", "PutSchema", "Reject"),
     *(
         "RemoveMember",

@@ -56,6 +56,9 @@ def test_no_request_gets_a_fault_or_an_undocumented_reply(operation, target, dat
     for fields in (case.query, case.body):
         if isinstance(fields, dict):
             fields.pop("min_revision", None)
+            # The node would send its events to whatever host was made up.
+            if "webhooks" in operation.path and "://" in str(fields.get("url")):
+                fields["url"] = ""
 
     reply = case.call_and_validate(base_url=target.node.url, headers=target.headers, checks=CHECKS)
 

@@ -38,11 +38,29 @@ def test_one_event_comes_for_each_revision_that_touches_the_prefix(api, prefix):
     assert (message.id, message.event) == (str(revision), "change")
     assert message.json() == {
         "revision": revision,
+        **{name: api.items("history", prefix=prefix)[0][name] for name in ("author", "comment", "at")},
         "changes": [
             {"key": f"{prefix}/a", "op": "put", "value": "x\n\ny\u2028"},
             {"key": f"{prefix}/earlier", "op": "delete"},
         ],
     }
+
+
+def test_an_event_has_its_comment_whichever_of_its_keys_is_watched(fast, prefix):
+    def write(comment):
+        return fast.txn(put(f"{prefix}2", 0), put(f"{prefix}/a", 1), put(f"{prefix}/b", 1), comment=comment)
+
+    before = write("Read from the history") - 1
+    write("")
+    with fast.watch(prefix=prefix, after=before) as events:
+        past = events.take(2)
+        write("Pushed")
+
+        assert [event["comment"] for event in past + events.take(1)] == [
+            "Read from the history",
+            "",
+            "Pushed",
+        ]
 
 
 def test_last_event_id_wins_over_after(api, prefix):

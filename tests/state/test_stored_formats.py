@@ -38,8 +38,12 @@ ACTIONS = {
     "PromoteCanary": "op schemas_stamp id",
     "JudgeCanary": "key id verdict reason counts sealed",
     "RecordBackup": "",
+    "SetWebhook": "name stamp sealed prefix format",
+    "RemoveWebhook": "name stamp",
+    "RestartWebhook": "name skip",
+    "RecordDeliveries": "reports",
 }
-TABLES = "account canary proposal protection scheduled schema secret secret-prefix temporary"
+TABLES = "account canary proposal protection scheduled schema secret secret-prefix temporary webhook webhook-notice"
 PEER_MESSAGES = (
     "Append Appended Ask AskPreVote AskReadIndex AskVote Chunk Digests Farewell Forward Hello LinkClosed "
     "PreVote Pulse ReadIndex Refused Rejected Removed StillReceiving TakeOver Tell Vote WantChunk"

@@ -65,6 +65,7 @@ def compact(store: Client, args: Namespace, out: Output) -> None:
         )
     done = store.call(Compact(args.before, args.audit, comment=args.comment))
     out.result(done, f"Compacted. The oldest revision kept is {done.revision}.")
+    out.warn(done.warning)
 
 
 def _undo(store: Client, request: Revert, out: Output) -> tuple[int, list[Difference]]:

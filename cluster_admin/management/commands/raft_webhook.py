@@ -1,0 +1,86 @@
+from argparse import ArgumentParser
+from typing import Any, get_args
+
+from django.core.management.base import CommandError
+
+from cluster_admin.management.actions import add_actions, open_store
+from cluster_admin.management.base import RaftCommand
+from cluster_admin.management.config.arguments import add_comment, read_text
+from cluster_admin.management.config.display import time_of
+from cluster_admin.management.output import Row
+from raftstore.model import requests
+from raftstore.model.replies import WebhookFormat, WebhookItem
+from raftstore.model.store import Store
+
+
+class Command(RaftCommand):
+    help = "Tells Slack, or a service of your own, about every change."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        actions = add_actions(
+            parser,
+            set="add or replace a webhook, and show its signing secret once",
+            list="show the webhooks, each with the result of its last delivery",
+            test="send a test event; exits with 1 unless the receiver takes it",
+            resume="switch a paused webhook on, or try a failing one at once",
+            delete="delete a webhook",
+        )
+        for name in ("set", "test", "resume", "delete"):
+            actions[name].add_argument("name", metavar="NAME")
+            add_comment(actions[name])
+        add = actions["set"].add_argument
+        add(
+            "receiver", metavar="URL", help="- reads it from standard input, and keeps it out of your history"
+        )
+        add("--prefix", default="", help="only for the keys under it (default: every key)")
+        add("--format", choices=get_args(WebhookFormat), default="json", help="(default: json)")
+        actions["resume"].add_argument("--skip", action="store_true", help="drop the events that wait")
+
+    def handle(self, **options: Any) -> None:
+        name, comment = options.get("name", ""), options.get("comment", "")
+        with open_store(options) as store:
+            match options["action"]:
+                case "set":
+                    self._set(store, options)
+                case "list":
+                    self._list(store)
+                case "test":
+                    delivery = store.test_webhook(name, comment=comment)
+                    self.out.result(delivery, delivery.result)
+                    if not delivery.ok:
+                        raise CommandError("The test was not delivered.")
+                case "resume":
+                    done = store.call(requests.ResumeWebhook(name, options["skip"], comment=comment))
+                    self.out.result(done, f"Resumed {name}.")
+                case "delete":
+                    self.out.result(
+                        store.call(requests.DeleteWebhook(name, comment=comment)), f"Deleted {name}."
+                    )
+
+    def _set(self, store: Store, options: dict[str, Any]) -> None:
+        url = read_text("-") if options["receiver"] == "-" else options["receiver"]
+        made = store.call(requests.PutWebhook(url, **{name: options[name] for name in _FIELDS}))
+        # Alone on standard output, for `SECRET=$(...)`.
+        self.out.result(made, made.secret)
+        self.out.note(
+            "The webhook is set. Slack does not need this signing secret."
+            if options["format"] == "slack"
+            else "The webhook is set. Give this signing secret to the receiver: it is shown only now."
+        )
+
+    def _list(self, store: Store) -> None:
+        webhooks = store.call(requests.ListWebhooks())
+        if self.out.is_json:
+            self.out.json(webhooks)
+        else:
+            header = ("NAME", "PREFIX", "FORMAT", "STATE", "LAST DELIVERY")
+            self.out.table(header, map(_row, webhooks.items), empty="There are no webhooks.")
+
+
+_FIELDS = ("name", "prefix", "format", "comment")
+
+
+def _row(webhook: WebhookItem) -> Row:
+    state = (webhook.state, "" if webhook.state == "active" else "red")
+    last = f"{time_of(webhook.last.at)}  {webhook.last.result}" if webhook.last else "none yet"
+    return (webhook.name, "bold"), webhook.prefix or "(every key)", webhook.format, state, last

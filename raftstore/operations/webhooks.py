@@ -1,0 +1,147 @@
+"""Webhooks, which only administrators manage. No reply, error or audit entry holds a URL."""
+
+import asyncio
+import secrets
+from datetime import UTC, datetime
+from functools import partial
+
+from raftstore.model import replies, requests
+from raftstore.model.errors import Conflict, Invalid
+from raftstore.model.keys import check_prefix
+from raftstore.model.names import check_name
+from raftstore.node.thread import monotonic_ms
+from raftstore.operations.attempt import Attempt, Lookup, Plan, operation, to_datetime
+from raftstore.operations.commit import committed
+from raftstore.operations.naming import has_keys
+from raftstore.state.history import Note
+from raftstore.state.state import State
+from raftstore.state.webhooks import (
+    WEBHOOKS,
+    DeliveryRecord,
+    RemoveWebhook,
+    RestartWebhook,
+    SetWebhook,
+    find,
+)
+from raftstore.webhooks.payloads import body_of
+from raftstore.webhooks.posting import Destination, Poster, message_id
+from raftstore.webhooks.shapes import AuthoredData
+
+# Of a request's time, a test leaves this much for its own reply.
+TEST_MARGIN_S = 0.5
+# A working webhook is at most about a second and a half behind.
+COMPACTION_WAIT_MS = 2500
+
+
+@operation
+def list_webhooks(attempt: Attempt, request: requests.ListWebhooks) -> Lookup:
+    attempt.principal.require_admin()
+    return Lookup(lambda state: [_item(name, state) for name in sorted(state[WEBHOOKS])], replies.Webhooks)
+
+
+@operation
+def get_webhook(attempt: Attempt, request: requests.GetWebhook) -> Lookup:
+    attempt.principal.require_admin()
+    return Lookup(partial(_item, request.name), lambda item: item)
+
+
+@operation
+async def put_webhook(attempt: Attempt, request: requests.PutWebhook) -> Plan:
+    attempt.principal.require_admin()
+    name, prefix, to = check_name(request.name), check_prefix(request.prefix), Destination.new(request.url)
+    if ("*" in prefix or "," in prefix) and not await has_keys(attempt, prefix):
+        problem = "A webhook has one prefix, without wildcards, and it covers every key under it."
+        raise Invalid(f"{prefix!r} would match nothing. {problem}", field="prefix")
+    stamp = _checked_stamp(attempt.node.state, name, request.if_version)
+    # The first reply's secret cannot be shown again, so a repeat replaces the webhook, and gets a new one.
+    attempt.receipt_key = b""
+    action = SetWebhook(name, stamp, to.sealed(attempt.node.vault, name), prefix, request.format)
+    return Plan(action, reply=replies.NewSecret(to.secret))
+
+
+@operation
+def delete_webhook(attempt: Attempt, request: requests.DeleteWebhook) -> Plan:
+    attempt.principal.require_admin()
+    state, name = attempt.node.state, request.name
+    find(state, name)
+    return Plan(RemoveWebhook(name, _checked_stamp(state, name, request.if_version)))
+
+
+@operation
+def resume_webhook(attempt: Attempt, request: requests.ResumeWebhook) -> Plan:
+    attempt.principal.require_admin()
+    find(attempt.node.state, request.name)
+    return Plan(RestartWebhook(request.name, request.skip))
+
+
+@operation
+async def test_webhook(attempt: Attempt, request: requests.TestWebhook) -> replies.Delivery:
+    """This node sends it, apart from the webhook's queue."""
+    attempt.principal.require_admin()
+    node, principal, name = attempt.node, attempt.principal, request.name
+    webhook = await attempt.read(lambda state: find(state, name))
+    attempt.receipt_key = b""  # each sending is on record
+    await committed(attempt, Note("webhook.test", name))
+    data = AuthoredData(
+        author=principal.author, on_behalf_of=principal.person, comment=request.comment, at=datetime.now(UTC)
+    )
+    async with Poster() as poster:
+        posted = await poster.post(
+            Destination.opened(node.vault, name, webhook.sealed),
+            message_id(node.state.summary.cluster_id, webhook.created, f"t{secrets.token_hex(8)}"),
+            "webhook.test",
+            body_of(node.state, webhook.format, "webhook.test", data),
+            max((attempt.deadline_ms - monotonic_ms()) / 1000 - TEST_MARGIN_S, TEST_MARGIN_S),
+        )
+    return _delivery(posted.record)
+
+
+async def let_webhooks_pass(attempt: Attempt, oldest_revision: int) -> str | None:
+    """Gives working webhooks a moment before a compaction. Returns a warning if it will overtake any."""
+    until_ms = min(monotonic_ms() + COMPACTION_WAIT_MS, attempt.deadline_ms - 1000)
+
+    def behind(state: State) -> dict[str, replies.WebhookState]:
+        floor = min(oldest_revision, state.summary.revision) - 1
+        return {
+            name: webhook.state_in(state)
+            for name, webhook in state[WEBHOOKS].items()
+            if max(webhook.progress.cursor.revision, state.summary.floor_revision) < floor
+        }
+
+    while "active" in (found := await attempt.read(behind)).values() and monotonic_ms() < until_ms:
+        await asyncio.sleep(0.05)
+    names = ", ".join(map(repr, sorted(found)))
+    return f"These webhooks were behind, and get the event `events.lost` instead: {names}." if found else None
+
+
+def _checked_stamp(state: State, name: str, if_version: str | None) -> int:
+    old = state[WEBHOOKS].get(name)
+    if if_version not in (None, version := str(old.stamp) if old else "none"):
+        problem = "exists already" if if_version == "none" else "has been changed or deleted meanwhile"
+        raise Conflict(f"The webhook {name!r} {problem}.", version=version, field="name")
+    return old.stamp if old else 0
+
+
+def _item(name: str, state: State) -> replies.WebhookItem:
+    webhook = find(state, name)
+    progress = webhook.progress
+    return replies.WebhookItem(
+        name=name,
+        prefix=webhook.prefix,
+        format=webhook.format,
+        state=webhook.state_in(state),
+        revision=progress.cursor.revision,
+        failures=progress.failures,
+        last=_delivery(progress.last) if progress.last else None,
+        version=str(webhook.stamp),
+    )
+
+
+def _delivery(record: DeliveryRecord) -> replies.Delivery:
+    return replies.Delivery(
+        record.is_delivered,
+        record.status or None,
+        record.describe(),
+        record.type,
+        to_datetime(record.time_ms),
+    )
