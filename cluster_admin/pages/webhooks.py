@@ -1,5 +1,7 @@
 """Webhooks, each with the result of its last delivery. A URL is typed once, and never shown."""
 
+from typing import Any
+
 from django import forms
 from django.contrib import messages
 from django.http import HttpResponse
@@ -104,7 +106,7 @@ def delete_webhook(page: PageRequest) -> HttpResponse:
     return confirm(page, plan, lambda _: f"The webhook “{name}” is deleted.", _list(page))
 
 
-def _save(page: PageRequest, form: WebhookForm, **given: str) -> HttpResponse | None:
+def _save(page: PageRequest, form: WebhookForm, **given: Any) -> HttpResponse | None:
     if not (form.is_valid() and page.is_confirmed):
         return None
     request = requests.PutWebhook(**form.cleaned_data, **given)

@@ -64,6 +64,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.job }} has not been backed up for over a day."
+      - alert: RaftstoreWebhookFailing
+        expr: max by (job) (raftstore_webhooks_troubled) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A webhook of {{ $labels.job }} is off, or keeps failing."
+          description: Run raftstore webhook list to see which, and why.
       - alert: RaftstoreUpgradeUnfinished
         expr: count by (job) (count by (job, release) (raftstore_release_info)) > 1
         for: 1h

@@ -31,6 +31,7 @@ _FIXED_WAITS_S: dict[type, float] = {
     requests.Compact: 3600,
     requests.Backup: 3600,
     requests.CreateToken: ATTEMPT_S,
+    requests.TestWebhook: ATTEMPT_S,
     requests.RotateSecret: ATTEMPT_S,
     requests.TransferLeadership: ATTEMPT_S,
 }

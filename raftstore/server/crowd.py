@@ -9,14 +9,14 @@ import time
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
-from raftstore.model.limits import MAX_CONNECTIONS, MAX_HELD_INPUT_BYTES
+from raftstore.model.limits import MAX_CONNECTIONS, MAX_HELD_INPUT_BYTES, MAX_WEBHOOKS
 from raftstore.node.doorway import MAX_HANDSHAKES
 
 if TYPE_CHECKING:
     from raftstore.server.connection import Connection
 
 # For the log, the database and its readers, peers, their handshakes, and the workers that check schemas.
-RESERVED_DESCRIPTORS = MAX_HANDSHAKES + 96
+RESERVED_DESCRIPTORS = MAX_HANDSHAKES + MAX_WEBHOOKS + 96
 MIN_CONNECTIONS = 32
 PARSING_PER_PASS_S = 0.002
 SHED_INTERVAL_S = 0.02

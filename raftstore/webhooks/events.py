@@ -48,7 +48,7 @@ class Backlog(Struct, frozen=True):
 
 
 def backlog_of(name: str, cursor: WebhookCursor, saved_revision: int, state: State) -> Backlog:
-    """A query for the Raft thread. It ends at `saved_revision`, since only the history has previous values."""
+    """A query for the Raft thread. It ends at `saved_revision`, as only the history has previous values."""
     cursor = cursor.furthest(find(state, name).progress.cursor)
     if gap := _gap_after(state, cursor):
         return Backlog(cursor, cursor.revision, gap=gap)

@@ -88,6 +88,8 @@ def tour(tab, store, prefix):
         "add token": ("token/add/", {}),
         "users": ("account/", {}),
         "user": ("account/change/", {"name": "admin"}),
+        "webhooks": ("webhook/", {}),
+        "add webhook": ("webhook/add/", {}),
         "audit": ("audit/", {}),
         "zone": ("overview/zone/", {}),
         "failure": ("schema/change/", {"prefix": "nowhere"}),

@@ -333,8 +333,10 @@ def test_watch_prints_each_change_at_once_and_ends_on_ctrl_c(alone, store, prefi
         finally:
             watch.send_signal(signal.SIGINT)
 
+        assert event.pop("at") and event.pop("author").startswith("token:")
         assert event == {
             "revision": revision,
+            "comment": "",
             "changes": [{"key": f"{prefix}/test", "value": "✈", "op": "put"}],
         }
         assert (watch.wait(30), watch.stderr.read()) == (0, b"")

@@ -37,6 +37,8 @@ class Ledger:
         # By command, each of which is proposed only once.
         self._outcomes, self._denied = {}, set()
         self._effective_keys = {}
+        # Each is given what an entry has changed.
+        self.listeners = []
         # A clock that is far ahead, if it is believed, ages receipts as it does everything else.
         self.has_outlived_receipt = False
 
@@ -60,6 +62,8 @@ class Ledger:
         self._entries[index], self._fingerprints[index] = entry, fingerprint(state)
         self._rows[index] = (delta := state.take_delta()[1]).rows
         check_approved(self.world, needed, delta)
+        for listener in self.listeners:
+            listener(delta)
         self._check_sealed(self._rows[index])
         self.world.note("committed", index, command, "=>", repr(outcome))
         if entry.proposal:

@@ -30,8 +30,10 @@ from raftstore.raft.membership import Membership
 from raftstore.raft.votes import Tally
 from raftstore.state import approvals, commands, keys, machine, members, secrets, timers
 from raftstore.state.protections import SetProtection
+from raftstore.state.webhooks import WebhookRecord
 from raftstore.storage import folder
 from raftstore.storage.wal import Wal
+from raftstore.webhooks import couriers, events
 from tests.simulation.run import simulate
 
 
@@ -82,6 +84,25 @@ MUTANTS = {
     ),
     "a leader that hears nobody stays": Mutant(
         Raft._check_leadership, "not self.log.members.is_quorum(leader.active(self.now_ms))", "False"
+    ),
+    # Webhooks
+    "a webhook passes an event that failed": Mutant(
+        couriers.Courier._deliver_some, "return self._back_off(posted)", "continue"
+    ),
+    "a webhook's cursor is recorded before the delivery": Mutant(
+        couriers.Courier._deliver_some, "for event in events:", "self.advance(end)\n    for event in events:"
+    ),
+    "a new leader's webhook starts at the latest change": Mutant(
+        couriers.Couriers._assign,
+        "courier = Courier(self._host, name, webhook)",
+        "courier = Courier(self._host, name, webhook); "
+        "courier.advance(WebhookCursor(self._host.saved_revision, 0))",
+    ),
+    "a webhook's notice overtakes a revision": Mutant(
+        events.in_order, "[*revisions, *notices]", "[*notices, *revisions]"
+    ),
+    "a restored copy sends to the original's webhooks": Mutant(
+        WebhookRecord.state_in, "self.cluster_id != state.summary.cluster_id", "False"
     ),
     # Replication
     "an entry of an earlier term commits by count": Mutant(

@@ -17,6 +17,7 @@ from tests.simulation.faults import Faults
 from tests.simulation.linearizability import unexplained_keys
 from tests.simulation.operator import Operator
 from tests.simulation.reviewers import Reviewers
+from tests.simulation.webhooks import Webhooks
 from tests.simulation.world import Violation, World, check
 
 # A few hundred seeds reach each of these.
@@ -24,6 +25,8 @@ UNCOMMON = (
     "a joiner of the earlier release is refused",
     "a majority has stopped answering",
     "a marked directory refuses the earlier release",
+    "a webhook is told of a gap",
+    "a webhook's event is repeated",
     "a wrong clock is believed",
     "a wrong clock is outvoted",
     "an approved change is applied",
@@ -81,7 +84,9 @@ def simulate(seed, trace=None, *, forming=False):
         mock.patch.object(logging.getLogger("raftstore"), "disabled", True),
     ):
         try:
-            fleet.run(world) if forming else _run(world, is_rescued=seed % 10 == 9)
+            fleet.run(world) if forming else _run(
+                world, is_rescued=seed % 10 == 9, has_webhooks=seed % 5 == 4
+            )
         except Violation as error:
             return Result(
                 seed, world.reached, f"at {world.now_ms:.2f} ms it is not true that {error}", forming
@@ -103,14 +108,18 @@ def _trouble(cluster):
     return operator, clients, Faults(cluster, operator)
 
 
-def _run(world, is_rescued):
+def _run(world, is_rescued, has_webhooks):
     cluster = Cluster(world, version=world.random.choice([1, 2]))
     operator, clients, faults = _trouble(cluster)
+    webhooks = Webhooks(cluster) if has_webhooks else None
     if is_rescued:
         cluster = rescue.outlive(cluster, faults)
         clients.are_stopping = True
         _check_history(clients)
         operator, clients, faults = _trouble(cluster)
+        if webhooks:
+            webhooks.close()
+            webhooks = Webhooks(cluster)
         operator.join()
         operator.join()
     world.run_for(world.random.choice([1500, 3000, 5000]))
@@ -119,6 +128,8 @@ def _run(world, is_rescued):
     trials.commit(cluster)
     clients.are_stopping = True
     trials.settle(cluster, operator)
+    if webhooks:
+        webhooks.finish()
     if len(cluster.members.voters) >= 3 and world.chance(0.3):
         world.run_for(1600)  # for the last late message, freeze and stall
         trials.settle(cluster, operator)

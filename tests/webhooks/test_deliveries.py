@@ -84,7 +84,7 @@ def test_a_receiver_that_hangs_delays_neither_writes_nor_other_webhooks(store, h
 
 def test_approvals_and_failed_schedules_come_in_one_order_with_changes(shared_cluster, store, hook, prefix):
     receiver, other, key = hook(under=f"{prefix}/inner"), f"{prefix}/a", f"{prefix}/inner/b"
-    rights = {"write": [prefix], "approve": [prefix], "emergency": [prefix]}
+    rights = {"write": [prefix], "approve": [prefix], "emergency": True}
     ann, bob = map(
         shared_cluster.client(store.create_token(prefix, **rights)).acting, map(Acting, ("ann", "bob"))
     )
@@ -219,7 +219,7 @@ def test_a_compaction_and_a_restore_are_announced_and_a_copy_stays_silent(tmp_pa
         cluster.manage_here("raft_backup", tmp_path / "backup")
         node, copy.token = copy.new_node("r1"), cluster.token
         said = manage_here("raft_restore", tmp_path / "backup", *node.options, env=cluster.env).stdout
-        assert "2 webhooks" in said
+        assert "raft_webhook resume" in said
         restored = node.start().client()
         revision = restored.put("a", "in the copy").revision
         assert [each.state for each in restored.webhooks()] == ["paused"] * 2

@@ -29,9 +29,7 @@ class Command(RaftCommand):
             actions[name].add_argument("name", metavar="NAME")
             add_comment(actions[name])
         add = actions["set"].add_argument
-        add(
-            "receiver", metavar="URL", help="- reads it from standard input, and keeps it out of your history"
-        )
+        add("receiver", metavar="URL", help="the receiver's address; - reads it from standard input")
         add("--prefix", default="", help="only for the keys under it (default: every key)")
         add("--format", choices=get_args(WebhookFormat), default="json", help="(default: json)")
         actions["resume"].add_argument("--skip", action="store_true", help="drop the events that wait")

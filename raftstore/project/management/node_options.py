@@ -24,6 +24,8 @@ ADDRESS_OPTIONS = (
     "plain_http",
 )
 
+WEBHOOKS_PAUSED = "If it has webhooks, they are paused until you run raft_webhook resume."
+
 
 def add_data_dir(parser: ArgumentParser, *, required: bool = True) -> None:
     parser.add_argument("--data-dir", type=Path, required=required, metavar="D", help="the node's directory")

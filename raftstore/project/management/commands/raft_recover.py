@@ -36,6 +36,7 @@ class Command(RaftCommand):
         self.stdout.write(
             f"Recovered as the new cluster {summary.cluster_id}, at revision {summary.revision}."
         )
+        self.stdout.write(node_options.WEBHOOKS_PAUSED)
         self.stdout.write(
             f"Start it, then add nodes with raft_join: {node_options.serve_line(directory.path)}"
         )
