@@ -185,11 +185,11 @@ def rows_between(db: Database, ranges: list[Span], after: int, through: int) -> 
     """The changes of these revisions, oldest first. Of each, the first that is found has its comment."""
     in_ranges, bounds = _any_range(ranges)
     revision = 0
-    row: Row
-    for row in db.execute(
+    rows: Iterator[Row] = db.execute(
         f"SELECT * FROM changes NOT INDEXED WHERE id >= :start AND id < :stop AND {in_ranges} ORDER BY id",
         bounds | {"start": first_id(after + 1), "stop": first_id(through + 1)},
-    ):
+    )
+    for row in rows:
         before, revision = revision, revision_of(row[0])
         yield (*row[:6], comment(db, revision)) if before < revision and row[0] > first_id(revision) else row
 

@@ -80,6 +80,7 @@ def test_the_alerts_use_only_metrics_that_a_node_has(shared_cluster):
         ({"up": 0}, {"NodeDown", "AllNodesDown"}),
         ({"raftstore_last_backup_timestamp_seconds": -26 * 3600}, {"BackupTooOld"}),
         ({"raftstore_database_bytes": 90}, {"QuotaNearlyUsed"}),
+        ({"raftstore_webhooks_troubled": 1}, {"WebhookFailing"}),
     ],
 )
 def test_an_alert_fires_for_its_trouble_alone(tmp_path, series, firing):
