@@ -43,7 +43,10 @@ ACTIONS = {
     "RestartWebhook": "name skip",
     "RecordDeliveries": "reports",
 }
-TABLES = "account canary proposal protection scheduled schema secret secret-prefix temporary webhook webhook-notice"
+TABLES = (
+    "account canary proposal protection scheduled schema secret secret-prefix temporary "
+    "webhook webhook-notice"
+)
 PEER_MESSAGES = (
     "Append Appended Ask AskPreVote AskReadIndex AskVote Chunk Digests Farewell Forward Hello LinkClosed "
     "PreVote Pulse ReadIndex Refused Rejected Removed StillReceiving TakeOver Tell Vote WantChunk"
