@@ -21,13 +21,13 @@ from raftstore.model.replies import Change, Event
 CHANGES = 2000
 
 
-def measure(cluster):
+def measure(cluster, module="bench.settings"):
     """Rows of (label, value, unit). The measuring needs Django settings of its own, and so a process."""
     from tests.cluster.harness import ROOT, environment
 
     with tempfile.TemporaryDirectory() as folder:
         done = subprocess.run(
-            [sys.executable, "-m", "bench.settings", folder],
+            [sys.executable, "-m", module, folder],
             env=environment(**cluster.env, RAFTSTORE_CACHE_DIR=folder),
             cwd=ROOT,
             stdout=subprocess.PIPE,

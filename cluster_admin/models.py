@@ -45,6 +45,10 @@ class Key(Section):
         ]
 
 
+class Flag(Section):
+    pass
+
+
 class History(Section):
     class Meta(Section.Meta):
         verbose_name_plural = "history"

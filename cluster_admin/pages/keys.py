@@ -72,6 +72,7 @@ def folder(page: PageRequest) -> HttpResponse:
         key: item
         for key, item in listing.items.items()
         if page.rights.may_write(key) and len((item and item.raw) or b"") <= MAX_ROW_BYTES
+        if not declarations.of(key).holds_rules((item and item.raw) or declarations.of(key).default or b"")
     }
 
     def show(context: dict[str, Any]) -> HttpResponse:

@@ -1,5 +1,7 @@
 """Temporary and scheduled changes that wait for their time."""
 
+from datetime import UTC, datetime
+
 from django.http import HttpResponse
 
 from cluster_admin.parts.declarations import Declarations
@@ -33,6 +35,22 @@ def cancel(page: PageRequest) -> HttpResponse:
 
     back = page.url("pending_changelist", prefix=page.param("prefix"))
     return confirm(page, plan, lambda _: "The scheduled change is removed.", back, back_label="Keep it")
+
+
+@route("pending", "resume")
+def resume(page: PageRequest) -> HttpResponse:
+    def plan() -> Plan:
+        found, request = _find(page, page.param("id")), requests.ResumeScheduled(page.param("id"))
+        is_overdue = found.at <= datetime.now(UTC)
+        note = (
+            "Its time has passed, so it happens at once:"
+            if is_overdue
+            else f"It happens on {when(found.at)}:"
+        )
+        return Plan("Resume this scheduled change?", request, "Resume", [note], [found.change])
+
+    back = page.url("pending_changelist", prefix=page.param("prefix"))
+    return confirm(page, plan, lambda _: "The scheduled change is resumed.", back)
 
 
 @route("pending", "end")

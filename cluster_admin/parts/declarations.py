@@ -4,15 +4,17 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from cluster_admin.parts.rule_words import in_words
 from cluster_admin.parts.wording import when
 from raftstore.formats.differences import SHORT_CHARS, Json, as_text, one_line
 from raftstore.formats.times import parse_duration, show_duration
 from raftstore.model import scalars
 from raftstore.model.errors import Invalid
+from raftstore.model.flag_values import value_schema
 from raftstore.model.keys import prefixes_of
 from raftstore.model.limits import KIB
 from raftstore.model.requests import ListSchemas
-from raftstore.model.rules import FLAG, TARGETED
+from raftstore.model.rules import FLAG, TARGETED, Stored, StoredRules, parse_stored
 from raftstore.model.store import Store
 from raftstore.model.values import decode_value, encode_value
 
@@ -35,6 +37,24 @@ class Declaration(NamedTuple):
     @property
     def is_flag(self) -> bool:
         return self.rules.get(FLAG) is True
+
+    @property
+    def allows_rules(self) -> bool:
+        return self.rules.get(TARGETED) is True
+
+    @property
+    def plain(self) -> "Declaration":
+        """Of a flag or a targeted value: the declaration of one value that its rules can give."""
+        return Declaration(value_schema(self.rules))
+
+    def holds_rules(self, raw: Json) -> bool:
+        """Whether the value is one for the editor of rules."""
+        with suppress(Invalid):
+            return self.allows_rules and isinstance(parse_stored(raw, is_flag=self.is_flag), StoredRules)
+        return False
+
+    def describe(self, stored: Stored) -> str:
+        return in_words(stored, self.plain.label, is_flag=self.is_flag)
 
     @property
     def types(self) -> list[str]:
@@ -66,6 +86,8 @@ class Declaration(NamedTuple):
         return text if len(text) <= max_chars else f"{text[:max_chars]}…"
 
     def _in_words(self, raw: Json) -> str | None:
+        if self.holds_rules(raw):
+            return self.describe(parse_stored(raw, is_flag=self.is_flag))
         if self.is_flag or self.types == ["boolean"]:
             return {b"true": "On", b"false": "Off"}.get(bytes(raw))
         if "enum" in self.rules:
@@ -94,6 +116,15 @@ class Declarations:
     def keys(self) -> list[str]:
         """Those that an application has declared."""
         return [key for key, schema in self._schemas.items() if schema.get("x-raftstore-declared") is True]
+
+    @property
+    def targeted_keys(self) -> list[str]:
+        """The flags and the targeted values."""
+        return [
+            key
+            for key, schema in self._schemas.items()
+            if key and True in (schema.get(FLAG), schema.get(TARGETED))
+        ]
 
     def of(self, key: str) -> Declaration:
         own, rules = self._schemas.get(key, {}), dict[str, Any]()

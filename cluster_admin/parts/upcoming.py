@@ -38,6 +38,10 @@ class Upcoming:
         return isinstance(self.item, ScheduledItem) and self.item.status == "failed"
 
     @property
+    def is_paused(self) -> bool:
+        return isinstance(self.item, ScheduledItem) and self.item.status == "paused"
+
+    @property
     def trouble(self) -> str:
         """Why it has failed, or why it will as things stand."""
         return self.item.reason or self.item.obstacle if isinstance(self.item, ScheduledItem) else ""
@@ -80,6 +84,6 @@ def upcoming_changes(
     for each in found:
         if not each.has_failed:
             each.earlier = latest.get(each.item.key)
-        if not (each.trouble or each.lasts):
+        if not (each.trouble or each.lasts or each.is_paused):
             latest[each.item.key] = each.item
     return found

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
+from django.utils.functional import SimpleLazyObject, empty
 from django.utils.module_loading import import_string
 
 from raftstore.config.options import option
@@ -61,17 +62,18 @@ class _UserContext(Context):
 
 
 class _RequestContext(Context):
-    __slots__ = ("_request",)
+    __slots__ = ("_request", "_user")
 
     def __init__(self, request: Any) -> None:
         self._request = request
+        self._user: Any = None
 
     def get(self, name: str) -> Attribute:
         request = self._request
         if name == "id":
             return self._id(may_create=False)
         if of_user := _OF_USER.get(name):
-            return of_user(getattr(request, "user", None))
+            return of_user(self._user or self._load_user())
         if name == "language":
             return getattr(request, "LANGUAGE_CODE", None)
         if (more := getattr(request, "_raftstore_context", None)) is None:
@@ -81,8 +83,16 @@ class _RequestContext(Context):
     def lasting_id(self) -> Attribute:
         return self._id(may_create=True)
 
+    def _load_user(self) -> Any:
+        self._user = getattr(self._request, "user", None)
+        # Each attribute that is read through Django's lazy wrapper costs as much as a whole rule.
+        if type(self._user) is SimpleLazyObject:
+            loaded = object.__getattribute__(self._user, "_wrapped")
+            self._user = self._user if loaded is empty else loaded
+        return self._user
+
     def _id(self, *, may_create: bool) -> Attribute:
-        if user_id := _user_id(getattr(self._request, "user", None)):
+        if user_id := _user_id(self._user or self._load_user()):
             return user_id
         visitor = getattr(self._request, "_raftstore_visitor", None)
         return visitor.id(self._request, may_create=may_create) if visitor else None

@@ -1,5 +1,6 @@
 """What is stored for a flag or a targeted value: a plain value, rules, or a flag's short form."""
 
+import sys
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -26,6 +27,9 @@ class StoredRule(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults
     percent: Annotated[int, Meta(ge=0, le=100)] | Percent | None = None
     by: str = "id"
     value: Raw = Raw()
+
+    def __post_init__(self) -> None:
+        self.by = sys.intern(self.by)  # msgspec leaves a default out only if it is the very same object
 
 
 class StoredRules(Struct, forbid_unknown_fields=True):

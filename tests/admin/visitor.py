@@ -29,7 +29,9 @@ class Page(HTMLParser):
             self._form = given | {"fields": {}}
         elif tag in ("a", "button", "textarea", "select"):
             self._open = given, len(self._words)
-        elif tag == "option":
+        elif tag == "datalist":
+            self._open = None
+        elif tag == "option" and self._open:
             fields, name = self._form["fields"], self._open[0]["name"]
             if "selected" in given or name not in fields:
                 fields[name] = given["value"]

@@ -82,7 +82,7 @@ def test_a_command_reads_the_cluster_and_leaves_a_cache_for_the_next(env, unreac
 
 
 def test_the_check_finds_the_shops_config_module(env):
-    assert "All 6 declared settings fit" in run("manage.py", "raft_config", "check", env=env)
+    assert "All 7 declared settings fit" in run("manage.py", "raft_config", "check", env=env)
 
 
 def test_the_shops_own_tests_pass_whatever_the_exported_cluster_holds(env, store):

@@ -1,7 +1,7 @@
 from decimal import Decimal
 from typing import Literal
 
-from raftstore.config import Config, Flag, Setting
+from raftstore.config import Config, Flag, Setting, Targeted
 
 
 class Shop(Config, prefix="shop"):
@@ -11,6 +11,7 @@ class Shop(Config, prefix="shop"):
     shipping: Decimal = Setting(Decimal("4.90"), min=0, help="Added to every order")
     payment_key: str | None = Setting(None, secret=True, help="From the payment provider")
     new_checkout = Flag(default=False, help="The one-page checkout")
+    layout = Targeted[Literal["grid", "list"]]("grid", help="How products are shown, for an A/B test")
 
 
 shop = Shop()

@@ -13,3 +13,7 @@ class ShopTests(SimpleTestCase):
             self.assertEqual(self.client.get("/checkout").status_code, 404)
         with shop.override(new_checkout=True):
             self.assertContains(self.client.get("/checkout"), "4.90 EUR")
+
+    @shop.override(layout={"rules": [{"percent": 50, "value": "list"}], "otherwise": "grid"})
+    def test_a_visitor_keeps_their_side_of_the_layout_test(self) -> None:
+        self.assertEqual(len({self.client.get("/").content for _ in range(20)}), 1)

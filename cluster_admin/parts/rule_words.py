@@ -1,0 +1,90 @@
+"""The rules of a flag or a targeted value in words, such as "10% in DE, and all staff"."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from msgspec import Raw
+
+from raftstore.model.context import as_text
+from raftstore.model.rules import FALSE, TRUE, Stored, StoredRule, as_rules
+
+MAX_NAMED = 3
+# As the editor offers them. `present` is how it spells `{"not_in": []}`.
+OPERATOR_WORDS = {
+    "in": "is one of",
+    "not_in": "is none of",
+    "present": "is present",
+    "starts_with": "starts with",
+    "ends_with": "ends with",
+    "contains": "contains",
+    "<": "is below",
+    "<=": "is at most",
+    ">": "is above",
+    ">=": "is at least",
+    "version<": "is a version before",
+    "version>=": "is at least version",
+}
+_KINDS_OF_PEOPLE = {
+    ("staff", "true"): "staff",
+    ("superuser", "true"): "superusers",
+    ("authenticated", "true"): "logged-in users",
+    ("authenticated", "false"): "anonymous visitors",
+}
+_PLACES = {"country": "in {}", "language": "reading in {}", "groups": "in the group {}"}
+
+
+def conditions_of(rule: StoredRule) -> Iterator[tuple[str, str, list[str]]]:
+    """Each attribute with one operator and its operands."""
+    for attribute, given in rule.when.items():
+        tests: dict[str, Any] = given if isinstance(given, dict) else {"in": given}
+        for operator, operand in tests.items():
+            operands = list(map(as_text, operand if isinstance(operand, list) else [operand]))
+            yield attribute, "present" if operator == "not_in" and not operands else operator, operands
+
+
+def in_words(stored: Stored, label: Callable[[Raw], str], *, is_flag: bool) -> str:
+    """`label` words one plain value."""
+    given = as_rules(stored)
+    audiences = [audience(given.rules, number) for number in range(len(given.rules))]
+    if not audiences:
+        return label(given.otherwise if given.enabled or not is_flag else FALSE)
+    if is_flag and given.otherwise == FALSE and all(rule.value == TRUE for rule in given.rules):
+        words = "on for " + ", ".join([*audiences[:-1], "and " * (len(audiences) > 1) + audiences[-1]])
+    else:
+        parts = [f"{label(rule.value)} for {who}" for rule, who in zip(given.rules, audiences, strict=True)]
+        words = "; ".join([*parts, f"otherwise {label(given.otherwise)}"])
+    if not given.enabled:
+        return f"{label(FALSE if is_flag else given.otherwise)}, with its rules kept ({words})"
+    return words[0].upper() + words[1:] if is_flag else words
+
+
+def audience(rules: list[StoredRule], number: int) -> str:
+    """Whom the rule at this index matches."""
+    rule, kind, details = rules[number], "", []
+    for attribute, operator, operands in conditions_of(rule):
+        if not kind and operator == "in" and (attribute, *operands) in _KINDS_OF_PEOPLE:
+            kind = _KINDS_OF_PEOPLE[attribute, operands[0]]
+        elif operator == "in" and attribute in _PLACES:
+            details.append(_PLACES[attribute].format(_either(operands)))
+        else:
+            verb = {"in": "is", "not_in": "is not"}.get(operator) or OPERATOR_WORDS.get(operator, operator)
+            details.append(f"whose {attribute} {verb} {_either(operands)}".rstrip())
+    if rule.percent is None or rule.percent == 100:
+        head = f"all {kind}" if kind else "everyone"
+    else:
+        taken = max(
+            (r.percent or 0 for r in rules[:number] if (r.when, r.by) == (rule.when, rule.by)), default=0
+        )
+        kind = kind or ("users" if rule.by == "user_id" else "")
+        head = "the next " * (taken > 0) + f"{max(rule.percent - taken, 0):g}%" + f" of {kind}" * bool(kind)
+        head += f" (by {rule.by})" * (rule.by not in ("id", "user_id"))
+    return " ".join(filter(None, [head, " and ".join(details)]))
+
+
+def _either(operands: list[str]) -> str:
+    named = [
+        text if 0 < len(text) <= 40 else f"“{text[:40]}{'…' * bool(text)}”" for text in operands[:MAX_NAMED]
+    ]
+    if len(operands) > MAX_NAMED:
+        named[-1] = f"{len(operands) - MAX_NAMED + 1:,} others"
+    return " or ".join(filter(None, [", ".join(named[:-1]), *named[-1:]]))

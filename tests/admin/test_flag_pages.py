@@ -1,0 +1,145 @@
+import json
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from types import SimpleNamespace
+from typing import Literal
+
+import pytest
+from msgspec import Raw
+
+from cluster_admin.pages.flags import FlagState
+from cluster_admin.parts.declarations import Declaration
+from raftstore.config.fields import Spec
+from raftstore.config.rule_schemas import FLAG_WITHOUT_RULES
+from raftstore.config.schemas import schema_of
+from raftstore.config.targeted_fields import TargetedField
+
+ROLLOUT = {
+    "enabled": True,
+    "rules": [
+        {"when": {"country": ["DE"]}, "percent": 10, "value": True},
+        {"when": {"staff": [True]}, "value": True},
+    ],
+    "otherwise": False,
+}
+
+
+def schema(kind=bool, default=False, **options):
+    return schema_of(TargetedField(Spec, "", "x", kind, Spec(default, **options), is_flag=kind is bool))
+
+
+@pytest.fixture
+def key(store, prefix):
+    store.set_schema(f"{prefix}/new", schema())
+    return f"{prefix}/new"
+
+
+def test_a_flag_is_shown_in_words_and_turned_off_in_two_clicks_keeping_its_rules(admin, store, key):
+    store.put(key, ROLLOUT)
+    store.schedule(key, True, datetime.now(UTC) + timedelta(days=1))
+    page = admin.open("flag/", q=key)
+    assert "On for 10% in DE, and all staff" in page
+
+    page.follow(f"Turn off {key}").press("Turn off")
+
+    assert store.get(key).value == ROLLOUT | {"enabled": False}
+    page = admin.open("flag/", q=key)
+    assert "Off, with its rules kept" in page
+    page.follow("schedule paused").follow("Resume").press("Resume")
+    assert [item.status for item in store.scheduled(key)] == ["pending"]
+    page.follow(f"Turn on {key}").press("Turn on")
+    assert store.get(key).value == ROLLOUT
+
+
+def test_a_flag_whose_readers_know_no_rules_gets_none(admin, store, key):
+    store.set_schema(key, FLAG_WITHOUT_RULES | {"x-raftstore-flag": True})
+    store.put(key, {"percent": 5})
+
+    assert "k0-percent" in admin.open("flag/change/", key=key).controls
+    admin.open("flag/switch/", key=key).press("Turn off")
+    assert store.get(key).value is False
+
+
+def test_rules_are_built_from_rows_tried_and_saved(admin, store, key):
+    page = admin.open("flag/change/", key=key).press("Add rule")
+    page = page.press("Add rule", r0_attribute0="staff", r0_values0="true")
+    page = page.press("Move up", r1_attribute0="country", r1_values0="DE", r1_percent="10")
+
+    assert "They get On, by rule 2: all staff." in page.press("Try it", try_staff="true")
+    assert "They get Off, because no rule matches." in page.press("Try it", try_id="7", try_country="FR")
+    review = page.press("Review")
+    assert "Afterwards: On for 10% in DE, and all staff." in review
+    review.press("Back to editing").press("Review").press("Save")
+    assert store.get(key).value == ROLLOUT
+    assert "On for 10% in DE" in admin.open("key/", prefix=key.rpartition("/")[0])
+
+
+def test_opening_and_saving_keeps_the_meaning_of_every_kind_of_rule(admin, store, prefix):
+    store.set_schema(key := f"{prefix}/fee", schema(Decimal, Decimal(1)))
+    when = {
+        "name": ["a, b", ' "c" ', "", "<script>\r\n", "é"],
+        "user_id": {"not_in": []},
+        "seats": {">=": 5, "<": 7.5},
+        "app": {"version>=": "2.1"},
+        "email": {"ends_with": ["@a.test", "@b.test"], "contains": "+"},
+    }
+    rules = {"enabled": False, "rules": [{"when": when, "percent": 12.5, "by": "tenant", "value": "4.90"}]}
+    store.put(key, rules | {"otherwise": "1"})
+
+    admin.open("flag/change/", key=key).press("Review", else_value="2.50").press("Save")
+
+    assert store.get(key).value == rules | {"otherwise": "2.50"}
+
+
+@pytest.mark.parametrize(
+    ("typed", "message"),
+    [
+        ({}, "Give a condition or a percentage"),
+        ({"r0_percent": "101"}, "at most 100"),
+        ({"r0_values0": "DE"}, "Say which attribute"),
+        ({"r0_attribute0": "country"}, "Enter a value"),
+        ({"r0_attribute0": "seats", "r0_operator0": ">", "r0_values0": "many"}, "Enter a number"),
+        ({"r0_attribute0": "app", "r0_operator0": "version<", "r0_values0": "new"}, "Enter one version"),
+        ({"r0_percent": "5", "r0_value": "501"}, "at most 500"),
+    ],
+)
+def test_a_mistake_is_named_and_what_was_typed_stays(admin, store, prefix, typed, message):
+    store.set_schema(key := f"{prefix}/mb", schema(int, 10, max=500))
+
+    page = admin.open("flag/change/", key=key).press("Add rule").press("Review", **typed)
+
+    assert message in page
+    assert all(page.fields("Review")[name.replace("_", "-")] == text for name, text in typed.items())
+
+
+@pytest.mark.parametrize("when", ["editing", "reviewing"])
+def test_a_second_editor_sees_the_conflict_and_keeps_their_rules(admin, store, key, when):
+    page = admin.open("flag/change/", key=key).press("Add rule")
+    review = page.press("Review", r0_percent="25")
+    store.put(key, True)
+
+    page = page.press("Review", r0_percent="25") if when == "editing" else review.press("Save")
+
+    assert "changed this while you were editing" in page and store.get(key).value is True
+    page.press("Review").press("Save")
+    assert store.get(key).value["rules"] == [{"percent": 25, "value": True}]
+
+
+@pytest.mark.parametrize(
+    ("value", "days", "marked"),
+    [(True, 91, 91), (ROLLOUT | {"enabled": False}, 90, 90), (True, 89, 0), (ROLLOUT, 400, 0)],
+)
+def test_a_flag_that_has_long_been_fully_on_or_off_is_marked(value, days, marked):
+    at = datetime.now(UTC) - timedelta(days=days)
+    item = SimpleNamespace(raw=Raw(json.dumps(value)), secret=False, updated_at=at)
+
+    assert FlagState("new", item, Declaration(schema())).settled_days == marked
+
+
+def test_a_split_is_described_by_its_shares(admin, store, prefix):
+    store.set_schema(key := f"{prefix}/side", schema(Literal["a", "b", "c"], "a"))
+    rules = [{"when": {"id": list(range(10_000))}, "value": "c"}, {"percent": 33, "value": "a"}]
+    store.put(key, {"rules": [*rules, {"percent": 66, "value": "b"}], "otherwise": "c"})
+
+    words = "c for everyone whose id is 0, 1 or 9,998 others; a for 33%; b for the next 33%; otherwise c"
+    assert words in admin.open("flag/", q=key)
