@@ -36,13 +36,13 @@ class Ours(Cluster):
     """A value is a JSON string of the same size as etcd's bytes."""
 
     def put(self, key, text, query="", **headers):
-        return self._request("PUT", f"keys/{key}{query}", json.dumps({"value": text}), **headers)
+        return self.request("PUT", f"keys/{key}{query}", json.dumps({"value": text}), **headers)
 
     def get(self, key):
-        return self._request("GET", f"keys/{key}")
+        return self.request("GET", f"keys/{key}")
 
     def watch(self, key):
-        return self._request("GET", f"watch?prefix={key}")
+        return self.request("GET", f"watch?prefix={key}")
 
     def on_the_wire(self, text):
         return text.encode()
@@ -51,17 +51,17 @@ class Ours(Cluster):
         return self.get(key).send(node)["value"]
 
     def revision(self):
-        return self._request("GET", "keys?limit=1").send(self.leader())["revision"]
+        return self.request("GET", "keys?limit=1").send(self.leader())["revision"]
 
     def new_token(self, name, **rights):
-        return self._request("POST", "tokens", json.dumps({"name": name, **rights})).send(self.leader())[
+        return self.request("POST", "tokens", json.dumps({"name": name, **rights})).send(self.leader())[
             "token"
         ]
 
     def term(self):
         return self.leader().status()["term"]
 
-    def _request(self, method, path, body="", **headers):
+    def request(self, method, path, body="", **headers):
         return Request(method, f"/api/v1/{path}", body, {"Authorization": f"Bearer {self.token}", **headers})
 
 

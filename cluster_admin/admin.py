@@ -27,7 +27,8 @@ class SectionAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         return self.has_view_permission(request)
 
     def may_view(self, rights: Rights) -> bool:
-        return rights.admin or (bool(rights.readable) and not self.model.is_for_administrators)
+        scope = rights.lock if self.model is models.Lock else rights.readable
+        return rights.admin or (bool(scope) and not self.model.is_for_administrators)
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return self.may_view(self.gate.rights(request))

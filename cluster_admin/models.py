@@ -67,6 +67,10 @@ class Protection(Section):
     changed_with = "admin"
 
 
+class Lock(Section):
+    pass
+
+
 class Schema(Section):
     changed_with = "admin"
 

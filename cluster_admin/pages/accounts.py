@@ -47,6 +47,7 @@ class RightsForm(forms.Form):
     publish = PrefixesField("May publish schemas", "It includes reading.")
     approve = PrefixesField("May approve", "A token may do so only for the people that it names.")
     emergency = forms.BooleanField(required=False, label="May skip approval in an emergency")
+    lock = PrefixesField("May use locks", "These are names of locks, not of keys.")
     secrets = forms.BooleanField(required=False, label="May see secret values")
     backup = forms.BooleanField(required=False, label="May download backups")
     admin = forms.BooleanField(

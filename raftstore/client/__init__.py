@@ -1,18 +1,21 @@
 """The `Store` over HTTP. Imports only `model`.
 
 The policy does no I/O: `nodes` decides where a request goes and for how long, `clusters` which cluster is
-meant, `messages` what a reply means, and `watching` how a watch resumes. It reaches the world through the
-`Network` of `network`. `client` drives it over blocking sockets, and `async_client` on asyncio.
+meant, `messages` what a reply means, `watching` how a watch resumes, and `holding` how a lock is kept. It
+reaches the world through the `Network` of `network`. `client` drives it over blocking sockets, and
+`async_client` on asyncio.
 """
 
 from raftstore.client.async_client import AsyncClient, AsyncWatch
 from raftstore.client.client import Client, Watch
+from raftstore.client.holding import HeldLock
 from raftstore.model.errors import (
     ApprovalRequired,
     Compacted,
     Conflict,
     Forbidden,
     Invalid,
+    LockLost,
     NotFound,
     OutcomeUnknown,
     Overloaded,
@@ -35,7 +38,9 @@ __all__ = [
     "Compacted",
     "Conflict",
     "Forbidden",
+    "HeldLock",
     "Invalid",
+    "LockLost",
     "NotFound",
     "OutcomeUnknown",
     "Overloaded",

@@ -7,6 +7,8 @@ from typing import Any, Self
 
 from raftstore.client.awaiting import MAX_CALLS, AwaitingNetwork
 from raftstore.client.base import BaseClient
+from raftstore.client.holding import LockTerms, Seconds
+from raftstore.client.locks import Lock, hold_async
 from raftstore.client.watching import Subscription
 from raftstore.model.errors import Overloaded
 from raftstore.model.replies import Event
@@ -88,6 +90,11 @@ class AsyncClient(BaseClient[AwaitingNetwork], AsyncStore):
             return await self._send(request, idempotency_key, deadline - self._network.now())
         finally:
             turns.release()
+
+    def lock(self, name: str, *, ttl: Seconds = 30, wait: Seconds | None = None) -> Lock:
+        """For `async with`. Raises `Conflict` if it is still held after `wait`, by default never."""
+        terms = LockTerms(name, ttl, wait)
+        return Lock(awaiting=lambda: hold_async(self._tenure(terms)))
 
     def watch(
         self,

@@ -4,21 +4,23 @@ import math
 import os
 import secrets
 import socket
+import time
 from collections.abc import Callable, Sequence
 from copy import copy
-from typing import Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 from urllib.parse import quote
 
 import msgspec
 
 from raftstore.client import clusters, messages
 from raftstore.client.clusters import Choice, ListedCluster
+from raftstore.client.holding import LockTerms, Seconds, Tenure, seconds
 from raftstore.client.network import Network
 from raftstore.client.nodes import Answer, Nodes
 from raftstore.client.watching import Subscription
-from raftstore.model import requests
+from raftstore.model import locks, requests
 from raftstore.model.calling import method
-from raftstore.model.errors import Invalid, OutcomeUnknown, StoreError, Unavailable
+from raftstore.model.errors import Conflict, Invalid, OutcomeUnknown, StoreError, Unavailable
 from raftstore.model.requests import R, Request
 from raftstore.model.rights import EVERYTHING, Acting
 
@@ -74,6 +76,45 @@ class BaseClient(Generic[N]):
     async def clusters(self) -> list[ListedCluster]:
         """The clusters that the nodes name right now, the most named first. More than one is a mistake."""
         return clusters.group(await self._nodes.survey(self._timeout_s))
+
+    @method
+    async def locks(self, prefix: str = "") -> list[locks.LockItem]:
+        """The locks that are held."""
+        page = await self._send(locks.ListLocks(prefix), None, self._timeout_s)
+        items = page.items
+        while page.next is not None:
+            page = await self._send(locks.ListLocks(prefix, after=page.next), None, self._timeout_s)
+            items += page.items
+        return items
+
+    @method
+    async def force_release(self, name: str, *, token: int | None = None, comment: str = "") -> None:
+        """Frees a lock whoever holds it, or with `token` only that grant. For administrators."""
+        await self._send(locks.ReleaseLock(name, None, True, token, comment=comment), None, self._timeout_s)
+
+    @method
+    async def claim_period(self, name: str, every: Seconds) -> bool:
+        """True for the first of all who ask in this period, by this host's clock."""
+        every_s = max(seconds("every", every), 0.001)
+        try:
+            await self._send(
+                locks.ClaimPeriod(every_s, name, int(time.time() // every_s)), None, self._timeout_s
+            )
+        except Conflict:
+            return False
+        return True
+
+    def _tenure(self, terms: LockTerms) -> Tenure:
+        """Its requests take no turn among the others, where waiters would hold up renewals."""
+        client = copy(self)
+        client._headers = self._headers | {
+            requests.HOST_HEADER: quote(f"{socket.gethostname()}:{os.getpid()}")
+        }
+
+        async def send(request: Request[Any], timeout_s: float) -> Any:
+            return await client._send(request, None, timeout_s)
+
+        return Tenure(terms, self._network, send, self._timeout_s)
 
     async def _send(self, request: Request[R], idempotency_key: str | None, timeout_s: float) -> R:
         if isinstance(request.reply_type, str):

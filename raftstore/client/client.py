@@ -7,6 +7,8 @@ from typing import Self
 
 from raftstore.client.base import BaseClient
 from raftstore.client.blocking import BlockingNetwork
+from raftstore.client.holding import LockTerms, Seconds
+from raftstore.client.locks import Lock, hold
 from raftstore.client.watching import Subscription
 from raftstore.model.calling import run_blocking
 from raftstore.model.replies import Event
@@ -72,6 +74,11 @@ class Client(BaseClient[BlockingNetwork], Store):
 
     def call(self, request: Request[R], *, idempotency_key: str | None = None) -> R:
         return run_blocking(self._send(request, idempotency_key, self._timeout_s))
+
+    def lock(self, name: str, *, ttl: Seconds = 30, wait: Seconds | None = None) -> Lock:
+        """For `with`. Raises `Conflict` if it is still held after `wait`, by default never."""
+        terms = LockTerms(name, ttl, wait)
+        return Lock(blocking=lambda: hold(self._tenure(terms)))
 
     def watch(
         self,

@@ -21,6 +21,7 @@ PASSING = (errors.Unavailable, errors.OutcomeUnknown, errors.Overloaded)
 REFUSALS = (errors.Unauthenticated, errors.WrongCluster)
 # A node gives these to a repeat only if it has no earlier attempt on record.
 _SETTLING = (errors.Conflict, errors.NotFound, errors.SchemaViolation, errors.Compacted)
+_NAMED_LIKE_KEYS = ("locks/", "once/")
 _PATH_CHECKS = {"key": check_key, "prefix": check_prefix, "name": check_name, "id": check_name}
 
 
@@ -67,7 +68,8 @@ def encode_request(request: requests.Request[Any]) -> tuple[str, bytes]:
         fields = msgspec.to_builtins(request, builtin_types=(msgspec.Raw,))
         if route.parameter:
             # Checked here too, since a proxy would turn the path `a/../b` into that of another key.
-            path += quote(_PATH_CHECKS[route.parameter](fields.pop(route.parameter, "")))
+            check = check_key if route.stem in _NAMED_LIKE_KEYS else _PATH_CHECKS[route.parameter]
+            path += quote(check(fields.pop(route.parameter, "")))
         if not route.has_body:
             given = {
                 name: str(value).lower() if isinstance(value, bool) else value

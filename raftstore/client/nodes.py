@@ -14,6 +14,7 @@ from raftstore.client.network import HttpCall, HttpResponse, Network
 from raftstore.model import errors, requests
 from raftstore.model.errors import StoreError
 from raftstore.model.limits import KIB
+from raftstore.model.locks import AcquireLock
 
 CONNECT_TIMEOUT_S = 1
 # A frozen node is left after the first. A running one answers within the second.
@@ -71,6 +72,8 @@ class _Errand:
             wait_s = min(left_s / 2, FIRST_ATTEMPT_S)
         else:
             wait_s = min(left_s, ATTEMPT_S)
+        if isinstance(self.request, AcquireLock):
+            return wait_s + self.request.wait + REPLY_MARGIN_S * bool(self.request.wait)
         return _FIXED_WAITS_S.get(type(self.request), self.stream_s or wait_s)
 
     def last_start(self, is_first_round: bool) -> float:

@@ -10,7 +10,7 @@ from raftstore.client import StoreError
 from raftstore.config.cache import Cache
 from raftstore.config.connection import ClusterAddress
 from raftstore.config.fields import Field, Version
-from raftstore.config.loading import LoadedValues, load
+from raftstore.config.loading import LoadedValues
 from raftstore.config.memory import Source, log, memory
 
 # How long a quorum has before the survivors are asked, and how long those have together. Asking sooner would
@@ -20,7 +20,10 @@ SURVIVORS_S = 1.5
 
 
 def from_survivors(
-    address: ClusterAddress, fields: Collection[Field], is_needed: Callable[[], bool]
+    address: ClusterAddress,
+    fields: Collection[Field],
+    load: Callable[..., LoadedValues],
+    is_needed: Callable[[], bool],
 ) -> list[LoadedValues]:
     """Each node's own state, best first: of the cluster that most of them name, the furthest along."""
     found = []

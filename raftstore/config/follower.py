@@ -3,7 +3,7 @@
 import random
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -29,6 +29,8 @@ from raftstore.config.processes import announce_from_background, run_in_backgrou
 from raftstore.config.reporting import Reporter
 from raftstore.config.saving import CacheSaver
 from raftstore.model.replies import Event
+from raftstore.model.requests import Consistency
+from raftstore.model.store import Store
 
 TIMEOUT_S = 4
 # For a pin's past, which a request waits for, and for asking the nodes which cluster they belong to.
@@ -136,9 +138,17 @@ class MirrorFeed:
         shuffled = self._address.only(*_chance.sample(self._address.urls, len(self._address.urls)))
         return shuffled.connect(timeout_s, cluster_id=memory.lineage.cluster_id if memory.lineage else None)
 
+    def locate(self) -> ClusterAddress:
+        return find_cluster()
+
+    def load(
+        self, store: Store, fields: Collection[Field], *, consistency: Consistency = "linearizable"
+    ) -> LoadedValues:
+        return load(store, fields, consistency=consistency)
+
     def _find_cluster(self) -> ClusterAddress:
         """Anew for each attempt, since a token's file can be replaced, and `raft_dev` can start later."""
-        if (address := find_cluster()) != self._address:
+        if (address := self.locate()) != self._address:
             self._address, self._prefixes, self.saver.cache = address, None, Cache(address)
         return address
 
@@ -147,7 +157,7 @@ class MirrorFeed:
             return not (self._has_loaded or self.retired.is_set())
 
         if not self.settled.wait(fallback.QUORUM_WAIT_S) and self._address:
-            self.fall_back(fallback.from_survivors(self._address, self.fields, is_needed))
+            self.fall_back(fallback.from_survivors(self._address, self.fields, self.load, is_needed))
             self.saver.save_if_due()
 
     def _run(self) -> None:
@@ -186,6 +196,7 @@ class MirrorFeed:
     def _follow_cluster(self, address: ClusterAddress, cluster_id: str | None) -> None:
         shuffled = address.only(*_chance.sample(address.urls, len(address.urls)))
         with shuffled.connect(TIMEOUT_S, cluster_id=cluster_id) as client:
+            self._client = client
             while self._prefixes is None and not self.retired.is_set():
                 self._load(client)
             if self.follows and not self.retired.is_set() and (moment := memory.moment):
@@ -213,7 +224,7 @@ class MirrorFeed:
         return memory.moment or next((found.moment for found in cached), None)
 
     def _load(self, client: Client) -> None:
-        before, held, loaded = memory.moment, self._held(), load(client, self.fields)
+        before, held, loaded = memory.moment, self._held(), self.load(client, self.fields)
         if held and (objection := held.objection_to(loaded.moment)):
             self._overrule(objection, loaded.moment.lineage.cluster_id)
         last_good = fallback.last_good(self.saver.cache, loaded.versions) if self.saver.cache else {}

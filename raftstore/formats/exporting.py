@@ -18,12 +18,14 @@ EXPORT_FORMATS = ("json", "yaml", "env")
 _MASK = encode_value(MASKED)
 
 
-def export(store: Store, prefix: str = "", format: str = "json", *, reveal: bool = False) -> str:
+def export(
+    store: Store, prefix: str = "", format: str = "json", *, reveal: bool = False, effective: bool = False
+) -> str:
     """Names are relative to the prefix. Secrets are masked, unless `reveal` is given."""
     if format not in EXPORT_FORMATS:
         raise Invalid(f"There is no export as {format!r}. Choose one of {', '.join(EXPORT_FORMATS)}.")
     prefix = check_prefix(prefix)
-    values = {item.key: _shown(item, reveal) for item in store.list(prefix).items}
+    values = {item.key: _shown(item, reveal) for item in store.list(prefix, effective=effective).items}
     if format == "env":
         return "".join(_env_lines(values, prefix))
     text = msgspec.json.encode({"/" + _relative(key, prefix): value for key, value in values.items()})

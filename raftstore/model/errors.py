@@ -62,6 +62,10 @@ class Conflict(StoreError):
         return self.facts.get("revision")
 
 
+class LockLost(Conflict):
+    """Raised by the client: a lock that this process held may now be another's."""
+
+
 class UpgradePending(StoreError):
     """The request needs a later cluster version. Its fact `nodes` names those that hold the upgrade up."""
 

@@ -69,3 +69,11 @@ MAX_RULE_CONDITIONS = 20
 MAX_RULE_TEXTS = 100
 # The body of a request to evaluate flags.
 MAX_CONTEXT_BYTES = 16 * KIB
+
+MIN_LOCK_TTL_S = 1
+MAX_LOCK_TTL_S = 300
+MAX_LOCK_WAIT_S = 4
+MAX_LOCK_WAITERS = 1000
+# Held locks, waiters and the records of `once`, together.
+MAX_LOCK_CLAIMS_PER_ACCOUNT = 10_000
+MAX_LOCK_CLAIMS = 50_000

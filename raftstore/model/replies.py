@@ -47,6 +47,8 @@ class Item(Valued, kw_only=True):
     on_behalf_of: str = ""
     expires_at: Moment | None = None
     type: JsonType | None = None
+    # The key is not set, and this is its published default.
+    default: bool = False
 
 
 class Page(Reply):

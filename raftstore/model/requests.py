@@ -67,7 +67,7 @@ class Request(Struct, Generic[R], forbid_unknown_fields=True, omit_defaults=True
 
     def __repr__(self) -> str:
         """Only the cluster knows whether a value is for a secret key, so none is shown."""
-        return describe(self, ("value", "password", "old_password"))
+        return describe(self, ("value", "password", "old_password", "holder"))
 
 
 class Read(Request[R], kw_only=True):
@@ -118,11 +118,15 @@ def checked(kind: type[Request[R]], json: bytes) -> Request[R]:
 
 
 class GetKey(Read[replies.Item]):
-    """Read a key, now or as of a revision."""
+    """Read a key, now or as of a revision.
+
+    With `effective`, a published setting that is not set gives its default.
+    """
 
     route = Route("GET", "keys/{key}", replies.Item)
     key: str = ""
     revision: Revision | None = None
+    effective: bool = False
 
 
 class PutKey(KeyWrite[replies.Written | replies.Accepted]):
@@ -151,12 +155,16 @@ class DeleteKey(KeyWrite[replies.Done]):
 
 
 class ListKeys(Paged[replies.Page]):
-    """List keys in order. `search` keeps the present keys whose names hold that text, in any case."""
+    """List keys in order. `search` keeps the present keys whose names hold that text, in any case.
+
+    With `effective`, the published settings that are not set are listed with their defaults.
+    """
 
     route = Route("GET", "keys", replies.Page)
     prefix: str = ""
     revision: Revision | None = None
     search: str = ""
+    effective: bool = False
 
 
 class LookUpKeys(Read[replies.FoundKeys]):
@@ -182,11 +190,16 @@ class ListFolder(Paged[replies.Folder]):
 
 
 class Check(Struct, gc=False, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
-    """The key has this revision (0: it does not exist), or nothing under the prefix changed after it."""
+    """The key has this revision (0: it does not exist), or nothing under the prefix changed after it.
 
-    revision: Revision
+    Or the `lock` is still held with this fencing `token`.
+    """
+
+    revision: Revision | None = None
     key: str | None = None
     prefix: str | None = None
+    lock: str | None = None
+    token: Revision | None = None
 
 
 class Put(Struct, tag_field="op", tag="put", gc=False, forbid_unknown_fields=True, omit_defaults=True):
@@ -434,6 +447,7 @@ class Grant(Write[R], kw_only=True):
     admin: bool = False
     publish: tuple[str, ...] = ()
     approve: tuple[str, ...] = ()
+    lock: tuple[str, ...] = ()
     emergency: bool = False
 
 

@@ -20,6 +20,7 @@ class Rights(Struct, frozen=True):
     publish: tuple[str, ...] = ()
     approve: tuple[str, ...] = ()
     emergency: bool = False
+    lock: tuple[str, ...] = ()
 
     @property
     def writable(self) -> tuple[str, ...]:
@@ -37,6 +38,10 @@ class Rights(Struct, frozen=True):
     @property
     def publishable(self) -> tuple[str, ...]:
         return ("",) if self.admin else self.publish
+
+    @property
+    def lockable(self) -> tuple[str, ...]:
+        return ("",) if self.admin else self.lock
 
     @property
     def sees_secrets(self) -> bool:
@@ -57,6 +62,9 @@ class Rights(Struct, frozen=True):
 
     def may_approve(self, key: str) -> bool:
         return any(is_under(key, prefix) for prefix in self.approve)
+
+    def may_lock(self, name: str) -> bool:
+        return self.admin or any(is_under(name, prefix) for prefix in self.lock)
 
     def describe(self) -> str:
         scopes = {"approve": self.approve} if self.admin else self.scopes
@@ -80,6 +88,7 @@ class Rights(Struct, frozen=True):
             publish=tuple(overlap(self.publishable, limit.publishable)),
             approve=self.approve if limit.admin else tuple(overlap(self.approve, limit.approve)),
             emergency=self.emergency and (limit.admin or limit.emergency),
+            lock=tuple(overlap(self.lockable, limit.lockable)),
         )
 
 

@@ -35,17 +35,25 @@ class StoreMethods(ApprovalMethods, CanaryMethods, WebhookMethods):
         revision: int | None = None,
         consistency: Consistency = "linearizable",
         min_revision: int = 0,
+        effective: bool = False,
     ) -> Item:
         return await self._call(
-            requests.GetKey(key, revision, consistency=consistency, min_revision=min_revision)
+            requests.GetKey(key, revision, effective, consistency=consistency, min_revision=min_revision)
         )
 
     @method
     async def list(
-        self, prefix: str = "", *, revision: int | None = None, consistency: Consistency = "linearizable"
+        self,
+        prefix: str = "",
+        *,
+        revision: int | None = None,
+        consistency: Consistency = "linearizable",
+        effective: bool = False,
     ) -> Page:
         """Every key under the prefix, as one page."""
-        request = requests.ListKeys(prefix, revision, consistency=consistency, limit=MAX_PAGE_ITEMS)
+        request = requests.ListKeys(
+            prefix, revision, "", effective, consistency=consistency, limit=MAX_PAGE_ITEMS
+        )
         page = first = await self._call(request)
         items = [*first.items]
         while page.next is not None:
@@ -138,6 +146,7 @@ class StoreMethods(ApprovalMethods, CanaryMethods, WebhookMethods):
         delete_prefixes: Sequence[str] = (),
         if_revisions: Mapping[str, int] | None = None,
         if_unchanged: Mapping[str, int] | None = None,
+        if_held: Mapping[str, int] | None = None,
         secret: Collection[str] = (),
         comment: str = "",
         idempotency_key: str | None = None,
@@ -146,7 +155,7 @@ class StoreMethods(ApprovalMethods, CanaryMethods, WebhookMethods):
         """Deletes and then puts as one revision. `secret` names the keys of `put` that become secret.
 
         Each key of `if_revisions` must have that revision, and nothing under a prefix of `if_unchanged` may
-        have changed after that one.
+        have changed after that one. Each lock of `if_held` must still be held with that token.
         """
         put, secret = put or {}, set(_names(secret))
         if unknown := secret - put.keys():
@@ -156,6 +165,7 @@ class StoreMethods(ApprovalMethods, CanaryMethods, WebhookMethods):
         ops += [Put(key, encode_value(value), key in secret or None) for key, value in put.items()]
         checks = [Check(key=key, revision=revision) for key, revision in (if_revisions or {}).items()]
         checks += [Check(prefix=prefix, revision=after) for prefix, after in (if_unchanged or {}).items()]
+        checks += [Check(lock=name, token=token) for name, token in (if_held or {}).items()]
         request = requests.Txn(ops, checks, comment=comment, dry_run=dry_run)
         return _outcome(await self._call(request, idempotency_key=idempotency_key))
 
@@ -223,10 +233,16 @@ class StoreMethods(ApprovalMethods, CanaryMethods, WebhookMethods):
         read: Sequence[str] = (),
         write: Sequence[str] = (),
         publish: Sequence[str] = (),
+        lock: Sequence[str] = (),
         **options: Any,
     ) -> str:
         """The token, which is never shown again. `options` are `secrets`, `backup`, `admin`, `expires_at`."""
-        options |= {"read": _names(read), "write": _names(write), "publish": _names(publish)}
+        options |= {
+            "read": _names(read),
+            "write": _names(write),
+            "publish": _names(publish),
+            "lock": _names(lock),
+        }
         return (await self._call(requests.CreateToken(name, **options))).token
 
     @method

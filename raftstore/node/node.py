@@ -15,6 +15,7 @@ from prometheus_client import CollectorRegistry
 from sqlite_utils import Database
 
 from raftstore.model.errors import TooLarge, Unavailable, UpgradePending
+from raftstore.node.driver.acquires import Acquire
 from raftstore.node.driver.host import Answer
 from raftstore.node.driver.proposals import Proposal
 from raftstore.node.driver.reads import WaitingRead
@@ -31,6 +32,7 @@ from raftstore.node.watches import WatchHub
 from raftstore.raft.membership import Member, NodeId
 from raftstore.state.commands import Command, encode_command
 from raftstore.state.documents import Row
+from raftstore.state.locks import TakeLock
 from raftstore.state.state import State
 from raftstore.storage import database
 from raftstore.storage.directory import DataDirectory
@@ -38,6 +40,7 @@ from raftstore.storage.directory import DataDirectory
 T = TypeVar("T")
 # Is given a result or an exception, once, on the server's loop. It must not raise.
 Callback = Callable[[Any], None]
+Work = Proposal | WaitingRead | Acquire
 HAND_OVER_TIMEOUT_S = 2
 # Under load, requests gather for this many more passes of the loop. A lone one leaves at once.
 GATHER_PASSES = 5
@@ -74,8 +77,8 @@ class Node:
         self.state: State = self.thread.driver.state
         self.keychain: Keychain = self.thread.keychain
         self.metrics: CollectorRegistry = self.thread.recorder.registry
-        self._outgoing: list[Proposal | WaitingRead] = []
-        self._crossing: deque[list[Proposal | WaitingRead]] = deque()
+        self._outgoing: list[Work] = []
+        self._crossing: deque[list[Work]] = deque()
 
     @property
     def view(self) -> NodeView:
@@ -108,6 +111,31 @@ class Node:
     def propose(self, command: Command, deadline_ms: float, done: Callback) -> None:
         """Gives the command's outcome once it is applied here, or `Stale` if it is worth proposing anew."""
         self._submit(Proposal(self.encode(command), done, monotonic_ms(), deadline_ms))
+
+    def acquire(
+        self,
+        command: Command,
+        until_ms: float,
+        deadline_ms: float,
+        stays: bool,
+        closed: "asyncio.Future[None] | None",
+        done: Callback,
+    ) -> None:
+        """Gives the lock's token once it is granted. If `closed` is done first, the request is withdrawn."""
+
+        def hang_up(_: object) -> None:
+            self.on_raft(partial(self.thread.driver.acquires.hang_up, acquire))
+
+        def answer(outcome: Any) -> None:
+            if closed:
+                closed.remove_done_callback(hang_up)
+            done(outcome)
+
+        assert isinstance(command.action, TakeLock)
+        acquire = Acquire(command.action, self.encode(command), answer, until_ms, deadline_ms, stays)
+        if closed:
+            closed.add_done_callback(hang_up)
+        self._submit(acquire)
 
     def look_up(
         self,
@@ -192,7 +220,7 @@ class Node:
         self.thread.loop.call_soon_threadsafe(self.thread.stop)
         await self.stopped.wait()
 
-    def _submit(self, work: Proposal | WaitingRead) -> None:
+    def _submit(self, work: Work) -> None:
         if not self._outgoing:
             self.loop.call_soon(self._flush, GATHER_PASSES)
         self._outgoing.append(work)
@@ -215,8 +243,10 @@ class Node:
         for work in self._crossing.popleft():
             if isinstance(work, Proposal):
                 driver.proposals.add(work)
-            else:
+            elif isinstance(work, WaitingRead):
                 driver.reads.add(work)
+            else:
+                driver.acquires.add(work, monotonic_ms())
         self.thread.wake()
 
     def _after_turn(self) -> None:

@@ -176,10 +176,19 @@ def _plan_txn(attempt: Attempt, request: requests.Txn) -> WriteKeys:
         if not cleared or cleared.isdisjoint(prefixes_of(op.key)):
             ops.setdefault(op.key, op)
     validate_postponed(later)
-    key_checks = [(principal.readable_key(c.key or ""), c.revision) for c in request.checks if _names_key(c)]
-    prefix_checks = [
-        (principal.readable_prefix(c.prefix), c.revision) for c in request.checks if c.prefix is not None
-    ]
+    key_checks, prefix_checks, lock_checks = [], [], []
+    for check in request.checks:
+        match check:
+            case requests.Check(key=str(key), revision=int(revision), prefix=None, lock=None, token=None):
+                key_checks.append((principal.readable_key(key), revision))
+            case requests.Check(prefix=str(prefix), revision=int(revision), key=None, lock=None, token=None):
+                prefix_checks.append((principal.readable_prefix(prefix), revision))
+            case requests.Check(lock=str(name), token=int(token), key=None, prefix=None, revision=None):
+                lock_checks.append((principal.lockable(name), token))
+            case _:
+                raise Invalid(
+                    "A check has a `key` or a `prefix` with a `revision`, or a `lock` with a `token`."
+                )
     if max(len(cleared), len(prefix_checks)) > MAX_PREFIXES:
         raise TooLarge(f"A transaction checks at most {MAX_PREFIXES} prefixes, and deletes at most as many.")
     # The earliest revision of each prefix is the only one that can fail first.
@@ -190,6 +199,7 @@ def _plan_txn(attempt: Attempt, request: requests.Txn) -> WriteKeys:
         tuple(key_checks),
         tuple(earliest.items()),
         tuple(outermost(cleared)),
+        lock_checks=tuple(lock_checks),
     )
 
 
@@ -200,7 +210,7 @@ def _checked(key: str, put: requests.Put) -> bytes:
         raise type(error)(f"For the key {key!r}: {error.detail}", key=key) from None
 
 
-def _names_key(part: requests.Delete | requests.Check) -> bool:
+def _names_key(part: requests.Delete) -> bool:
     if (part.key is None) == (part.prefix is None):
-        raise Invalid("A delete or a check names either a `key` or a `prefix`.")
+        raise Invalid("A delete names either a `key` or a `prefix`.")
     return part.key is not None

@@ -1,6 +1,7 @@
 """Who is calling, and with what rights."""
 
 import time
+from asyncio import Future
 from hashlib import sha256
 
 from msgspec import Struct
@@ -30,6 +31,8 @@ class Credentials(Struct, gc=False):
     cluster_id: str = ""
     # Whom they named last time. A connection sends the same ones again and again.
     known: "Principal | None" = None
+    # Done once their connection has closed.
+    closed: Future[None] | None = None
 
     @property
     def is_anonymous(self) -> bool:
@@ -65,6 +68,12 @@ class Principal(Struct, frozen=True, gc=False):
     def publishable_prefix(self, prefix: str) -> str:
         prefix = check_prefix(prefix)
         return self._allow(self.rights.may_publish(prefix), "publish a schema for", prefix)
+
+    def lockable(self, name: str) -> str:
+        if not self.rights.may_lock(check_key(name)):
+            lacking = self._lacking(self.account.rights.may_lock(name))
+            raise Forbidden(f"{lacking} may not use the lock {name!r}. That needs the lock right.")
+        return name
 
     def visible(self, prefix: str) -> list[str]:
         """The parts of a prefix that the caller may read. One that is wholly out of scope is refused."""

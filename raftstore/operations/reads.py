@@ -16,6 +16,7 @@ from raftstore.model.limits import MAX_LOOKUP_KEYS, PIECE_BYTES
 from raftstore.model.replies import Child, Folder, FoundKeys, Identity, Item, Page
 from raftstore.model.values import json_type
 from raftstore.operations.attempt import Attempt, Lookup, operation, to_datetime
+from raftstore.operations.defaults import default_of, with_defaults
 from raftstore.operations.paging import shown, take_page
 from raftstore.state.documents import Record, Summary
 from raftstore.state.keys import TEMPORARIES, no_such_key
@@ -35,6 +36,13 @@ Found = tuple[str, Record, int | None]
 @operation
 def get_key(attempt: Attempt, request: requests.GetKey) -> Lookup | Awaitable[Item]:
     key = attempt.principal.readable_key(request.key)
+    if request.effective:
+        if request.revision is not None:
+            raise Invalid("Defaults have no history, so `effective` cannot go with `revision`.")
+        return Lookup(
+            lambda state: (key not in state.keys.records and default_of(state, key)) or _present(state, key),
+            lambda found: found if isinstance(found, Item) else _sole_item(attempt, found),
+        )
     if request.revision is None:
         return Lookup(lambda state: _present(state, key), partial(_sole_item, attempt))
 
@@ -61,7 +69,8 @@ async def list_keys(attempt: Attempt, request: requests.ListKeys) -> Page:
     revision, page = await (_search(attempt, request, prefixes) if request.search else attempt.read(present))
     if page is None:
         page = await attempt.query(lambda db: _page(_as_of(db, ranges, revision), request.limit), revision)
-    return Page(revision, [item_of(attempt, found) for found in page[0]], page[1])
+    listed = Page(revision, [item_of(attempt, found) for found in page[0]], page[1])
+    return await with_defaults(attempt, request, listed) if request.effective else listed
 
 
 @operation

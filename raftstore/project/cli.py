@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from itertools import takewhile
 
 from django.conf import settings
 from django.core.management import execute_from_command_line, find_commands, load_command_class
@@ -17,6 +18,7 @@ OVERVIEW = {
     },
     "Use a cluster": {
         "raft_config": "get, set, watch, revert, import and export keys",
+        "raft_lock": "run a command while holding a lock",
         "raft_status": "show the cluster's health",
         "raft_token": "create, list and revoke API tokens",
         "raft_webhook": "tell Slack or your own service about changes",
@@ -40,6 +42,7 @@ OVERVIEW = {
 CLIENT_COMMANDS = {
     "raft_backup",
     "raft_config",
+    "raft_lock",
     "raft_member",
     "raft_secret",
     "raft_status",
@@ -50,16 +53,18 @@ CLIENT_COMMANDS = {
 
 def main() -> None:
     # A shell that is set up for another Django project must not turn that project into a node.
+    given = dict(os.environ)
     os.environ["DJANGO_SETTINGS_MODULE"] = "raftstore.project.settings"
     program = "manage.py" if os.path.basename(sys.argv[0]) == "manage.py" else "raftstore"
+    own = list(takewhile(lambda arg: arg != "--", sys.argv))
     match args := _with_prefix(sys.argv[1:]):
         case [] | ["help" | "--help" | "-h"]:
             print(_overview(program))
         case ["version" | "--version"]:
             print("raftstore", __version__)
-        case [name, *rest] if name in CLIENT_COMMANDS and "check" not in rest:  # `check` imports applications
-            if not any(arg.startswith("--settings") for arg in rest):
-                _keep_time_zone()
+        case [name, *_] if name in CLIENT_COMMANDS and "check" not in own:  # `check` imports applications
+            if not any(arg.startswith("--settings") for arg in own):
+                _keep_environment(given)
             load_command_class("cluster_admin", name).run_from_argv([program, *args])
         case _:
             execute_from_command_line([program, *args])
@@ -74,12 +79,12 @@ def _with_prefix(args: list[str]) -> list[str]:
     return args
 
 
-def _keep_time_zone() -> None:
-    """Loading the settings moves the process to a node's zone, UTC. These commands use the reader's own."""
-    zone = os.environ.get("TZ")
+def _keep_environment(given: dict[str, str]) -> None:
+    """Loads a node's settings, without passing their name or their time zone to a command or its children."""
     settings.TIME_ZONE  # noqa: B018
-    os.environ.pop("TZ", None)
-    os.environ.update({} if zone is None else {"TZ": zone})
+    for name in ("DJANGO_SETTINGS_MODULE", "TZ"):
+        os.environ.pop(name, None)
+        os.environ.update({name: given[name]} if name in given else {})
     time.tzset()
 
 

@@ -86,7 +86,9 @@ class AsgiApp:
     async def _route(self, scope: Scope, headers: http.Headers, body: bytes) -> http.HttpReply | Stream:
         dispatcher, path, query = self.dispatcher, scope["raw_path"], scope["query_string"]
         if lane.takes(path, query, headers):
-            return await lane.answer(dispatcher, scope["method"], path, query, headers, body, scope["client"])
+            return await lane.answer(
+                dispatcher, scope["method"], path, query, headers, body, scope[CONNECTION]
+            )
         if path.startswith(ofrep.ROOT):
             return await ofrep.answer(dispatcher, scope["method"], path, headers, body)
         match path:

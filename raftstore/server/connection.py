@@ -75,7 +75,7 @@ class Connection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.flow, self.url, self.headers = _Flow(self), b"", []
-        self.active_at = self.loop.time()
+        self.active_at, self.closed = self.loop.time(), self.loop.create_future()
         self.crowd.connections.add(self)
         transport.set_write_buffer_limits(high=PIECE_BYTES)
         self._idle_timer = self.loop.call_later(IDLE_S, self._check_idle)
@@ -86,6 +86,7 @@ class Connection(HttpToolsProtocol):
         super().connection_lost(exc)
         self._unset_keepalive_if_required()
         self._idle_timer.cancel()
+        self.closed.set_result(None)
         self._forget_input()
         self.pipeline.clear()
         self.crowd.leave(self)

@@ -26,7 +26,7 @@ from raftstore.state.accounts import TOKENS
 
 MAX_SHORTCUT_BYTES = 64 * KIB
 _ROOT = requests.API_ROOT.encode()
-_HOT_PATHS = (_ROOT + b"keys/", _ROOT + b"txn")
+_HOT_PATHS = (_ROOT + b"keys/", _ROOT + b"txn", _ROOT + b"locks/")
 _JSON_LINES = header_lines(http.JSON_HEADERS)
 _REPLY = b"%bDate: %b\r\n%bcontent-length: %d\r\n\r\n%b"
 _encode = msgspec.json.Encoder().encode
@@ -81,11 +81,13 @@ async def answer(
     query: bytes,
     headers: http.Headers,
     body: bytes,
-    client: tuple[str, int] | None,
+    connection: Connection,
 ) -> http.HttpReply | Stream:
     call = HttpCall(method, path, query, headers, body)
     try:
-        reply = await awaitable(partial(submit, dispatcher, call, http.credentials(headers, client)))
+        credentials = http.credentials(headers, connection.client)
+        credentials.closed = connection.closed
+        reply = await awaitable(partial(submit, dispatcher, call, credentials))
     except Exception as error:
         reply = error
     return reply if isinstance(reply, Stream) else _encoded(call, reply)
@@ -109,7 +111,7 @@ class _Cycle:
 
 
 class Shortcut(Connection):
-    """A small call on keys goes from the parser to the dispatcher, and its reply is one write."""
+    """A small call on keys or locks goes from the parser to the dispatcher, and its reply is one write."""
 
     # The connections on which a call has been read in this pass of the loop.
     _arrived: ClassVar[list["Shortcut"]] = []
@@ -180,7 +182,7 @@ class Shortcut(Connection):
                 self._credentials = http.credentials(call.headers, self.client)
             except StoreError as error:
                 return self._respond(error)
-            self._credential_headers = given
+            self._credential_headers, self._credentials.closed = given, self.closed
         if not self._arrived:
             self.loop.call_soon(self._submit_arrived)
         return self._arrived.append(self)

@@ -120,6 +120,8 @@ class Summary(Struct, omit_defaults=True):
     last_backup_ms: int = 0
     # The number of the latest audit entry that was kept for webhooks.
     last_notice: int = 0
+    # The latest fencing token, of any lock.
+    lock_token: int = 0
 
 
 class Delta(Struct):

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from raftstore.model.errors import Compacted, Conflict, NotFound, TooLarge
 from raftstore.model.keys import spans
 from raftstore.model.limits import MAX_KEYS_PER_REVISION
-from raftstore.state import secrets, versions
+from raftstore.state import locks, secrets, versions
 from raftstore.state.actions import Action, Stale
 from raftstore.state.documents import PLACE_BITS, Expiry, KeyOp, Record, RevisionNote, Signature, Summary
 from raftstore.state.state import State
@@ -65,6 +65,7 @@ class WriteKeys(Action, frozen=True, tag="Write"):
     ttl_ms: int | None = None
     planned_at: tuple[str, int] | None = None
     expiries: tuple[Expiry, ...] = ()
+    lock_checks: tuple[tuple[str, int], ...] = ()
 
     def is_stale(self, state: State) -> bool:
         return self.schemas_stamp != state.summary.schemas_stamp or secrets.is_outdated(state, self.ops)
@@ -76,6 +77,8 @@ class WriteKeys(Action, frozen=True, tag="Write"):
         return [op.key for op in self.ops if op.secret]
 
     def changes(self, state: State) -> list[KeyOp]:
+        for name, token in self.lock_checks:
+            locks.check_fence(state, name, token)
         for key, revision in self.key_checks:
             check_key_revision(state, key, revision)
         for prefix, revision in self.prefix_checks:

@@ -91,8 +91,10 @@ def ways_to_write(prefix, first, scheduled):
 
 NO_KEY_CHANGES = {
     *(
+        "AcquireLock",
         "Approve",
         "CancelScheduled",
+        "ClaimPeriod",
         "Compact",
         "CreateToken",
         "CreateUser",
@@ -102,6 +104,7 @@ NO_KEY_CHANGES = {
     *("PutWebhook", "DeleteWebhook", "TestWebhook", "ResumeWebhook"),
     *("DeleteSchema", "DeleteUser", "EndSessions", "MoveMember", "PutProtection", "PutSchema", "Reject"),
     *(
+        "ReleaseLock",
         "RemoveMember",
         "Reveal",
         "RevokeToken",

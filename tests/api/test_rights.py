@@ -6,13 +6,14 @@ from urllib.parse import quote
 
 import pytest
 
-from raftstore.model import requests
+from raftstore.model import locks, requests
 from raftstore.server import http
 from tests.api.lanes import Api, delete, later, put
 from tests.cluster.harness import Cluster, wait_until
 
 STRANGERS = {"none", "unknown", "revoked", "expired"}
 GRANTS = {
+    "locker": {"lock": ["shop"]},
     "nothing": {},
     "neighbour": {"write": ["shop2", "sho"], "secrets": True},
     "reader": {"read": ["shop"]},
@@ -25,6 +26,7 @@ GRANTS = {
 }
 ANYONE, ADMIN = {*GRANTS, "narrowed"}, {"admin"}
 WRITERS = ADMIN | {"writer", "everywhere"}
+LOCKERS = ADMIN | {"locker"}
 READERS = WRITERS | {"reader", "trusted", "narrowed", "publisher"}
 
 
@@ -83,6 +85,11 @@ ROWS = [
     row(requests.Approve, ANYONE, "approve", {"id": 1}, 404),
     row(requests.Reject, ANYONE, "reject", {"id": 1}, 404),
     row(requests.DeleteProposal, ANYONE, "proposals/1", status=404),
+    row(locks.AcquireLock, LOCKERS, "locks/shop/a", {"ttl": 1, "holder": "0123456789abcdef"}),
+    row(locks.RenewLock, LOCKERS, "locks/shop/b", {"holder": "nobody"}, 409),
+    row(locks.ReleaseLock, LOCKERS, "locks/shop/b?holder=nobody", status=409),
+    row(locks.ListLocks, LOCKERS, "locks?prefix=shop"),
+    row(locks.ClaimPeriod, LOCKERS, "once/shop/a", {"every": 60, "period": 1}, 400),
     row(requests.WhoAmI, ANYONE, "me"),
     row(requests.ListTokens, ADMIN, "tokens"),
     row(requests.CreateToken, ADMIN, "tokens", {"name": "a reader"}, 409),

@@ -7,6 +7,7 @@ from raftstore.state.actions import Stale
 from raftstore.state.commands import decode_command
 from raftstore.state.documents import PLACE_BITS, SEALED
 from raftstore.state.history import CompactHistory
+from raftstore.state.locks import WithdrawFromLock
 from raftstore.state.members import ChangeMember
 from raftstore.state.protections import PROTECTIONS
 from raftstore.state.secrets import is_secret
@@ -39,6 +40,8 @@ class Ledger:
         self._effective_keys = {}
         # Each is given what an entry has changed.
         self.listeners = []
+        # Each is called with every committed action and its outcome.
+        self.observers = []
         # A clock that is far ahead, if it is believed, ages receipts as it does everything else.
         self.has_outlived_receipt = False
 
@@ -66,7 +69,10 @@ class Ledger:
             listener(delta)
         self._check_sealed(self._rows[index])
         self.world.note("committed", index, command, "=>", repr(outcome))
-        if entry.proposal:
+        for observe in self.observers:
+            observe(command and command.action, outcome)
+        # A node repeats a withdrawal until it knows that one was applied.
+        if entry.proposal and not isinstance(command.action, WithdrawFromLock):
             check(entry.data not in self._outcomes, "a proposal enters the log once")
             self._outcomes[entry.data] = outcome
             check(

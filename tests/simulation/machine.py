@@ -6,6 +6,7 @@ from math import inf
 from random import Random
 
 from raftstore.model.errors import OutcomeUnknown, Unavailable
+from raftstore.node.driver.acquires import Acquire
 from raftstore.node.driver.driver import Driver
 from raftstore.node.driver.messages import LinkClosed
 from raftstore.node.driver.proposals import Proposal
@@ -136,6 +137,9 @@ class Process:
         self._callers[work.ticket] = work
         self._do(self._add, work)
 
+    def drop_caller(self, acquire):
+        self._do(lambda: (self.driver.acquires.hang_up(acquire), self._wake()))
+
     def pause(self, duration_ms):
         if self._paused is None:
             self.world.note(self.machine, f"is frozen for {duration_ms:.0f} ms")
@@ -216,7 +220,10 @@ class Process:
         self._wake()
 
     def _add(self, work):
-        (self.driver.proposals if isinstance(work, Proposal) else self.driver.reads).add(work)
+        if isinstance(work, Acquire):
+            self.driver.acquires.add(work, self.monotonic_ms())
+        else:
+            (self.driver.proposals if isinstance(work, Proposal) else self.driver.reads).add(work)
         self._wake()
 
     def _start_job(self, worker):

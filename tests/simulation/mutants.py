@@ -34,6 +34,7 @@ from raftstore.state.webhooks import WebhookRecord
 from raftstore.storage import folder
 from raftstore.storage.wal import Wal
 from raftstore.webhooks import couriers, events
+from tests.simulation.lock_mutants import LOCK_MUTANTS
 from tests.simulation.run import simulate
 
 
@@ -261,6 +262,7 @@ MUTANTS = {
     "a plain value follows the timer that makes its key secret": Mutant(
         Intake._propose_chore, "if action.is_barrier:", "if False:"
     ),
+    **{name: Mutant(*bug) for name, bug in LOCK_MUTANTS.items()},
 }
 # These show only where empty nodes form a cluster by themselves.
 FORMING_MUTANTS = {

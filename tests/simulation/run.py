@@ -1,6 +1,7 @@
 """One seed's run: some seconds of faults under load, then calm, then perhaps one lasting fault.
 
-One seed in ten first loses its cluster, and goes on with one that is restored or recovered.
+One seed in ten first loses its cluster, and goes on with one that is restored or recovered. In one in
+three, workers contend for a lock.
 """
 
 import logging
@@ -15,6 +16,7 @@ from tests.simulation.clients import Clients
 from tests.simulation.cluster import Cluster
 from tests.simulation.faults import Faults
 from tests.simulation.linearizability import unexplained_keys
+from tests.simulation.locking import LockWorkers
 from tests.simulation.operator import Operator
 from tests.simulation.reviewers import Reviewers
 from tests.simulation.webhooks import Webhooks
@@ -23,12 +25,18 @@ from tests.simulation.world import Violation, World, check
 # A few hundred seeds reach each of these.
 UNCOMMON = (
     "a joiner of the earlier release is refused",
+    "a lease runs out",
+    "a lock is handed over",
     "a majority has stopped answering",
     "a marked directory refuses the earlier release",
+    "a waiter gives up",
+    "a waiter hangs up",
     "a webhook is told of a gap",
     "a webhook's event is repeated",
+    "a write is fenced off",
     "a wrong clock is believed",
     "a wrong clock is outvoted",
+    "an acquire is repeated",
     "an approved change is applied",
     "compaction",
     "crash between two disk operations",
@@ -85,7 +93,7 @@ def simulate(seed, trace=None, *, forming=False):
     ):
         try:
             fleet.run(world) if forming else _run(
-                world, is_rescued=seed % 10 == 9, has_webhooks=seed % 5 == 4
+                world, is_rescued=seed % 10 == 9, has_webhooks=seed % 5 == 4, has_locks=seed % 3 == 2
             )
         except Violation as error:
             return Result(
@@ -108,10 +116,11 @@ def _trouble(cluster):
     return operator, clients, Faults(cluster, operator)
 
 
-def _run(world, is_rescued, has_webhooks):
+def _run(world, is_rescued, has_webhooks, has_locks):
     cluster = Cluster(world, version=world.random.choice([1, 2]))
     operator, clients, faults = _trouble(cluster)
     webhooks = Webhooks(cluster) if has_webhooks else None
+    workers = has_locks and LockWorkers(cluster)
     if is_rescued:
         cluster = rescue.outlive(cluster, faults)
         clients.are_stopping = True
@@ -120,6 +129,7 @@ def _run(world, is_rescued, has_webhooks):
         if webhooks:
             webhooks.close()
             webhooks = Webhooks(cluster)
+        workers = has_locks and LockWorkers(cluster, workers)
         operator.join()
         operator.join()
     world.run_for(world.random.choice([1500, 3000, 5000]))
@@ -127,6 +137,10 @@ def _run(world, is_rescued, has_webhooks):
     operator.give_up_on_lost_copies()
     trials.commit(cluster)
     clients.are_stopping = True
+    if workers:
+        workers.are_stopping = True
+        trials.settle(cluster, operator)
+        workers.finish()
     trials.settle(cluster, operator)
     if webhooks:
         webhooks.finish()

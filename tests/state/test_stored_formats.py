@@ -18,7 +18,8 @@ from tests.state.applying import Applying
 
 # Fields are stored by position, so a new one goes last.
 ACTIONS = {
-    "Write": "ops schemas_stamp key_checks prefix_checks clear must_exist ttl_ms planned_at expiries",
+    "Write": "ops schemas_stamp key_checks prefix_checks clear must_exist ttl_ms planned_at expiries"
+    " lock_checks",
     "EndTemporary": "key keep if_revision sealed",
     "Schedule": "op schemas_stamp due_ms ttl_ms if_revision",
     "Unschedule": "id",
@@ -42,10 +43,17 @@ ACTIONS = {
     "RemoveWebhook": "name stamp",
     "RestartWebhook": "name skip",
     "RecordDeliveries": "reports",
+    "TakeLock": "name claimant patience_ms",
+    "WithdrawFromLock": "name holder request",
+    "ExtendLock": "name holder",
+    "FreeLock": "name holder",
+    "BreakLock": "name token",
+    "ExpireLocks": "renewals",
+    "TakePeriod": "name every_ms period",
 }
 TABLES = (
-    "account canary proposal protection scheduled schema secret secret-prefix temporary "
-    "webhook webhook-notice"
+    "account canary lock lock-waiter once proposal protection scheduled schema secret secret-prefix "
+    "temporary webhook webhook-notice"
 )
 PEER_MESSAGES = (
     "Append Appended Ask AskPreVote AskReadIndex AskVote Chunk Digests Farewell Forward Hello LinkClosed "

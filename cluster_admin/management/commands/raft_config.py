@@ -7,8 +7,10 @@ from cluster_admin.management.config import (
     canaries,
     check,
     files,
+    locks,
     past,
     reading,
+    running,
     schemas,
     timers,
     undoing,
@@ -17,7 +19,20 @@ from cluster_admin.management.config import (
 from cluster_admin.management.connection import connect
 from cluster_admin.management.subcommands import Subcommands, add_common
 
-MODULES = (reading, writing, past, undoing, files, schemas, timers, canaries, approvals, check)
+MODULES = (
+    reading,
+    writing,
+    past,
+    undoing,
+    files,
+    schemas,
+    timers,
+    canaries,
+    approvals,
+    locks,
+    running,
+    check,
+)
 CHECK_FAILED = 3
 
 

@@ -36,6 +36,7 @@ class Command(RaftCommand):
         ):
             text = f"may {meaning} the keys under it; repeatable, and '' is everything"
             add(right, action="append", default=[], metavar="PREFIX", help=text)
+        add("--lock", action="append", default=[], metavar="PREFIX", help="may use the locks under it")
         add("--secrets", action="store_true", help="may see the secret values among those keys")
         add("--backup", action="store_true", help="may download backups, which hold every key")
         add("--emergency", action="store_true", help="may skip approval, with a comment")

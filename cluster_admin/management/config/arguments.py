@@ -29,6 +29,12 @@ def add_prefix(parser: ArgumentParser) -> None:
     add_either(parser, "prefix", "only the keys at or under this prefix", default="")
 
 
+def add_effective(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--effective", action="store_true", help="give the defaults of settings that are not set"
+    )
+
+
 def add_comment(parser: ArgumentParser) -> None:
     parser.add_argument("-m", "--comment", default="", metavar="TEXT", help="why, for the record")
 

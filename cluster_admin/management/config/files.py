@@ -44,6 +44,7 @@ def add_to(subcommands: Subcommands) -> None:
     parser = subcommands.add("export", export, "Print keys as a file that imports back.")
     arguments.add_prefix(parser)
     parser.add_argument("--format", choices=formats.EXPORT_FORMATS, default="json", help="default: json")
+    arguments.add_effective(parser)
     arguments.add_reveal(parser)
 
 
@@ -97,4 +98,4 @@ def _require_readable(store: Client, keys: list[str]) -> None:
 def export(store: Client, args: Namespace, out: Output) -> None:
     if out.is_json and args.format != "json":
         raise CommandError(f"--json and --format {args.format} ask for two formats. Leave one out.")
-    out.exactly(formats.export(store, args.prefix, args.format, reveal=args.reveal))
+    out.exactly(formats.export(store, args.prefix, args.format, reveal=args.reveal, effective=args.effective))

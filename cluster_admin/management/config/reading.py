@@ -29,6 +29,7 @@ def add_to(subcommands: Subcommands) -> None:
     arguments.add_reveal(listing)
 
     for parser in (getting, listing):
+        arguments.add_effective(parser)
         parser.add_argument("--revision", type=arguments.revision, metavar="N", help="as of that revision")
         parser.add_argument(
             "--consistency",
@@ -45,7 +46,7 @@ def add_to(subcommands: Subcommands) -> None:
 
 
 def get(store: Client, args: Namespace, out: Output) -> None:
-    item = store.get(args.key, revision=args.revision, consistency=args.consistency)
+    item = store.get(args.key, revision=args.revision, consistency=args.consistency, effective=args.effective)
     if out.is_json:
         return out.json(item)
     text = item.value
@@ -66,12 +67,22 @@ def list_keys(store: Client, args: Namespace, out: Output) -> None:
     def row(item: Item) -> list[Part]:
         until = f" (until {time_of(item.expires_at)})" if item.expires_at else ""
         value = value_of(out, item, reveal=args.reveal)
-        return [(item.key, "cyan"), (str(item.revision), "dim"), (value[0] + until, value[1])]
+        return [
+            (item.key, "cyan"),
+            ("default" if item.default else str(item.revision), "dim"),
+            (value[0] + until, value[1]),
+        ]
 
-    request = ListKeys(args.prefix, args.revision, consistency=args.consistency, limit=MAX_PAGE_ITEMS)
+    request = ListKeys(
+        args.prefix, args.revision, "", args.effective, consistency=args.consistency, limit=MAX_PAGE_ITEMS
+    )
     items = store.each(request)
     if out.is_json:
-        out.json(store.list(args.prefix, revision=args.revision, consistency=args.consistency))
+        out.json(
+            store.list(
+                args.prefix, revision=args.revision, consistency=args.consistency, effective=args.effective
+            )
+        )
     elif args.keys:
         for item in items:
             out.exactly(f"{item.key}\n")  # a key holds no control character

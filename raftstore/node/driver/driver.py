@@ -7,11 +7,13 @@ from math import inf
 from random import Random
 
 from raftstore.node.driver import messages
+from raftstore.node.driver.acquires import Acquires
 from raftstore.node.driver.clock import ClusterClock
 from raftstore.node.driver.drift import DriftCheck
 from raftstore.node.driver.host import Answer, Host
 from raftstore.node.driver.intake import Intake
 from raftstore.node.driver.judge import Judge
+from raftstore.node.driver.leases import LeaseTimes
 from raftstore.node.driver.messages import DriverMessage
 from raftstore.node.driver.proposals import Proposals
 from raftstore.node.driver.reads import Reads
@@ -26,6 +28,7 @@ from raftstore.raft.log import Batch
 from raftstore.raft.membership import NodeId
 from raftstore.state import machine
 from raftstore.state.documents import Row
+from raftstore.state.locks import TOUCHED
 from raftstore.state.state import State
 from raftstore.storage.checkpoint import Checkpoint
 from raftstore.storage.wal import Wal
@@ -34,7 +37,7 @@ logger = logging.getLogger("raftstore")
 
 
 class Driver:
-    """Put work in `inbox`, `proposals` and `reads`, and call `turn`; again by `next_turn_ms` at the latest.
+    """Put work in `inbox`, `proposals`, `reads` and `acquires`, and call `turn`; again by `next_turn_ms`.
 
     Afterwards empty `answers`, `changes`, `syncs` and `raft.transitions`. If a turn raises, call `abandon`.
     """
@@ -71,6 +74,7 @@ class Driver:
         self.syncs: list[tuple[int, float]] = []
         self.proposals = Proposals(random.getrandbits(62) + 1, tuning, self.answers)
         self.reads = Reads(random.getrandbits(62), tuning, self.answers)
+        self.acquires, self._leases = Acquires(self.proposals, tuning, self.answers), LeaseTimes()
         self.saver = Saver(checkpoint, copy(summary), host, tuning)
         self._sender = SnapshotSender(self.raft, checkpoint, host, tuning, random)
         self._receiver = SnapshotReceiver(self.raft, checkpoint, host, self._on_installed)
@@ -104,10 +108,12 @@ class Driver:
         # A follower on which nobody waits applies last. The leader is waiting for its acknowledgement.
         if is_awaited := raft.awaits_commit or isinstance(raft.role, Leader):
             self._apply()
+        if has_chores := now_ms >= self._chores_due_ms:
+            self.acquires.do_chores(self.state, now_ms)
         self.proposals.dispatch(raft.leader, raft.term, self._send)
         if (intake := self._current_intake()) and intake.queue and self._knows_the_time():
             intake.admit(self.state, self._cluster_time_ms())
-        if has_chores := now_ms >= self._chores_due_ms:
+        if has_chores:
             self._do_chores()
         self._persist()
         self._exchange()
@@ -116,7 +122,11 @@ class Driver:
             self._apply()
         if has_reads := bool(self.reads):
             self.reads.serve(self.state)
-        raft.awaits_commit = self.has_watchers or has_reads or bool(self.proposals.sent)
+        if (touched := self.state[TOUCHED]) or self.acquires.open:
+            self._leases.note(self.state, touched, now_ms)
+            self.acquires.advance(self.state, touched)
+            touched.clear()
+        raft.awaits_commit = self.has_watchers or has_reads or bool(self.proposals.sent or self.acquires.open)
         if (has_chores or self.saver.is_urgent(self.state)) and not self._receiver.is_installing:
             self.saver.advance(self.state, now_ms)
 
@@ -124,6 +134,7 @@ class Driver:
         """Answers all that waits, as the node stops."""
         self.proposals.expire(inf, cause)
         self.reads.expire(inf, cause)
+        self.acquires.abandon(self.state, cause)
 
     def _receive(self, sender: NodeId, message: DriverMessage) -> None:
         if sender in self.state.summary.removed and not isinstance(message, messages.Removed):
@@ -257,7 +268,8 @@ class Driver:
             self._greet(member.id)
         if (intake := self._current_intake()) and self._knows_the_time():
             agreed_version = self.upgrade.agreed_version(raft.log.members)
-            intake.do_chores(self.state, self._cluster_time_ms(), agreed_version, self._host.seal)
+            expiry = self._leases.plan_expiry(now_ms)
+            intake.do_chores(self.state, self._cluster_time_ms(), agreed_version, self._host.seal, expiry)
         self._sender.advance()
         raft.log.trim_through(self.saver.spare_index(raft))
         if now_ms >= self._compare_due_ms:
@@ -270,6 +282,7 @@ class Driver:
 
     def _on_installed(self, state: State) -> None:
         self.state = state
+        state[TOUCHED].update(dict.fromkeys(self._leases.names, True))
         self.saver.on_installed(copy(state.summary))
         self.raft.restore(state.summary.position, state.summary.members)
         self.proposals.lose_track(self.proposals.sent, "This node had to catch up from a snapshot")

@@ -86,9 +86,14 @@ class Intake:
         raft.propose(entries)
 
     def do_chores(
-        self, state: State, now_ms: int, agreed_version: int, seal: Callable[[str, bytes], bytes]
+        self,
+        state: State,
+        now_ms: int,
+        agreed_version: int,
+        seal: Callable[[str, bytes], bytes],
+        expiry: Action | None,
     ) -> None:
-        """Proposes what no client asks for: a later version, timers, and the promotion of a learner."""
+        """Proposes what no client asks for: a later version, timers, expiries and a promotion."""
         raft, summary = self._raft, state.summary
         if summary.position.index < self._chore_index or self.leader.handover:
             return
@@ -104,6 +109,8 @@ class Intake:
             self._propose_chore(verdict, summary.version, now_ms)
         elif firing := timers.plan_firing(state, now_ms, seal):
             self._propose_chore(firing, summary.version, now_ms)
+        if expiry:
+            self._propose_chore(expiry, summary.version, now_ms)
 
     def _propose_chore(self, action: Action, version: int, now_ms: int) -> None:
         self._raft.propose([self._entry(action, version, now_ms)])

@@ -8,7 +8,7 @@ from msgspec import Struct
 from raftstore.model.limits import MAX_REVISION
 from raftstore.raft.log import Entry, Position
 from raftstore.raft.membership import Member, Membership
-from raftstore.state import machine
+from raftstore.state import locks, machine
 from raftstore.state.accounts import AccountRecord, SetAccount
 from raftstore.state.actions import Action
 from raftstore.state.commands import Command, encode_command
@@ -20,7 +20,7 @@ from raftstore.state.versions import LATEST_VERSION
 from raftstore.storage.errors import Damage
 from raftstore.storage.wal import Wal
 
-# Added by a restore or a recovery, so that no revision that the lost cluster used is used again.
+# Added by a restore or a recovery, so that none of the lost cluster's revisions or tokens is used again.
 REVISION_JUMP = 1_000_000_000
 # Faster than any cluster writes. From the start of 2026, it takes 44 years to use half of all revisions.
 REVISIONS_PER_MS = 100
@@ -69,6 +69,8 @@ class Origin(NamedTuple):
         summary.ancestors += (summary.cluster_id,)
         self.found(state, [Note(event, summary.cluster_id)])
         summary.revision = summary.floor_revision = self._past(summary.revision, len(summary.ancestors))
+        summary.lock_token = self._past(summary.lock_token, len(summary.ancestors))
+        locks.drop_grants(state)
 
     def _past(self, number: int, generation: int) -> int:
         """Past all that the lost cluster, or another that was made from the same backup, can have counted to.

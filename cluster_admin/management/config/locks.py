@@ -1,0 +1,44 @@
+"""`locks` and `unlock`."""
+
+from argparse import Namespace
+
+from cluster_admin.management.config import arguments
+from cluster_admin.management.config.display import time_of
+from cluster_admin.management.output import Output, Row
+from cluster_admin.management.subcommands import Subcommands
+from raftstore.client import Client
+from raftstore.model.locks import LockItem, LockPage, ReleaseLock
+
+
+def add_to(subcommands: Subcommands) -> None:
+    parser = subcommands.add("locks", list_locks, "List the locks that are held.")
+    arguments.add_either(parser, "prefix", "only the locks at or under this prefix", default="")
+
+    parser = subcommands.add("unlock", unlock, "Free a lock, whoever holds it. For administrators.")
+    parser.add_argument("name", metavar="NAME")
+    arguments.add_comment(parser)
+
+
+def list_locks(store: Client, args: Namespace, out: Output) -> None:
+    items = store.locks(args.prefix)
+    if out.is_json:
+        out.json(LockPage(items, None))
+    else:
+        header = ("LOCK", "HELD BY", "HOST", "SINCE", "TOKEN", "WAITING")
+        out.table(header, map(_row, items), empty="No lock is held.")
+
+
+def unlock(store: Client, args: Namespace, out: Output) -> None:
+    done = store.call(ReleaseLock(args.name, force=True, comment=args.comment))
+    out.result(done, f"Freed {args.name}. Its holder finds out at its next renewal.")
+
+
+def _row(item: LockItem) -> Row:
+    return (
+        (item.name, "cyan"),
+        item.held_by,
+        item.host,
+        time_of(item.since),
+        str(item.token),
+        str(item.waiters),
+    )

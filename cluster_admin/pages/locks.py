@@ -1,0 +1,36 @@
+"""Who holds which lock."""
+
+from django.http import HttpResponse
+
+from cluster_admin.parts.page_request import PAGE_ROWS, PageRequest
+from cluster_admin.parts.reviewing import Plan, confirm
+from cluster_admin.parts.routing import route
+from cluster_admin.parts.wording import when
+from raftstore.model import errors
+from raftstore.model.locks import ListLocks, ReleaseLock
+
+
+@route("lock")
+def overview(page: PageRequest) -> HttpResponse:
+    found = page.call(ListLocks(page.param("prefix"), after=page.param("after") or None, limit=PAGE_ROWS))
+    return page.render("locks", "Locks", items=found.items, following=found.next)
+
+
+@route("lock", "free")
+def free(page: PageRequest) -> HttpResponse:
+    name = page.param("name")
+    page.require(lambda rights: rights.admin, "free a lock")
+
+    def plan() -> Plan:
+        held = next((item for item in page.call(ListLocks(name, limit=1)).items if item.name == name), None)
+        if held is None:
+            raise errors.NotFound(f"Nobody holds the lock “{name}” any more.")
+        notes = [
+            f"{held.held_by} has held it since {when(held.since)}{f', on {held.host}' * bool(held.host)}.",
+            f"If the holder has died, the lock frees itself within {held.ttl:g} seconds. If it is alive, "
+            "it goes on working until its next renewal, while another may already have the lock.",
+        ]
+        request = ReleaseLock(name, force=True, token=held.token)
+        return Plan(f"Free the lock “{name}”?", request, "Free lock", notes, is_dangerous=True)
+
+    return confirm(page, plan, lambda _: f"The lock “{name}” is freed.", page.url("lock_changelist"))

@@ -1,0 +1,69 @@
+"""Follows the effective values of a whole prefix, for a program that declares none.
+
+To the mirror's feed they are the value of one field. So they have its cache, and its care over clusters.
+"""
+
+import time
+from collections.abc import Collection
+
+import msgspec
+
+from raftstore.client import Unavailable
+from raftstore.config.connection import ClusterAddress, find_cluster
+from raftstore.config.fields import Field, Spec
+from raftstore.config.follower import MirrorFeed
+from raftstore.config.lineage import ClusterMoment, Lineage
+from raftstore.config.loading import LoadedValues
+from raftstore.config.mirror import mirror
+from raftstore.formats.variables import Variables
+from raftstore.model.keys import check_prefix
+from raftstore.model.replies import Event
+from raftstore.model.requests import Consistency, WhoAmI
+from raftstore.model.store import Store
+
+# Publishing another default makes no revision, so no watch tells of it.
+RELOAD_S = 10
+
+
+class EffectiveFeed(MirrorFeed):
+    """It takes over this process's mirror. A change sends `config_changed`, with this class as the sender."""
+
+    def __init__(self, prefix: str, url: str | None, *, follows: bool) -> None:
+        self._prefix, self._url, self._reload_at = check_prefix(prefix), url, 0.0
+        self._field = Field(EffectiveFeed, self._prefix, "all", dict[str, str | None], Spec())
+        self._field.key = f"{self._prefix}/"  # in the cache, where no real key ends in a slash
+        super().__init__([self._field], follows=follows)
+        mirror.reset()
+        self.start()
+        mirror.settle(self)
+
+    def variables(self) -> Variables:
+        if (version := self._field.stored) is None:
+            raise Unavailable(f"{self.error} There are no cached values to start from.")
+        return Variables(self._prefix, self._field.unpack(version))
+
+    def close(self) -> None:
+        self.saver.save()
+        self.retired.set()
+
+    def locate(self) -> ClusterAddress:
+        return find_cluster(self._url, is_command=True)
+
+    def load(
+        self, store: Store, fields: Collection[Field], *, consistency: Consistency = "linearizable"
+    ) -> LoadedValues:
+        me = store.call(WhoAmI(consistency=consistency))
+        page = store.list(self._prefix, consistency=consistency, effective=True)
+        values = {item.key: bytes(item.raw).decode() if item.raw else None for item in page.items}
+        version = self._field.parse(msgspec.json.encode(values), is_secret=True)
+        moment = ClusterMoment(Lineage(me.cluster_id, me.label, tuple(me.ancestors)), page.revision)
+        now = time.monotonic()
+        self._listed, self._reload_at = page.revision, now + RELOAD_S
+        return LoadedValues(
+            moment, {self._field: version}, None if consistency == "local" else now, me.rights
+        )
+
+    def apply(self, event: Event, confirmed_at: float) -> None:
+        if (event.changes and event.revision > self._listed) or time.monotonic() >= self._reload_at:
+            self._load(self._client)
+        super().apply(event, confirmed_at)

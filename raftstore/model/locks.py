@@ -1,0 +1,97 @@
+"""The requests and replies of locks, and of jobs that run once in a period."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from raftstore.model.limits import MAX_LOCK_TTL_S, MAX_LOCK_WAIT_S, MAX_REVISION, MAX_TTL_S, MIN_LOCK_TTL_S
+from raftstore.model.moments import Moment
+from raftstore.model.replies import Done, Reply
+from raftstore.model.reprs import describe
+from raftstore.model.requests import Paged, Request, Revision, Route, Write
+
+Holder = Annotated[str, Meta(min_length=1, max_length=255)]
+
+
+class LockGrant(Reply):
+    """`holder` renews and releases the lock, so keep it to yourself. `token` is the fencing token."""
+
+    holder: str
+    token: int
+
+    def __repr__(self) -> str:
+        return describe(self, ("holder",))
+
+
+class LockItem(Reply, kw_only=True):
+    """After a restore, a lock that `system:restore` keeps back has the token 0."""
+
+    name: str
+    token: int
+    held_by: str
+    on_behalf_of: str = ""
+    host: str = ""
+    since: Moment
+    ttl: float
+    waiters: int
+
+
+class LockPage(Reply):
+    items: list[LockItem]
+    next: str | None
+
+
+class AcquireLock(Write[LockGrant]):
+    """Take a lock for `ttl` seconds, waiting in line for it for up to `wait` seconds.
+
+    A repeat with the same Idempotency-Key, or with the same random `holder` of your own, gets the same grant.
+    With `stay`, a request that is refused keeps its place in line for three seconds, for such a repeat.
+    """
+
+    route = Route("POST", "locks/{name}", LockGrant)
+    ttl: Annotated[float, Meta(ge=MIN_LOCK_TTL_S, le=MAX_LOCK_TTL_S)]
+    name: str = ""
+    wait: Annotated[float, Meta(ge=0, le=MAX_LOCK_WAIT_S)] = 0
+    holder: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{16,64}$")] | None = None
+    stay: bool = False
+
+
+# No `Write`, since a repeat that was answered from a receipt would not start the lease again.
+class RenewLock(Request[Done]):
+    """Start a lock's `ttl` again. Count it from when you sent this request."""
+
+    route = Route("PUT", "locks/{name}", Done)
+    holder: Holder
+    name: str = ""
+
+
+class ReleaseLock(Write[Done]):
+    """Release a lock, or leave its line.
+
+    An administrator may `force` it free instead, and with `token` only if that grant still stands.
+    """
+
+    route = Route("DELETE", "locks/{name}", Done)
+    name: str = ""
+    holder: Holder | None = None
+    force: bool = False
+    token: Revision | None = None
+
+
+class ListLocks(Paged[LockPage]):
+    """List the locks that are held."""
+
+    route = Route("GET", "locks", LockPage)
+    prefix: str = ""
+
+
+class ClaimPeriod(Write[Done]):
+    """Take a period of `every` seconds. Of all who ask for it, one gets 200 and the others 409.
+
+    `period` is the Unix time divided by `every`, rounded down. It defaults to the cluster's current one.
+    """
+
+    route = Route("POST", "once/{name}", Done)
+    every: Annotated[float, Meta(ge=1, le=MAX_TTL_S)]
+    name: str = ""
+    period: Annotated[int, Meta(ge=0, le=MAX_REVISION)] | None = None

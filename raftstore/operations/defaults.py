@@ -1,0 +1,54 @@
+"""Effective values: a published setting that is not set reads as its default."""
+
+from heapq import merge
+from operator import attrgetter
+
+import msgspec
+from msgspec import UNSET, Raw, Struct, UnsetType
+
+from raftstore.model import requests
+from raftstore.model.keys import covered_by
+from raftstore.model.replies import Item, Page
+from raftstore.operations.attempt import Attempt, to_datetime
+from raftstore.operations.paging import take_page
+from raftstore.state.schemas import DECLARED_BY_FOLDER, SCHEMAS
+from raftstore.state.state import State
+
+
+class _Published(Struct):
+    default: Raw | UnsetType = UNSET
+    is_declared: object = msgspec.field(name="x-raftstore-declared", default=False)
+    write_only: object = msgspec.field(name="writeOnly", default=False)
+
+
+_decode = msgspec.json.Decoder(_Published | bool).decode
+
+
+def default_of(state: State, key: str) -> Item | None:
+    """Safe on any thread. It has the revision 0, which is that of a key that does not exist."""
+    schema = _decode(state[SCHEMAS].get(key, b"true"))
+    if isinstance(schema, bool) or not schema.default or schema.is_declared is not True or schema.write_only:
+        return None
+    return Item(
+        key=key, raw=schema.default, revision=0, updated_at=to_datetime(0), updated_by="", default=True
+    )
+
+
+async def with_defaults(attempt: Attempt, request: requests.ListKeys, page: Page) -> Page:
+    """Adds the defaults that fall within the page."""
+    is_listed, text = covered_by(attempt.principal.visible(request.prefix)), request.search.casefold()
+    present = {item.key for item in page.items}
+    folders = await attempt.read(lambda state: list(state[DECLARED_BY_FOLDER].values()))
+    unset = sorted(
+        key
+        for keys in folders
+        for key in keys
+        if (request.after or "") < key <= (page.next or key) and key not in present
+        if is_listed(key) and text in key.casefold()
+    )
+    defaults = filter(None, (default_of(attempt.node.state, key) for key in unset))
+    key_of = attrgetter("key")
+    items, following = take_page(
+        merge(page.items, defaults, key=key_of), request.limit, lambda item: len(item.raw or b""), key_of
+    )
+    return Page(page.revision, items, following or page.next)

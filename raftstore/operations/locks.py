@@ -1,0 +1,132 @@
+"""Locks, and jobs that run once in a period."""
+
+import secrets
+from functools import partial
+from heapq import nsmallest
+from math import ceil
+
+from raftstore.model import locks as model
+from raftstore.model.errors import Conflict, Invalid, Overloaded, QuotaExceeded, Unavailable
+from raftstore.model.keys import check_new_key, check_prefix, overlap
+from raftstore.model.limits import MAX_LOCK_CLAIMS, MAX_LOCK_CLAIMS_PER_ACCOUNT, MAX_LOCK_WAITERS
+from raftstore.node.node import awaitable
+from raftstore.node.thread import monotonic_ms
+from raftstore.operations.attempt import Attempt, Lookup, Plan, operation, to_datetime
+from raftstore.operations.paging import take_page
+from raftstore.state import locks
+from raftstore.state.commands import Command
+from raftstore.state.documents import Signature
+from raftstore.state.once import PERIODS, TakePeriod
+from raftstore.state.state import State
+
+# Of a request's time, this much is kept for withdrawing it.
+WITHDRAWAL_MS = 400
+# A place in line outlasts the wait by this much: for the withdrawal, or with `stay` for the repeat.
+PLACE_KEPT_MS = {False: WITHDRAWAL_MS, True: 3000}
+MAX_LISTED = 1000
+
+
+@operation
+async def acquire_lock(attempt: Attempt, request: model.AcquireLock) -> model.LockGrant:
+    principal, node, closed = attempt.principal, attempt.node, attempt.credentials.closed
+    name = check_new_key(principal.lockable(request.name))
+    if request.stay and not (request.holder or attempt.receipt_key):
+        raise Invalid("With `stay`, send an Idempotency-Key or a `holder`, so that the repeat is recognised.")
+    if closed and closed.done():
+        raise Unavailable("The connection closed.")
+    holder = request.holder or attempt.receipt_key.hex() or secrets.token_hex(16)
+    _check_lock_room(attempt, name, holder, waits=request.wait > 0 or request.stay)
+
+    now_ms = monotonic_ms()
+    wait_ms = max(min(request.wait * 1000, attempt.deadline_ms - WITHDRAWAL_MS - now_ms), 0)
+    patience_ms = ceil(wait_ms) + PLACE_KEPT_MS[request.stay] if wait_ms or request.stay else 0
+    who = principal.author, principal.person, attempt.credentials.host
+    claimant = locks.Claimant(holder, secrets.randbits(62) + 1, ceil(request.ttl * 1000), *who)
+    # It has no receipt: the holder makes a repeat safe, and an old answer could name a grant that has ended.
+    command = Command(
+        locks.TakeLock(name, claimant, patience_ms), Signature(principal.author, principal.account.stamp)
+    )
+    ask = partial(node.acquire, command, now_ms + wait_ms, attempt.deadline_ms, request.stay, closed)
+    try:
+        return model.LockGrant(holder, await awaitable(ask))
+    except Conflict:
+        attempt.is_fresh = True
+        raise
+
+
+@operation
+def renew_lock(attempt: Attempt, request: model.RenewLock) -> Plan:
+    return Plan(locks.ExtendLock(attempt.principal.lockable(request.name), request.holder))
+
+
+@operation
+def release_lock(attempt: Attempt, request: model.ReleaseLock) -> Plan:
+    name = attempt.principal.lockable(request.name)
+    if request.force:
+        attempt.principal.require_admin()
+        return Plan(locks.BreakLock(name, request.token))
+    if request.holder is None or request.token is not None:
+        raise Invalid("Give the `holder` that the lock was granted to. `token` goes only with `force`.")
+    return Plan(locks.FreeLock(name, request.holder))
+
+
+@operation
+def list_locks(attempt: Attempt, request: model.ListLocks) -> Lookup:
+    principal, prefix = attempt.principal, check_prefix(request.prefix)
+    if not (visible := overlap([prefix], principal.rights.lockable)):
+        principal.require(False, "lock")
+    limit = min(request.limit, MAX_LISTED)
+    starts = tuple(prefix + "/" for prefix in visible)
+
+    def find(state: State) -> list[model.LockItem]:
+        names = state[locks.LEASES].keys()
+        found = names if "" in visible else (n for n in names if n.startswith(starts) or n in visible)
+        after = (name for name in found if name > (request.after or ""))
+        return [_item(state, name) for name in nsmallest(limit + 1, after)]
+
+    def page(items: list[model.LockItem]) -> model.LockPage:
+        return model.LockPage(*take_page(items, limit, lambda _: 0, lambda item: item.name))
+
+    return Lookup(find, page)
+
+
+@operation
+def claim_period(attempt: Attempt, request: model.ClaimPeriod) -> Plan:
+    name = check_new_key(attempt.principal.lockable(request.name))
+    if name not in attempt.node.state[PERIODS]:
+        _check_room(attempt)
+    return Plan(TakePeriod(name, round(request.every * 1000), request.period))
+
+
+def _item(state: State, name: str) -> model.LockItem:
+    lease = state[locks.LEASES][name]
+    return model.LockItem(
+        name=name,
+        token=lease.token,
+        held_by=lease.claimant.author,
+        on_behalf_of=lease.claimant.person,
+        host=lease.claimant.host,
+        since=to_datetime(lease.since_ms),
+        ttl=lease.claimant.ttl_ms / 1000,
+        waiters=len(state[locks.LINES].get(name, ())),
+    )
+
+
+def _check_lock_room(attempt: Attempt, name: str, holder: str, *, waits: bool) -> None:
+    """A repeat adds nothing, and so always has room."""
+    state = attempt.node.state
+    lease = state[locks.LEASES].get(name)
+    if (lease and lease.claimant.holder == holder) or locks.waiter_of(state, name, holder):
+        return
+    if waits and len(state[locks.LINES].get(name, ())) >= MAX_LOCK_WAITERS:
+        raise Overloaded(f"At most {MAX_LOCK_WAITERS:,} may wait for one lock. Try again shortly.")
+    _check_room(attempt)
+
+
+def _check_room(attempt: Attempt) -> None:
+    state, author = attempt.node.state, attempt.principal.author
+    what = "locks, waiters and `once` jobs"
+    if state[locks.CLAIMS].get(author, 0) >= MAX_LOCK_CLAIMS_PER_ACCOUNT:
+        raise QuotaExceeded(f"{author} has reached its limit of {MAX_LOCK_CLAIMS_PER_ACCOUNT:,} {what}.")
+    if len(state[locks.LEASES]) + len(state[locks.WAITERS]) + len(state[PERIODS]) >= MAX_LOCK_CLAIMS:
+        raise QuotaExceeded(f"The cluster has reached its limit of {MAX_LOCK_CLAIMS:,} {what}.")

@@ -1,0 +1,23 @@
+import pytest
+
+from raftstore.client import LockLost
+
+
+def test_an_administrator_sees_who_holds_a_lock_and_frees_it(admin, store, prefix):
+    name = f"{prefix}/<script>"
+    with pytest.raises(LockLost), store.lock(name) as held:
+        page = admin.open("lock/", prefix=prefix)
+        assert name in page and str(held.token) in page and "/<script>" not in page.response.text
+
+        assert "is freed" in page.follow("Free").press("Free lock")
+
+    assert "No lock is held" in admin.open("lock/", prefix=prefix)
+    assert "freed the lock" in admin.open("audit/", subject=prefix)
+
+
+def test_a_page_that_is_out_of_date_frees_no_later_grant(admin, store, prefix):
+    with store.lock(prefix):
+        review = admin.open("lock/", prefix=prefix).follow("Free")
+
+    with store.lock(prefix):
+        assert "Something changed" in review.press("Free lock")
