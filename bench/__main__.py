@@ -17,6 +17,7 @@ django.setup()
 def main():
     from bench import (
         breadth,
+        canaries,
         failover,
         files,
         flags,
@@ -50,6 +51,8 @@ def main():
         scale.growth,
         scale.pages,
         breadth.breadth,
+        canaries.canaries,
+        canaries.canary_odds,
         files.files,
         strain.elections,
     ]

@@ -12,9 +12,10 @@ from pathlib import Path
 import django
 from django.conf import settings
 from django.core.management import call_command
+from django.http import HttpRequest, HttpResponse
 from msgspec import Raw
 
-from raftstore.config import Config, pinned, status
+from raftstore.config import Config, ConfigMiddleware, pinned, status
 from raftstore.config.mirror import mirror
 from raftstore.model.replies import Change, Event
 
@@ -52,6 +53,9 @@ def _reads():
     yield "Read a setting", _best_ns("shop.page_size", names), "ns"
     with pinned():
         yield "Read a setting in a pinned request", _best_ns("shop.page_size", names), "ns"
+    response = HttpResponse()
+    names |= {"handle": ConfigMiddleware(lambda _: response), "request": HttpRequest()}
+    yield "Pass a request through ConfigMiddleware", _best_ns("handle(request)", names, 10_000), "ns"
     yield "Read django.conf.settings.X", _best_ns("settings.PAGE_SIZE", names), "ns"
     yield "Read constance.config.X from SQLite", _best_ns("config.PAGE_SIZE", names, 100), "ns"
 

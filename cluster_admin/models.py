@@ -59,6 +59,11 @@ class Pending(Section):
         verbose_name = "pending change"
 
 
+class Canary(Section):
+    class Meta(Section.Meta):
+        verbose_name_plural = "canaries"
+
+
 class Proposal(Section):
     pass
 

@@ -6,6 +6,7 @@ from cluster_admin.pages.keys import list_folder
 from cluster_admin.parts.declarations import Declarations
 from cluster_admin.parts.feed import revisions_of
 from cluster_admin.parts.page_request import PageRequest
+from cluster_admin.parts.reports import reports_under
 from cluster_admin.parts.routing import route
 from cluster_admin.parts.upcoming import upcoming_changes
 from raftstore.model import requests
@@ -31,6 +32,7 @@ def home(page: PageRequest) -> HttpResponse:
         cluster=page.cluster(),
         troubled=sum(bool(each.trouble) for each in pending),
         proposals=len(page.call(requests.ListProposals(state="open", changes=False)).items),
+        reports=reports_under(page, ""),
         revisions=revisions_of(page, recent, declarations)[:REVISIONS],
         upcoming=waiting[:UPCOMING],
         more_upcoming=len(waiting[UPCOMING:]),

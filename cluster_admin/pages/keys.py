@@ -16,6 +16,7 @@ from cluster_admin.parts.feed import revisions_of
 from cluster_admin.parts.fields import AS_TYPED, as_field_error
 from cluster_admin.parts.key_form import KeyForm
 from cluster_admin.parts.page_request import PAGE_ROWS, PageRequest
+from cluster_admin.parts.reports import reports_under
 from cluster_admin.parts.routing import route
 from cluster_admin.parts.upcoming import upcoming_changes
 from raftstore.model import requests
@@ -93,6 +94,7 @@ def folder(page: PageRequest) -> HttpResponse:
             "folder",
             prefix or "Keys",
             rows=rows,
+            reports=reports_under(page, prefix),
             folders=[(path, path.removeprefix(f"{prefix}/"), keys) for path, keys in listing.folders.items()],
             prefix=prefix,
             search=search,
@@ -143,6 +145,7 @@ def change(page: PageRequest) -> HttpResponse:
             "key",
             key,
             key_form=form,
+            reports=reports_under(page, key),
             prefix=dirname(key),
             may_write=may_write,
             other_editors=_other_editors(form) if may_write else {},

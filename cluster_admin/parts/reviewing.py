@@ -18,6 +18,7 @@ from cluster_admin.parts.page_request import PASSING, PageRequest
 from cluster_admin.parts.sealing import seal, unseal
 from cluster_admin.parts.wording import when, who
 from raftstore.model import errors, replies, requests
+from raftstore.model.canary_options import CanaryOptions
 from raftstore.model.keys import is_under
 from raftstore.model.limits import KIB, MAX_BODY_BYTES
 
@@ -39,12 +40,24 @@ class Plan:
     # Links by their text, offered if the dry run is refused.
     other_ways: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def can_be_tried(self) -> bool:
+        """Whether it could start as a canary."""
+        return isinstance(self.request, requests.PutKey) and not (self.request.ttl or self.request.apply_at)
+
 
 @dataclass
 class Proposed(Exception):
     """The write was stored for approval, so the page has no outcome to tell."""
 
     id: int
+
+
+@dataclass
+class CanaryStarted(Exception):
+    """The write became a canary, whose own page tells the outcome."""
+
+    key: str
 
 
 def confirm(
@@ -88,6 +101,8 @@ def save_reviewed(page: PageRequest) -> tuple[Any, Any] | None:
     request = msgspec.json.decode(json, type=import_string(kind))
     if sent.get("step") == "emergency":
         request = replace(request, propose=False, emergency=True)
+    elif sent.get("step") == "canary" and isinstance(request, requests.PutKey):
+        request = replace(request, canary=CanaryOptions())
     try:
         reply = page.write(replace(request, comment=form.cleaned_data["comment"]))
     except errors.StoreError as error:
@@ -98,6 +113,8 @@ def save_reviewed(page: PageRequest) -> tuple[Any, Any] | None:
         return None
     if getattr(request, "propose", False):
         raise Proposed(reply.id)
+    if getattr(request, "canary", None):
+        raise CanaryStarted(request.key)
     return request, reply
 
 
@@ -171,6 +188,10 @@ def _remark_on_pending(
             effect = "comes first" if starts_at and item.apply_at < starts_at else "will replace this"
             text = f"A scheduled change {effect}: {value} on {when(item.apply_at)}, by {who(item)}."
             shown[item.key].remarks.append(Remark(text, page.url("pending_changelist", prefix=item.key)))
+    for canary in page.canaries(scope, state="running"):
+        if canary.key in shown and not (starts_at and canary.ends_at <= starts_at):
+            text = f"{who(canary)} is trying another value. This change ends its canary."
+            shown[canary.key].remarks.append(Remark(text, page.url("canary_change", key=canary.key)))
     for back in page.temporary(scope):
         if back.key in shown and not (starts_at and back.expires_at <= starts_at):
             effect = (

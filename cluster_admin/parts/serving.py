@@ -19,7 +19,7 @@ from django.views.decorators.debug import sensitive_post_parameters
 from cluster_admin.gate import Gate
 from cluster_admin.parts.failures import failure_page
 from cluster_admin.parts.page_request import PageRequest
-from cluster_admin.parts.reviewing import Proposed
+from cluster_admin.parts.reviewing import CanaryStarted, Proposed
 from cluster_admin.parts.zones import reader_zone
 from raftstore.model import errors
 
@@ -42,6 +42,8 @@ def as_view(show: PageFunction, site: AdminSite, gate: Gate, section: Any = None
                 "Nothing has changed yet. The change waits for approval: send a reviewer this page's address."
             )
             return page.leave(page.url("proposal_change", id=proposed.id), message)
+        except CanaryStarted as started:
+            return page.leave(page.url("canary_change", key=started.key), "The canary has started.")
         except errors.StoreError as error:
             return failure_page(page, error)
 

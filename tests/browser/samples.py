@@ -11,6 +11,7 @@ from raftstore.config import Config, Flag, Setting
 from raftstore.config.memory import memory
 from raftstore.config.schemas import schema_of
 from raftstore.model import requests
+from raftstore.model.canaries import SendReport, TrialReport
 
 
 class Layout(Enum):
@@ -59,6 +60,10 @@ def tour(tab, store, prefix):
     store.put(guarded, 100)
     store.protect(f"{prefix}-payments")
     proposal = store.propose(requests.PutKey(Raw(b"500"), guarded, ttl=7200, comment="Holiday season"))
+    tried = f"{prefix}/free_shipping_from"
+    canary = store.start_canary(tried, "29.00", comment="Match the competition again")
+    counts = TrialReport(key=tried, id=canary.id, requests=(812, 93), failures=(4, 0), failed=[2**47, 2**46])
+    store.call(SendReport("worker", 1, [counts], may_vanish=True))
     pages = {
         "home": ("overview/", {}),
         "root": ("key/", {}),
@@ -76,6 +81,8 @@ def tour(tab, store, prefix):
         "restore": ("history/restore/", {"revision": first, "prefix": f"{prefix}-mail"}),
         "pending": ("pending/", {}),
         "cancel": ("pending/cancel/", {"key": size, "id": scheduled.id}),
+        "canaries": ("canary/", {}),
+        "canary": ("canary/change/", {"key": tried}),
         "proposals": ("proposal/", {}),
         "proposal": ("proposal/change/", {"id": proposal}),
         "ask for approval": ("key/delete/", {"key": guarded}),

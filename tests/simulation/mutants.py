@@ -34,6 +34,8 @@ from raftstore.state.webhooks import WebhookRecord
 from raftstore.storage import folder
 from raftstore.storage.wal import Wal
 from raftstore.webhooks import couriers, events
+from tests.simulation import canaries
+from tests.simulation.canary_mutants import CANARY_MUTANTS
 from tests.simulation.lock_mutants import LOCK_MUTANTS
 from tests.simulation.run import simulate
 
@@ -293,14 +295,15 @@ FORMING_MUTANTS = {
         admission.predecessor, "if silent_ms <", "if False and 0 <"
     ),
 }
-MUTANTS |= FORMING_MUTANTS
+MUTANTS |= FORMING_MUTANTS | {name: Mutant(*bug) for name, bug in CANARY_MUTANTS.items()}
 
 
 def hunt(name, max_seeds):
     """The first run that fails with this bug in place, or None."""
     run = partial(simulate, forming=name in FORMING_MUTANTS)
+    seeds = canaries.SEEDS[:max_seeds] if name in CANARY_MUTANTS else range(max_seeds)
     with MUTANTS[name].planted():
-        found = next((result for result in map(run, range(max_seeds)) if result.failure), None)
+        found = next((result for result in map(run, seeds) if result.failure), None)
     assert not (found and run(found.seed).failure), f"seed {found.seed} fails without any mutant"
     return found
 

@@ -1,7 +1,7 @@
 """One seed's run: some seconds of faults under load, then calm, then perhaps one lasting fault.
 
 One seed in ten first loses its cluster, and goes on with one that is restored or recovered. In one in
-three, workers contend for a lock.
+three, workers contend for a lock. One in 25 runs a canary instead.
 """
 
 import logging
@@ -11,7 +11,7 @@ from typing import NamedTuple
 from unittest import mock
 
 from raftstore.raft import leader
-from tests.simulation import fleet, rescue, trials
+from tests.simulation import canaries, fleet, rescue, trials
 from tests.simulation.clients import Clients
 from tests.simulation.cluster import Cluster
 from tests.simulation.faults import Faults
@@ -24,6 +24,8 @@ from tests.simulation.world import Violation, World, check
 
 # A few hundred seeds reach each of these.
 UNCOMMON = (
+    "a canary is promoted",
+    "a canary is rolled_back",
     "a joiner of the earlier release is refused",
     "a lease runs out",
     "a lock is handed over",
@@ -92,9 +94,12 @@ def simulate(seed, trace=None, *, forming=False):
         mock.patch.object(logging.getLogger("raftstore"), "disabled", True),
     ):
         try:
-            fleet.run(world) if forming else _run(
-                world, is_rescued=seed % 10 == 9, has_webhooks=seed % 5 == 4, has_locks=seed % 3 == 2
-            )
+            if forming:
+                fleet.run(world)
+            elif seed in canaries.SEEDS:
+                canaries.run(world)
+            else:
+                _run(world, is_rescued=seed % 10 == 9, has_webhooks=seed % 5 == 4, has_locks=seed % 3 == 2)
         except Violation as error:
             return Result(
                 seed, world.reached, f"at {world.now_ms:.2f} ms it is not true that {error}", forming

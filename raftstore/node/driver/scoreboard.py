@@ -125,7 +125,7 @@ class Scoreboard:
             return "inconclusive", f"Too few requests were made to rule out harm. {shares}"
         return (
             "promoted",
-            f"{new.requests:,} requests used the new value, with no sign that it fails more often.",
+            f"{new.requests:,} requests used the new value, with no sign of harm.",
         )
 
     @property

@@ -1,0 +1,128 @@
+"""The leader's verdicts, with the time in the test's hands."""
+
+import pytest
+
+from raftstore.model.canaries import SendReport, TrialReport
+from raftstore.model.canary_log import TrialLog
+from raftstore.model.limits import MAX_FAILED_VISITORS, MAX_RUNNING_CANARIES
+from raftstore.node.driver.judge import REPORTS_PER_S, Judge
+from raftstore.state.canaries import CANARIES, StartCanary
+from raftstore.state.documents import KeyOp
+from raftstore.state.timers import FireTimers
+from tests.state.applying import Applying
+
+OLD = 2**47  # visitors from here on have the old value
+
+
+class Court(Applying):
+    def __init__(self):
+        super().__init__()
+        self.id, self.judge, self.number = self.start("a"), Judge(0), 0
+
+    def start(self, key):
+        return self.do(StartCanary(KeyOp(key, b"2"), 0, 10, 1000, 100))
+
+    def elect(self):
+        self.judge = Judge(self.state.summary.position.index + 1)
+
+    def report(self, worker, report=None, may_vanish=False, **fields):
+        self.number += 1
+        report = report or TrialReport(key="a", id=self.id, **fields)
+        sent = SendReport(worker, self.number, [report], may_vanish=may_vanish)
+        return self.judge.take(self.state, "token:app", sent, self.time_ms)
+
+    def after(self, seconds):
+        self.time_ms += seconds * 1000
+        self.do(FireTimers())
+        if verdict := self.judge.plan_verdict(self.state, self.time_ms, None):
+            self.do(verdict)
+        return self.state[CANARIES]["a"].state
+
+
+@pytest.fixture
+def court():
+    return Court()
+
+
+def test_a_visitor_counts_once_in_the_whole_fleet_and_their_failures_are_no_evidence_of_health(court):
+    for worker in "abcde":
+        court.report(worker, requests=(0, 100), failures=(0, 100), failed=[7], failed_total=1, is_last=True)
+
+    assert court.after(1) == "inconclusive"
+    assert court.state[CANARIES]["a"].counts.new.failed_visitors == 1
+
+
+def test_a_suspicion_too_weak_for_a_rollback_keeps_the_old_value(court):
+    court.report("a", requests=(900, 110), failures=(0, 2), failed=[1, 2], failed_total=2, is_last=True)
+
+    assert (court.after(1), court.values) == ("inconclusive", {})
+
+
+@pytest.mark.parametrize(("may_vanish", "verdict"), [(False, "inconclusive"), (True, "promoted")])
+def test_a_silent_worker_holds_a_promotion_up_unless_it_is_a_task_queues_child(court, may_vanish, verdict):
+    court.report("good", requests=(900, 100), is_last=True)
+    court.report("gone", may_vanish=may_vanish)
+
+    assert [court.after(1), court.after(5)] == ["running", verdict]
+
+
+def test_a_new_leader_gets_every_failure_again_before_it_counts_the_successes(court):
+    log = TrialLog("a", court.id)
+
+    def exchange():
+        reply = court.report("w", log.report(court.time_ms / 1000))
+        log.take(reply.canaries[0], reply.pause_s, 0)
+
+    exchange()
+    for request, visitor in enumerate([*range(OLD, OLD + 300), *range(100)]):
+        log.begin(request, visitor, 0)
+        log.end(request)
+        if visitor >= OLD:
+            log.fail(visitor)
+    exchange()
+    exchange()
+    court.elect()
+    assert court.after(1) == "running"
+    for _ in range(2):
+        exchange()
+        assert court.after(3) == "running"
+
+    exchange()
+
+    assert court.after(1) == "promoted"
+    assert court.state[CANARIES]["a"].counts.old.failed_visitors == 300
+
+
+def test_a_new_leader_misses_the_workers_that_crashed_under_the_last(court):
+    court.report("crashed")
+    fleet = court.report("survivor").canaries[0].fleet
+    court.elect()
+
+    court.report("survivor", requests=(900, 100), fleet=fleet, is_last=True)
+
+    assert [court.after(1), court.after(5)] == ["running", "inconclusive"]
+
+
+def test_a_large_fleet_reports_less_often_and_failed_visitors_are_bounded(court):
+    for number in range(2000):
+        court.report(str(number), failed=list(range(OLD + number * 20, OLD + number * 20 + 20)))
+    court.after(0)
+
+    assert court.report("0").pause_s == 2000 / REPORTS_PER_S
+    assert court.judge.counts()[court.id].old.failed_visitors == MAX_FAILED_VISITORS
+
+
+def test_only_so_many_run_at_once_but_one_can_always_be_replaced(court):
+    outcomes = [court.start(f"k{number}") for number in range(MAX_RUNNING_CANARIES)]
+
+    assert "At most 50" in outcomes[-1].detail
+    assert isinstance(court.start("a"), int)
+
+
+def test_a_canary_forgets_its_value_once_the_key_is_deleted_or_encrypted(court):
+    court.put("a", b"1")
+    assert court.state[CANARIES]["a"].op.value == b"2"
+
+    court.put("a", b"\0sealed", secret=True)
+
+    assert court.state[CANARIES]["a"].op.value is None

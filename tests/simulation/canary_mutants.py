@@ -1,0 +1,36 @@
+"""Bugs that only the seeds with a canary can show: a function, what is right in it, and what is wrong."""
+
+from raftstore.model.canary_log import TrialLog
+from raftstore.node.driver.judge import Judge
+from raftstore.node.driver.scoreboard import Scoreboard
+from raftstore.state import canaries
+
+CANARY_MUTANTS = {
+    "a canary that nobody reads passes": (Scoreboard.verdict, "< self._min_requests", "< 0"),
+    "a canary passes although its workers crash": (
+        Scoreboard.verdict,
+        "silent * 10 > counts.workers",
+        "False",
+    ),
+    "a canary's verdict does not wait for the last reports": (
+        Scoreboard.verdict,
+        " and self._has_heard_all(now_ms)",
+        "",
+    ),
+    "a canary passes while its requests hang": (Scoreboard.take, " - report.open_s * 1000", ""),
+    "a new leader forgets a canary's crashed workers": (Scoreboard.take, "report.fleet", "0"),
+    "a new leader never gets a canary's earlier failures": (
+        Scoreboard._take_visitors,
+        "if report.failed_from <= worker.failed_known:",
+        "if True:",
+    ),
+    "a canary's hanging requests are not reported": (TrialLog.report, "age_s >= HANGING_S", "False"),
+    "a canary is promoted in plain text to a key that has become secret": (
+        canaries.JudgeCanary.apply,
+        "secrets.as_stored(state, canary.op, self.sealed)",
+        "canary.op",
+    ),
+    "a canary's verdict lacks the encrypted value": (Judge.plan_verdict, 'verdict[0] == "promoted"', "False"),
+    "an unapproved canary passes a protection": (canaries._obstacle, "canary.needs_approval", "False"),
+    "a canary overwrites a later write": (canaries._on_revision, "if op.key in state[RUNNING]:", "if False:"),
+}
