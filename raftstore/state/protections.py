@@ -55,8 +55,9 @@ class SetProtection(Action, frozen=True, tag="SetProtection"):
             if change.is_waiting and len(change.by.approved_by) < needed:
                 state.set(SCHEDULED, name, replace(change, is_paused=True))
                 state.audit(by, "schedule.pause", change.op.key, f"id {name}")
-        for react in AFTER_PROTECTION if new else ():
-            react(state, prefix)
+        if new:
+            for react in AFTER_PROTECTION:
+                react(state, prefix)
 
 
 def needed_for(state: State, ops: Iterable[KeyOp]) -> ProtectionRecord:
