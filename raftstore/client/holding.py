@@ -34,6 +34,7 @@ Send = Callable[[Request[Any], float], Awaitable[Any]]
 Seconds = float | timedelta
 # Parts of the ttl. What follows `LOST_AFTER` allows for clocks that differ in rate, and for stopping work.
 RENEW_AFTER, LOST_AFTER = 1 / 3, 0.85
+BEATS_PER_RENEWAL = 8
 # Of one request in line. A node that freezes is left soon after, while the place is still kept.
 WAIT_STEP_S = 2
 RETRY_PAUSE_S = 0.05
@@ -149,7 +150,7 @@ class Tenure:
                 raise Unavailable(
                     f"The cluster answers too slowly for a lock with a ttl of {terms.ttl_s:g} s."
                 )
-        self._renew_at = sent_at + terms.ttl_s * RENEW_AFTER
+        self._plan_renewal(sent_at)
         return HeldLock(terms.name, grant.token, now, sent_at + terms.ttl_s * LOST_AFTER)
 
     async def renew(self, held: HeldLock) -> None:
@@ -165,7 +166,7 @@ class Tenure:
             if held.is_lost:
                 logger.warning("The lock %r could not be renewed. %s", held.name, error)
         else:
-            self._renew_at = sent_at + ttl_s * RENEW_AFTER
+            self._plan_renewal(sent_at)
             held.extend(sent_at + ttl_s * LOST_AFTER)
 
     async def release(self, held: HeldLock) -> bool:
@@ -188,3 +189,8 @@ class Tenure:
         if not isinstance(cause, StoreError) or isinstance(cause, PASSING):
             with suppress(StoreError):
                 await self._send(ReleaseLock(self._terms.name, self._holder), GIVE_UP_S)
+
+    def _plan_renewal(self, sent_at: float) -> None:
+        """On a beat that a host's locks share, since renewals that arrive together share one commit."""
+        after_s = self._terms.ttl_s * RENEW_AFTER
+        self._renew_at = sent_at + after_s - sent_at % (after_s / BEATS_PER_RENEWAL)

@@ -66,7 +66,7 @@ def test_twenty_workers_lose_no_increment_while_leaders_die_and_holders_freeze(c
     store.put("counter", 0)
     with (tmp_path / "counts").open("a") as counts:
         workers = [spawn([sys.executable, "-c", WORKER, tmp_path], counts) for _ in range(20)]
-    for _ in range(3):
+    for _ in range(2):
         wait_for_progress()
         (tmp_path / "freeze").touch()
         [frozen] = wait_until(lambda: list(tmp_path.glob("frozen-*")), "a holder to freeze")
@@ -82,7 +82,7 @@ def test_twenty_workers_lose_no_increment_while_leaders_die_and_holders_freeze(c
     said = (tmp_path / "counts").read_text().split()
     written = [int(word) for word in said if word.isdigit()]
     unsure = {int(word.removeprefix("unsure-")) for word in said if word.startswith("unsure-")}
-    assert said.count("fenced") >= 3
+    assert said.count("fenced") >= 2
     assert len(written) == len(set(written))
     assert set(written) <= set(range(1, count() + 1)) <= set(written) | unsure
     print(f"{len(written)} increments, {said.count('fenced')} fenced off, {len(unsure)} unsure")

@@ -19,8 +19,8 @@ LOCK_MUTANTS = {
     ),
     "lock: a renewal is acknowledged to a holder that has lost it": (
         locks.ExtendLock.apply,
-        "_renew(",
-        "self.name in state[LEASES] and _renew(",
+        "_own_lease(",
+        "state[LEASES].get(self.name) or _own_lease(",
     ),
     "lock: every election renews all leases": (
         Driver._current_intake,

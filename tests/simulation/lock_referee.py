@@ -18,6 +18,8 @@ class LockReferee:
         self._trusted_until_ms = {}
         self._remember()
         check(not any(lease.token for lease in self._leases.values()), "a restore drops all grants")
+        if before:
+            check(self._state.summary.lock_token > self._last_token, "a restore moves past every token")
         cluster.ledger.observers.append(self._on_committed)
 
     def on_told(self, name, token, until_ms):
