@@ -29,6 +29,7 @@ def main():
         strain,
         throughput,
         watching,
+        webhooks,
         workers,
     )
     from bench.systems import etcd_version
@@ -42,6 +43,7 @@ def main():
         watching.watchers,
         watching.settings,
         flags.flags,
+        webhooks.webhooks,
         workers.workers,
         fleet.fleet,
         fleet.freshness,

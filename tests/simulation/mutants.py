@@ -252,7 +252,7 @@ MUTANTS = {
         approvals._approve, " if person_of(each) != person_of(by)", ""
     ),
     "an earlier schedule passes a protection": Mutant(
-        SetProtection.apply, "if new else ():", "if False else ():"
+        SetProtection.apply, "key=int) if new else ():", "key=int) if False else ():"
     ),
     "drift goes unnoticed": Mutant(DriftCheck.compare, "theirs != self._own[index]", "False"),
     "applying reads the node's clock": Mutant(

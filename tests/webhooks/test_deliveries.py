@@ -9,7 +9,7 @@ from raftstore.model import errors, requests
 from raftstore.model.limits import MAX_KEYS_PER_REVISION, MAX_WEBHOOK_VALUE_BYTES
 from raftstore.model.rights import Acting
 from raftstore.model.values import encode_value
-from tests.api.lanes import stored_bytes
+from tests.api.lanes import Api, stored_bytes
 from tests.cluster.harness import Cluster, manage_here, wait_until
 from tests.webhooks.receiver import DROP, HANG, Receiver
 
@@ -111,6 +111,19 @@ def test_approvals_and_failed_schedules_come_in_one_order_with_changes(shared_cl
     assert (approved["approved_by"], emergency["is_emergency"]) == (["bob"], True)
     for change in store.scheduled(prefix):
         store.cancel_scheduled(change.id)
+
+
+def test_the_start_and_the_end_of_a_canary_are_events_without_its_value(shared_cluster, store, hook, prefix):
+    store.put(prefix, "old", secret=True)
+    receiver, api = hook(), Api(shared_cluster.leader())
+
+    api.ok("PUT", f"keys/{prefix}", {"value": "hush", "canary": {"percent": 10, "seconds": 600}})
+    api.ok("DELETE", f"canaries/{prefix}")
+
+    started, ended = receiver.take(2)
+    assert (started["type"], ended["type"]) == ("canary.started", "canary.rolled_back")
+    assert ended["data"]["subject"] == prefix and ended["data"]["detail"]
+    assert "hush" not in json.dumps([started, ended])
 
 
 def test_a_410_switches_a_webhook_off_until_it_is_resumed(store, hook, prefix):
