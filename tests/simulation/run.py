@@ -141,6 +141,8 @@ def _run(world, is_rescued, has_webhooks, has_locks):
     faults.end()
     operator.give_up_on_lost_copies()
     trials.commit(cluster)
+    if webhooks:
+        webhooks.is_calm = True
     clients.are_stopping = True
     if workers:
         workers.are_stopping = True

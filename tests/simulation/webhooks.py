@@ -96,15 +96,16 @@ class Webhooks:
         self._owed = {name: [] for name in self.ledger.state[WEBHOOKS]}
         # Those of a cluster that was restored or recovered, until the administrator resumes them.
         self._paused = set(self._owed)
-        self._processes, self._is_calm = {}, False
+        self._processes = {}
+        # Once it is calm, the administrator stops and the receivers work.
+        self.is_calm = False
         self._failure_rate = self.world.random.choice([0, 0.1, 0.4])
         self.ledger.listeners.append(self._on_commit)
         self._start_couriers()
         self.world.after(self.world.span_ms(1, 1000 if self._paused else 100), self._administer)
 
     def finish(self):
-        """Once the faults have ended."""
-        self._is_calm = True
+        """Once the cluster has settled."""
 
         def is_delivered():
             return not any(owed for name, owed in self._owed.items() if name not in self._paused)
@@ -120,12 +121,12 @@ class Webhooks:
     def receive(self, name, event, reply):
         world = self.world
         check(name not in self._paused, "a rescued cluster sends nothing until its webhook is resumed")
-        is_failing = not self._is_calm and world.chance(self._failure_rate)
+        is_failing = not self.is_calm and world.chance(self._failure_rate)
         # A failure may also be a lost reply.
         if not is_failing or world.chance(0.3):
             self._accept(self._owed[name], event.content)
         world.note("the webhook", name, "fails to take" if is_failing else "takes", event.name)
-        world.after(1 if self._is_calm else world.span_ms(1, 60), reply, 500 if is_failing else 204)
+        world.after(1 if self.is_calm else world.span_ms(1, 60), reply, 500 if is_failing else 204)
 
     def _accept(self, owed, content):
         if isinstance(content, Gap):
@@ -170,7 +171,7 @@ class Webhooks:
             self.world.after(50, self._start_couriers)
 
     def _administer(self):
-        if self._is_calm or self.is_over:
+        if self.is_calm or self.is_over:
             return
         random, name = self.world.random, self.world.random.choice(list(PREFIXES))
         webhook = self.ledger.state[WEBHOOKS].get(name)
