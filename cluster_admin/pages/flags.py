@@ -9,12 +9,12 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from cluster_admin.parts.declarations import Declaration, Declarations
-from cluster_admin.parts.editing import find_key
+from cluster_admin.parts.editing import TimingForm, find_key
 from cluster_admin.parts.page_request import PAGE_ROWS, PASSING, PageRequest
 from cluster_admin.parts.reviewing import Plan, confirm, dry_run, review_page, save_reviewed
 from cluster_admin.parts.routing import route
 from cluster_admin.parts.rule_draft import RuleDraft
-from cluster_admin.parts.rule_forms import TimingForm, TrialForm
+from cluster_admin.parts.rule_forms import TrialForm
 from cluster_admin.parts.rule_words import audience
 from cluster_admin.parts.wording import when, who
 from raftstore.config.contexts import BUILT_IN

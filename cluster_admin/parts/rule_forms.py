@@ -12,7 +12,7 @@ from msgspec import Raw
 from cluster_admin.parts.declarations import Declaration
 from cluster_admin.parts.editors import Editor
 from cluster_admin.parts.editors.basic import NumberEditor
-from cluster_admin.parts.fields import AS_TYPED, DurationField, MomentField, TextField, as_field_error
+from cluster_admin.parts.fields import AS_TYPED, TextField, as_field_error
 from cluster_admin.parts.rule_words import OPERATOR_WORDS, conditions_of
 from raftstore.model.conditions import VERSION_PATTERN
 from raftstore.model.context import Context
@@ -93,11 +93,6 @@ class RuleForm(ValueForm):
         if not when and percent is None:
             raise forms.ValidationError({"percent": "Give a condition or a percentage. 100 is everyone."})
         return StoredRule(when=when, percent=percent, by=data["by"] or "id", value=self.value())
-
-
-class TimingForm(forms.Form):
-    lasts = DurationField(label="Only for", help_text="Afterwards the earlier value comes back.")
-    apply_at = MomentField("Leave it empty to change it now.", label="Starting at")
 
 
 class TrialForm(forms.Form):

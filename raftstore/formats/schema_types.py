@@ -15,8 +15,10 @@ from raftstore.formats.json_text import parse_json
 from raftstore.formats.refusals import naming_key
 from raftstore.formats.times import iso_duration, parse_duration
 from raftstore.model.errors import Invalid
+from raftstore.model.flag_values import value_schema
 from raftstore.model.keys import prefixes_of
 from raftstore.model.requests import ListSchemas
+from raftstore.model.rules import FLAG, TARGETED
 from raftstore.model.store import Store
 from raftstore.model.values import check_value, decode_value, encode_value, json_type
 
@@ -34,6 +36,7 @@ _NESTED: Types = frozenset(("array", "object"))
 _BRACKET = re.compile(r"\s*[\[{]")
 # Unlike `{name}` or `[draft]`, this is hardly ever meant as text.
 _LIKE_JSON = re.compile(r"""\s*[\[{][\s\[{]*["']""")
+_LIKE_RULES = re.compile(r'\s*\{\s*"(enabled|rules|otherwise)"\s*:')
 _FLAG: Types = frozenset(("boolean", "object"))
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), b"true") | dict.fromkeys(
     ("false", "no", "off", "0"), b"false"
@@ -48,7 +51,10 @@ class SchemaTypes:
         schemas = {item.prefix: schema for item in listed if isinstance(schema := item.schema, dict)}
         self._types = {prefix: _allowed(schema, schema, {}) for prefix, schema in schemas.items()}
         self._secret = {prefix for prefix, schema in schemas.items() if schema.get("writeOnly") is True}
-        self._durations = {prefix for prefix, schema in schemas.items() if _is_duration(schema)}
+        # Of each targeted value, the schema of one plain value.
+        plain = {key: value_schema(s) for key, s in schemas.items() if s.get(TARGETED) and not s.get(FLAG)}
+        self._plain_types = {key: _allowed(schema, schemas[key], {}) for key, schema in plain.items()}
+        self._durations = {prefix for prefix, schema in (schemas | plain).items() if _is_duration(schema)}
         # The keys of the settings that applications have published.
         self.declared = {prefix for prefix, schema in schemas.items() if schema.get("x-raftstore-declared")}
 
@@ -69,6 +75,10 @@ class SchemaTypes:
         """
         allowed = self.of(key)
         with naming_key(key):
+            if key in self._plain_types:
+                if _LIKE_RULES.match(text):
+                    return encode_value(parse_json(text))
+                allowed &= self._plain_types[key]
             if self.is_duration(key) and not (text == "null" and "null" in allowed):
                 return _duration(text, current)
             return _converted(text, allowed, json_type(current) if current else None, guess)

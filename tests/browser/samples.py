@@ -9,6 +9,7 @@ from msgspec import Raw
 
 from raftstore.config import Config, Flag, Setting
 from raftstore.config.memory import memory
+from raftstore.config.rule_schemas import targeted_schema
 from raftstore.config.schemas import schema_of
 from raftstore.model import requests
 from raftstore.model.canaries import SendReport, TrialReport
@@ -64,6 +65,12 @@ def tour(tab, store, prefix):
     canary = store.start_canary(tried, "29.00", comment="Match the competition again")
     counts = TrialReport(key=tried, id=canary.id, requests=(812, 93), failures=(4, 0), failed=[2**47, 2**46])
     store.call(SendReport("worker", 1, [counts], may_vanish=True))
+    rollout = [
+        {"when": {"country": ["DE"], "app": {"version>=": "2.1"}}, "percent": 10},
+        {"when": {"staff": True}},
+    ]
+    store.set_schema(flag := f"{prefix}-beta/search", targeted_schema({"type": "boolean"}, is_flag=True))
+    store.put(flag, {"rules": rollout})
     pages = {
         "home": ("overview/", {}),
         "root": ("key/", {}),
@@ -74,6 +81,8 @@ def tour(tab, store, prefix):
         "new key": ("key/change/", {"key": f"{prefix}/page_sise"}),
         "add key": ("key/add/", {"prefix": prefix}),
         "delete": ("key/delete/", {"prefix": f"{prefix}-mail", "all": 1}),
+        "flags": ("flag/", {}),
+        "rules": ("flag/change/", {"key": flag}),
         "import": ("key/import/", {}),
         "export": ("key/export/", {}),
         "history": ("history/", {}),

@@ -1,10 +1,11 @@
 """Ramps, the kill switch and `set FLAG 10%`, against a node."""
 
+import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from raftstore.config import Config, Flag, wait_for
+from raftstore.config import Config, Flag, Targeted, wait_for
 from raftstore.config.rule_schemas import FLAG_WITHOUT_RULES
 from raftstore.model.requests import PutKey
 from raftstore.model.values import encode_value
@@ -78,3 +79,22 @@ def test_set_writes_no_rules_where_applications_cannot_read_them(store, prefix, 
     assert store.get(key).value == {"staff": True, "percent": 10}
     run("set", key, "off")
     assert store.get(key).value is False
+
+
+def test_set_takes_rules_or_a_plain_value_for_a_targeted_value(store, prefix, run):
+    class Shop(Config, prefix=prefix):
+        word = Targeted("hello")
+        mb = Targeted(10)
+        wait = Targeted[timedelta](timedelta(seconds=1))
+
+    run("check", "--publish")
+
+    for key, typed, plain in (
+        (Shop.word.key, "20", "20"),
+        (Shop.mb.key, "20", 20),
+        (Shop.wait.key, "20s", "PT20S"),
+    ):
+        rules = {"rules": [], "otherwise": plain}
+        for text, value in ((typed, plain), (json.dumps(rules), rules), (typed, plain)):
+            run("set", key, text)
+            assert store.get(key).value == value
