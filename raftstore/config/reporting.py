@@ -98,7 +98,7 @@ class Reporter:
                 if (receipt := receipts.get(id_)) is None:
                     self._trials.pop(id_).withdraw()
                 elif not self._retired.is_set():
-                    (trial := self._trials[id_]).log.take(receipt, reply.pause_s, sent_s)
+                    (trial := self._trials[id_]).log.take(receipt, reply.pause_s, sent_s, time.monotonic())
                     if receipt.offered:
                         trial.offer(receipt.offered)
                         if trial.log.objection:

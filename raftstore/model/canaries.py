@@ -88,8 +88,8 @@ class TrialReport(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_onl
     """One worker's totals for one canary. Each pair is for the old value, then the new one.
 
     `failed` continues its list of failed visitors from the place `failed_from`, and `failed_total` is that
-    list's length. `hanging` are the visitors whose requests have been under way for too long, and
-    `open_s` is the age of the oldest request with the new value that is not yet among them. `fleet` and
+    list's length. `hanging` are the visitors whose requests have been under way for too long. It
+    `is_settled` once all that got the new value before the time was up have ended or hang. `fleet` and
     `pause_s` repeat the last receipt, so that a new leader knows how many workers to wait for, and how long.
     """
 
@@ -102,7 +102,7 @@ class TrialReport(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_onl
     failed_from: Count = 0
     failed_total: Count = 0
     hanging: VisitorList = []
-    open_s: Annotated[float, Meta(ge=0, le=60)] = 0
+    is_settled: bool = False
     fleet: Count = 0
     pause_s: Annotated[float, Meta(ge=0, le=60)] = 0
     # Why it cannot parse the new value.
@@ -111,12 +111,13 @@ class TrialReport(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_onl
 
 
 class TrialReceipt(Reply):
-    """The leader holds `failed_known` of the worker's failed visitors."""
+    """The leader holds `failed_known` of the worker's failed visitors. With `is_due`, the time is up."""
 
     id: int
     percent: float
     failed_known: int
     fleet: int
+    is_due: bool = False
     offered: Valued | None = None
 
 

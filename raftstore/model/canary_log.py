@@ -23,6 +23,7 @@ class TrialLog:
         self._failed: dict[int, None] = {}
         self._receipt: TrialReceipt | None = None
         self._pause_s = self._leased_until_s = 0.0
+        self._due_s: float | None = None
 
     def is_leased(self, now_s: float) -> bool:
         """Only a worker that the leader knows of, and hears from, may give out the new value."""
@@ -48,7 +49,10 @@ class TrialLog:
         """Its lists are cut by age and never by side, since that would bias the test."""
         known, fleet = (self._receipt.failed_known, self._receipt.fleet) if self._receipt else (0, 0)
         ages = [(visitor, now_s - since_s) for visitor, since_s in self._open.values()]
-        young = (age_s for visitor, age_s in ages if age_s < HANGING_S and self.gets_new_value(visitor))
+        due_s = self._due_s
+        is_settled = due_s is not None and not any(
+            now_s - due_s <= age_s < HANGING_S and self.gets_new_value(visitor) for visitor, age_s in ages
+        )
         return TrialReport(
             key=self.key,
             id=self.id,
@@ -59,12 +63,14 @@ class TrialLog:
             failed_from=known,
             failed_total=len(self._failed),
             hanging=[visitor for visitor, age_s in ages if age_s >= HANGING_S][:MAX_REPORTED_VISITORS],
-            open_s=next(young, 0),
+            is_settled=is_settled,
             fleet=fleet,
             pause_s=self._pause_s,
             objection=self.objection,
             is_last=is_last,
         )
 
-    def take(self, receipt: TrialReceipt, pause_s: float, sent_s: float) -> None:
+    def take(self, receipt: TrialReceipt, pause_s: float, sent_s: float, now_s: float) -> None:
+        if receipt.is_due and self._due_s is None:
+            self._due_s = now_s
         self._receipt, self._pause_s, self._leased_until_s = receipt, pause_s, sent_s + pause_s + LEASE_S

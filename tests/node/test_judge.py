@@ -71,7 +71,7 @@ def test_a_new_leader_gets_every_failure_again_before_it_counts_the_successes(co
 
     def exchange():
         reply = court.report("w", log.report(court.time_ms / 1000))
-        log.take(reply.canaries[0], reply.pause_s, 0)
+        log.take(reply.canaries[0], reply.pause_s, 0, 0)
 
     exchange()
     for request, visitor in enumerate([*range(OLD, OLD + 300), *range(100)]):

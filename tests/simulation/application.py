@@ -54,7 +54,7 @@ class Worker:
             ):
                 return
             for receipt in reply.canaries:
-                self.log.take(receipt, reply.pause_s, sent_s)
+                self.log.take(receipt, reply.pause_s, sent_s, self._now_s)
                 self.log.objection, self.fleet = self.experiment.objection, receipt.fleet
             go_on(reply.pause_s * 1000)
 

@@ -17,7 +17,11 @@ CANARY_MUTANTS = {
         " and self._has_heard_all(now_ms)",
         "",
     ),
-    "a canary passes while its requests hang": (Scoreboard.take, " - report.open_s * 1000", ""),
+    "a canary passes while its requests hang": (
+        TrialLog.report,
+        "now_s - due_s <= age_s < HANGING_S",
+        "False",
+    ),
     "a new leader forgets a canary's crashed workers": (Scoreboard.take, "report.fleet", "0"),
     "a new leader never gets a canary's earlier failures": (
         Scoreboard._take_visitors,

@@ -66,6 +66,7 @@ class Judge:
                 is_late = canary.is_due and report.wants_value
                 if (author, sent.worker) in board.workers or not (is_late or self._workers >= MAX_WORKERS):
                     receipts.append(board.take(author, sent, report, now_ms, pause_ms))
+                    receipts[-1].is_due = canary.is_due
         return ReportReceipt(receipts, pause_ms / 1000)
 
     def counts(self) -> dict[int, CanaryCounts]:

@@ -35,8 +35,8 @@ class _Worker:
     good: int = 0
     hanging: Collection[int] = ()
     has_left: bool = False
-    # The leader knows how every request ended that got the new value before this time.
-    told_through_ms: float = 0
+    # The leader knows how every request ended that got the new value before the time was up.
+    is_settled: bool = False
     silent_from_ms: float = 0
 
 
@@ -51,7 +51,6 @@ class Scoreboard:
         # The visitors with the old value, and those with the new one.
         self._failed: tuple[set[int], set[int]] = set(), set()
         self._hanging_room = MAX_FAILED_VISITORS
-        self._due_ms: float | None = None
         self._since_ms, self._present = now_ms, 0
         # An earlier leader knew of `_expected` workers. They have until `_settled_ms` to come back.
         self._is_inherited, self._expected, self._returned = is_inherited, 0, 0
@@ -74,7 +73,7 @@ class Scoreboard:
             self._present -= report.is_last and not worker.may_vanish
             self._take_visitors(worker, report)
             if worker.failed_known >= report.failed_total:
-                worker.told_through_ms = now_ms - report.open_s * 1000
+                worker.is_settled = report.is_settled
                 worker.good = max(report.requests[1] - report.failures[1], 0)
         return TrialReceipt(self.id, self._percent, worker.failed_known, self._present + self._missing)
 
@@ -144,8 +143,7 @@ class Scoreboard:
 
     def _has_heard_all(self, now_ms: float) -> bool:
         """Every worker has told how the requests from before the time was up ended, or is gone."""
-        due_ms = self._due_ms = now_ms if self._due_ms is None else self._due_ms
         return now_ms >= self._settled_ms and all(
-            worker.has_left or worker.told_through_ms >= due_ms or now_ms >= worker.silent_from_ms
+            worker.has_left or worker.is_settled or now_ms >= worker.silent_from_ms
             for worker in self.workers.values()
         )
