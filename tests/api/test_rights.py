@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import pytest
 
-from raftstore.model import locks, requests
+from raftstore.model import canaries, locks, requests
 from raftstore.server import http
 from tests.api.lanes import Api, delete, later, put
 from tests.cluster.harness import Cluster, wait_until
@@ -28,6 +28,7 @@ ANYONE, ADMIN = {*GRANTS, "narrowed"}, {"admin"}
 WRITERS = ADMIN | {"writer", "everywhere"}
 LOCKERS = ADMIN | {"locker"}
 READERS = WRITERS | {"reader", "trusted", "narrowed", "publisher"}
+REPORT = {"worker": "w", "number": 1, "canaries": [{"key": "shop/a", "id": 1}]}
 
 
 def row(request, allowed, path, body=None, status=200, hidden_from=()):
@@ -85,6 +86,11 @@ ROWS = [
     row(requests.Approve, ANYONE, "approve", {"id": 1}, 404),
     row(requests.Reject, ANYONE, "reject", {"id": 1}, 404),
     row(requests.DeleteProposal, ANYONE, "proposals/1", status=404),
+    row(canaries.ListCanaries, READERS, "canaries?prefix=shop"),
+    row(canaries.GetCanary, READERS, "canaries/shop/a", status=404),
+    row(canaries.EndCanary, WRITERS, "canaries/shop/a", status=404),
+    row(canaries.SendReport, READERS, "reports", REPORT),
+    row(canaries.ListRejections, READERS, "rejections?prefix=shop"),
     row(locks.AcquireLock, LOCKERS, "locks/shop/a", {"ttl": 1, "holder": "0123456789abcdef"}),
     row(locks.RenewLock, LOCKERS, "locks/shop/b", {"holder": "nobody"}, 409),
     row(locks.ReleaseLock, LOCKERS, "locks/shop/b?holder=nobody", status=409),

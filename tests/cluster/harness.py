@@ -242,7 +242,8 @@ class Cluster:
     def form(self, size=3, *init_options, **variables):
         first = self.new_node("n1")
         made = json.loads(_call("raft_init", *first.options, *init_options, "--json", **variables))
-        self.secret, self.token, self.cluster_id = made["secret"], made["token"], made["cluster_id"]
+        self.secret = made["secret"] or variables["RAFTSTORE_SECRET"]
+        self.token, self.cluster_id = made["token"] or variables["RAFTSTORE_INIT_TOKEN"], made["cluster_id"]
         self.username, self.password = made["username"], made["password"]
         self.nodes.append(first.start())
         for number in range(2, size + 1):

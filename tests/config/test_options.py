@@ -50,11 +50,15 @@ def test_a_node_takes_its_secret_and_first_token_from_files(one_node, tmp_path):
     (tmp_path / "token").write_text(f"{one_node.token}\n")
     files = {"RAFTSTORE_SECRET_FILE": "secret", "RAFTSTORE_INIT_TOKEN_FILE": "token"}
 
-    made = json.loads(
-        manage_here("raft_init", *one_node.new_node("other").options, "--json", env=files).stdout
-    )
+    other = one_node.new_node("other")
 
-    assert (made["secret"], made["token"]) == (one_node.secret, one_node.token)
+    manage_here("raft_init", *other.options, env=files)
+
+    assert any(one_node.secret.encode() in file.read_bytes() for file in other.data_dir.glob("*.*"))
+    try:
+        assert other.start().client(one_node.token).put("a", 1)
+    finally:
+        other.kill()
 
 
 def test_only_with_debug_and_no_url_does_an_application_use_the_local_cluster(

@@ -64,7 +64,7 @@ for file in [*packages.glob("raftstore/**/*.py"), *packages.glob("cluster_admin/
     try:
         importlib.import_module(".".join(file.relative_to(packages).with_suffix("").parts).removesuffix(".__init__"))
     except ModuleNotFoundError as error:
-        assert error.name == "constance", file
+        assert error.name in ("constance", "openfeature"), file
 """
 
 
