@@ -34,7 +34,7 @@ def add_command(parser: ArgumentParser) -> None:
 class Supervisor:
     """Signals are passed on while it is entered, which only the main thread can do."""
 
-    def __init__(self, command: Sequence[str]) -> None:
+    def __init__(self, command: Sequence[str], reload_signal: int | None = None) -> None:
         if os.name != "posix":
             raise CommandError("Running a command needs Linux, macOS or another Unix.")
         # Found now, since the environment that it gets may have another PATH.
@@ -44,7 +44,7 @@ class Supervisor:
             raise CommandError(
                 f"The command {command[0]!r} {problem}.", returncode=CANNOT_RUN if is_there else NOT_FOUND
             )
-        self._command, self._program = command, program
+        self._command, self._program, self._reload_signal = command, program, reload_signal
         self._process: subprocess.Popen[bytes] | None = None
         self._wakes: SimpleQueue[None] = SimpleQueue()
         self._undo = ExitStack()
@@ -141,6 +141,9 @@ class Supervisor:
     def _before_exec(self) -> None:
         """In the new process, so that there is no moment at which it runs unwatched."""
         self._tell_watchdog(os.getpid())
+        # A shell cannot trap a signal that it starts out ignoring, as it would under nohup.
+        if self._reload_signal and signal.getsignal(self._reload_signal) == signal.SIG_IGN:
+            signal.signal(self._reload_signal, signal.SIG_DFL)
         if self._has_terminal:
             _take_terminal()
             # The shell could not take the terminal back from a suspended command that is not its own job.

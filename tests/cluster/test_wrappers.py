@@ -124,12 +124,14 @@ def test_a_script_is_restarted_with_a_change_and_starts_from_the_cache(start, st
     assert start("raft_config", "run", "--prefix", prefix, *show, env=down).stdout.readline() == "a b/3/\n"
 
 
-def test_a_script_is_signalled_after_its_file_is_written(start, store, prefix, tmp_path):
+def test_a_script_is_signalled_after_its_file_is_written_even_under_nohup(start, store, prefix, tmp_path):
     store.put(f"{prefix}/key", "first", secret=True)
     file, tricky = tmp_path / "app.env", "it's `id` ${HOME}"
     script = f"trap '. {file}; echo \"$KEY\"; exit 3' HUP; echo $KEY; sleep 600 & wait"
     wrapper = start(
-        "raft_config", "run", "--prefix", prefix, "--signal", "hup", "--write", file, "--", "sh", "-c", script
+        *("raft_config", "run", "--prefix", prefix, "--signal", "hup", "--write", file),
+        *("--", "sh", "-c", script),
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN),
     )
     assert wrapper.stdout.readline() == "first\n"
 
