@@ -42,7 +42,7 @@ def test_a_cluster_that_is_over_its_quota_only_by_overhead_warns_and_takes_all_b
 
     assert "counts since version 0.2.0" in warning
     write(state, KeyOp("1", b'"a longer value"'))
-    write(state, KeyOp("1", b"1"), has_timer=True)
+    write(state, KeyOp("1", b"1"), is_kept_aside=True)
     write(state, KeyOp("1", b"1", True))
     write(state, KeyOp("1", None))
     with pytest.raises(QuotaExceeded, match="existing ones can still be changed"):
@@ -56,4 +56,4 @@ def test_timers_count_with_their_overhead():
     state.document_overhead = MIB
 
     with pytest.raises(QuotaExceeded):
-        write(state, KeyOp("0", b"1"), has_timer=True)
+        write(state, KeyOp("0", b"1"), is_kept_aside=True)
