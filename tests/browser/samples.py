@@ -13,6 +13,7 @@ from raftstore.config.rule_schemas import targeted_schema
 from raftstore.config.schemas import schema_of
 from raftstore.model import requests
 from raftstore.model.canaries import SendReport, TrialReport
+from raftstore.model.locks import AcquireLock
 
 
 class Layout(Enum):
@@ -71,6 +72,7 @@ def tour(tab, store, prefix):
     ]
     store.set_schema(flag := f"{prefix}-beta/search", targeted_schema({"type": "boolean"}, is_flag=True))
     store.put(flag, {"rules": rollout})
+    store.call(AcquireLock(name=f"{prefix}/nightly-report", ttl=300))
     pages = {
         "home": ("overview/", {}),
         "root": ("key/", {}),
@@ -97,6 +99,7 @@ def tour(tab, store, prefix):
         "ask for approval": ("key/delete/", {"key": guarded}),
         "protections": ("protection/", {}),
         "protection": ("protection/change/", {"prefix": f"{prefix}-payments"}),
+        "locks": ("lock/", {}),
         "schemas": ("schema/", {"q": prefix}),
         "schema": ("schema/change/", {"prefix": size}),
         "cluster": ("cluster/", {}),
