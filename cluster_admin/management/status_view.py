@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 from rich.filesize import decimal
 
 from cluster_admin.management.output import Part, Row, columns
-from raftstore.formats.times import show_duration
 from raftstore.model.status import ClusterStatus, NodeStatus
+from raftstore.model.times import show_duration
 
 HEALTH_STYLES = {"ok": "bold green", "degraded": "bold yellow", "no_quorum": "bold red"}
 ROLE_STYLES = {"leader": "bold cyan", "candidate": "yellow", "learner": "yellow"}

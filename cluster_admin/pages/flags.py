@@ -18,12 +18,12 @@ from cluster_admin.parts.rule_forms import TrialForm
 from cluster_admin.parts.rule_words import audience
 from cluster_admin.parts.wording import when, who
 from raftstore.config.contexts import BUILT_IN
-from raftstore.formats.times import show_duration
 from raftstore.model import errors, requests
 from raftstore.model.keys import check_key
 from raftstore.model.replies import Item
 from raftstore.model.rules import FALSE, TRUE, Stored, StoredRules, as_rules, parse_stored, switched_off
 from raftstore.model.targeting import Targeting
+from raftstore.model.times import show_duration
 
 # A flag that has been the same for everyone this long can probably leave the code.
 SETTLED_AFTER = timedelta(days=90)

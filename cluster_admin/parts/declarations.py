@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from cluster_admin.parts.rule_words import in_words
 from cluster_admin.parts.wording import when
 from raftstore.formats.differences import SHORT_CHARS, Json, as_text, one_line
-from raftstore.formats.times import parse_duration, show_duration
 from raftstore.model import scalars
 from raftstore.model.errors import Invalid
 from raftstore.model.flag_values import value_schema
@@ -16,6 +15,7 @@ from raftstore.model.limits import KIB
 from raftstore.model.requests import ListSchemas
 from raftstore.model.rules import FLAG, TARGETED, Stored, StoredRules, parse_stored
 from raftstore.model.store import Store
+from raftstore.model.times import parse_duration, show_duration
 from raftstore.model.values import decode_value, encode_value
 
 # Applications on 0.1.0 publish a duration with no format, but with these examples.

@@ -16,9 +16,9 @@ from cluster_admin.parts.page_request import PAGE_ROWS, PASSING, PageRequest
 from cluster_admin.parts.reviewing import Plan, dry_run, review_page, save_reviewed
 from cluster_admin.parts.wording import count, when, who
 from raftstore.formats.differences import TYPE_NAMES
-from raftstore.formats.times import show_duration
 from raftstore.model import errors, replies, requests
 from raftstore.model.keys import check_key
+from raftstore.model.times import show_duration
 from raftstore.model.values import json_type
 
 # Draws the page of forms, given what its template needs for them.

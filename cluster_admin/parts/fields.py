@@ -8,10 +8,10 @@ from typing import Any
 from django import forms
 from django.utils import timezone
 
-from raftstore.formats.times import Period, parse_duration, parse_time, show_duration
 from raftstore.model.errors import StoreError
 from raftstore.model.keys import check_prefix
 from raftstore.model.limits import MAX_COMMENT_CHARS, MAX_TTL_S
+from raftstore.model.times import Period, parse_duration, parse_time, show_duration
 
 AS_TYPED = {"spellcheck": "false", "autocapitalize": "none"}
 

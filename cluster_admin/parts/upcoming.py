@@ -10,8 +10,8 @@ from cluster_admin.parts.changes import ShownChange, show_change
 from cluster_admin.parts.declarations import Declarations
 from cluster_admin.parts.editing import find_key
 from cluster_admin.parts.page_request import PageRequest
-from raftstore.formats.times import show_duration
 from raftstore.model.replies import Difference, Item, ScheduledItem, TemporaryItem
+from raftstore.model.times import show_duration
 
 
 @dataclass

@@ -8,12 +8,12 @@ from typing import Any
 
 from sqlite_utils import Database
 
-from raftstore.formats.times import TIME_EXAMPLES, parse_time
 from raftstore.model import replies, requests
 from raftstore.model.errors import Invalid
 from raftstore.model.keys import Span, only, spans
 from raftstore.model.limits import MAX_REVISION
 from raftstore.model.names import check_text
+from raftstore.model.times import TIME_EXAMPLES, parse_time
 from raftstore.operations.attempt import Attempt, operation, to_datetime, to_ms
 from raftstore.operations.commit import committed
 from raftstore.operations.paging import numeric_cursor, op_of, shown, take_page

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from raftstore.formats.times import iso_duration, parse_duration, parse_time, show_duration
 from raftstore.model.errors import Invalid
+from raftstore.model.times import iso_duration, parse_duration, parse_time, show_duration
 
 BERLIN = ZoneInfo("Europe/Berlin")
 NOW = datetime(2027, 1, 31, 15, 0, tzinfo=BERLIN)

@@ -7,7 +7,7 @@ from cluster_admin.management.connection import add_url, connect
 from cluster_admin.management.supervising import STOP_GRACE_S, Supervisor, add_command
 from raftstore.client import Conflict, HeldLock, Invalid, LockLost
 from raftstore.client.holding import LOST_AFTER
-from raftstore.formats.times import parse_duration
+from raftstore.model.times import parse_duration
 
 BUSY, LOST = 75, 76
 CHECK_S = 0.1

@@ -7,12 +7,12 @@ from cluster_admin.management.base import RaftCommand
 from cluster_admin.management.config.arguments import moment
 from cluster_admin.management.config.display import time_of
 from cluster_admin.management.output import Row, columns
-from raftstore.formats.times import parse_duration
 from raftstore.model import requests
 from raftstore.model.errors import Invalid
 from raftstore.model.replies import AccountInfo
 from raftstore.model.rights import Rights
 from raftstore.model.store import Store
+from raftstore.model.times import parse_duration
 
 
 class Command(RaftCommand):

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from raftstore.formats import MAX_FILE_BYTES
-from raftstore.formats.times import TIME_EXAMPLES, Period, parse_duration, parse_time
 from raftstore.model.errors import Invalid, TooLarge
 from raftstore.model.limits import MAX_BODY_BYTES, MAX_REVISION, MAX_TTL_S, MIB
+from raftstore.model.times import TIME_EXAMPLES, Period, parse_duration, parse_time
 
 
 def add_either(parser: ArgumentParser, name: str, help: str, default: Any = None, type: Any = str) -> None:

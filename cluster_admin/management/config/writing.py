@@ -17,12 +17,12 @@ from raftstore.client import Client
 from raftstore.formats.json_text import parse_json
 from raftstore.formats.refusals import naming_key
 from raftstore.formats.schema_types import SchemaTypes
-from raftstore.formats.times import show_duration
 from raftstore.model.errors import NotFound
 from raftstore.model.keys import check_key
 from raftstore.model.limits import MAX_KEYS_PER_REVISION
 from raftstore.model.replies import Accepted
 from raftstore.model.requests import Check, Delete, DeleteKey, ListKeys, PutKey, Txn
+from raftstore.model.times import show_duration
 from raftstore.model.values import encode_value, json_type
 
 

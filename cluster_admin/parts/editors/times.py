@@ -10,9 +10,9 @@ from cluster_admin.parts.declarations import Declaration
 from cluster_admin.parts.editors.basic import OneInputEditor
 from cluster_admin.parts.fields import AS_TYPED, picker
 from raftstore.formats.differences import as_text
-from raftstore.formats.times import iso_duration, parse_duration, show_duration
 from raftstore.model import scalars
 from raftstore.model.errors import Invalid
+from raftstore.model.times import iso_duration, parse_duration, show_duration
 from raftstore.model.values import encode_value
 
 _BOUNDS = {scalars.MINIMUM: "from", scalars.MAXIMUM: "up to"}
