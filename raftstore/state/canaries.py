@@ -13,6 +13,7 @@ from raftstore.model.canaries import CanaryCounts, CanaryState
 from raftstore.model.errors import Conflict, NotFound, StoreError, TooLarge
 from raftstore.model.keys import is_under
 from raftstore.model.limits import MAX_RUNNING_CANARIES
+from raftstore.model.times import show_duration
 from raftstore.state import accounts, protections, secrets
 from raftstore.state.actions import Action
 from raftstore.state.documents import SEALED, KeyOp, Signature
@@ -92,8 +93,9 @@ class StartCanary(Action, frozen=True, tag="StartCanary"):
         return [self.op]
 
     def describe(self) -> str:
+        duration = show_duration(timedelta(milliseconds=self.duration_ms))
         return (
-            f"It is tried on {self.percent:g}% of visitors for {timedelta(milliseconds=self.duration_ms)}, "
+            f"It is tried on {self.percent:g}% of visitors for {duration}, "
             f"and kept if {self.min_requests:,} requests use it without harm."
         )
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from raftstore.model.errors import Compacted, Conflict, NotFound, TooLarge
 from raftstore.model.keys import spans
 from raftstore.model.limits import MAX_KEYS_PER_REVISION
+from raftstore.model.times import show_duration
 from raftstore.state import locks, secrets, versions
 from raftstore.state.actions import Action, Stale
 from raftstore.state.documents import PLACE_BITS, Expiry, KeyOp, Record, RevisionNote, Signature, Summary
@@ -198,7 +199,7 @@ def mark_history(state: State, key: str) -> None:
 
 
 def describe_ttl(ttl_ms: int | None) -> str:
-    return "" if ttl_ms is None else f"It is temporary, for {timedelta(milliseconds=ttl_ms)}."
+    return "" if ttl_ms is None else f"It is temporary, for {show_duration(timedelta(milliseconds=ttl_ms))}."
 
 
 def too_many_keys() -> TooLarge:

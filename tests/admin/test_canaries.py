@@ -29,7 +29,7 @@ def test_a_change_is_tried_first_and_its_page_shows_both_sides_and_then_the_verd
     store.call(SendReport("w", 1, [failures]))
 
     live = wait_until(lambda: "Rolled back" in (page := admin.open("canary/live/", key=key)) and page)
-    assert "fails more often" in live and "New 10% 4 3 75.0% 3 Old 90% 40 0 0.0% 0" in live
+    assert "fails more often" in live and "New 10% 4 3 (75.0%) 3 Old 90% 40 0 (0.0%) 0" in live
     assert "rolled back" in admin.open("canary/")
 
 
