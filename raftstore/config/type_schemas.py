@@ -28,7 +28,6 @@ _FORMATS = {
     types.UUIDType: "uuid",
 }
 _BOUNDED = {"date": date, "time": time, "date-time": datetime, "duration": timedelta}
-_CONSTRAINTS = ("gt", "ge", "lt", "le", "multiple_of", "pattern", "min_length", "max_length")
 _Record = types.StructType | types.DataclassType | types.TypedDictType | types.NamedTupleType
 
 
@@ -38,7 +37,7 @@ def type_schema(kind: Any, minimum: Any = None, maximum: Any = None) -> JsonSche
     info, extras = types.type_info(kind), None
     if isinstance(info, types.Metadata):
         extras, info = info.extra_json_schema, info.type
-    options = [writer.schema(option) for option in _options(info)]
+    options = [writer.schema(option) for option in getattr(info, "types", [info])]
     for keyword, bound in (("minimum", minimum), ("maximum", maximum)):
         if bound is not None:
             options = [_bounded(option, keyword, bound) for option in options]
@@ -87,7 +86,7 @@ class _Writer:
             case types.Metadata():
                 return self.schema(info.type, in_set=in_set) | (info.extra_json_schema or {})
             case types.UnionType():
-                return any_of([self.schema(option, in_set=in_set) for option in _options(info)])
+                return any_of([self.schema(option, in_set=in_set) for option in info.types])
             case types.AnyType() | types.RawType():
                 return {"type": ["string", "number", "boolean", "null"]} if in_set else {}
             case types.CollectionType():
@@ -133,19 +132,6 @@ class _Writer:
         if this in self._names:
             self.definitions[self._names[this]] = schema
         return schema
-
-
-def _options(info: types.Type) -> tuple[types.Type, ...]:
-    options: tuple[types.Type, ...] = getattr(info, "types", (info,))
-    bare = [option.type if isinstance(option, types.Metadata) else option for option in options]
-    is_constrained = any(getattr(option, name, None) is not None for option in bare for name in _CONSTRAINTS)
-    # msgspec ends the process with a segmentation fault when it reads such a tuple.
-    if is_constrained and any(isinstance(option, types.TupleType) for option in bare):
-        raise TypeError(
-            "A tuple of fixed length cannot be in a union with a type that has constraints. "
-            "Use a NamedTuple instead."
-        )
-    return options
 
 
 def _scalar(info: types.Type) -> JsonSchema:

@@ -189,7 +189,7 @@ def _tuple(rng, first, second):
     return Kind(
         tuple[first.type, second.type],
         lambda rng: (first.make(rng), second.make(rng)),
-        "bifsao",  # a union of such a tuple and a type with constraints is refused
+        "bifsao",  # msgspec crashes on a union of such a tuple and a type with constraints
         first.is_hashable and second.is_hashable,
     )
 

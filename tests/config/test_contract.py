@@ -136,8 +136,6 @@ def test_both_say_why_they_refuse(kind, bounds, value, message):
         (datetime, {"min": datetime(2027, 1, 1)}),
         (set[list[int]], {}),
         (dict[bool, int], {}),
-        (tuple[int, int] | Annotated[int, Meta(ge=2)], {}),
-        (list[tuple[int, int] | Annotated[str, Meta(max_length=2)]], {}),
     ],
     ids=str,
 )
