@@ -2,18 +2,17 @@
 
 import asyncio
 
-from msgspec import UNSET
 from msgspec.structs import replace
 from sqlite_utils import Database
 
 from raftstore.model import replies, requests
 from raftstore.model.errors import Conflict, Forbidden, OutcomeUnknown, SchemaViolation
 from raftstore.model.keys import check_prefix, is_under, only
-from raftstore.model.limits import MAX_PAGE_BYTES
 from raftstore.operations.attempt import Attempt, Plan, operation, to_datetime
 from raftstore.operations.commit import committed, first_outcome, signature
+from raftstore.operations.differences import Foreseen, differences
 from raftstore.operations.keys import check_room, plan_put
-from raftstore.operations.paging import numeric_cursor, op_of, shown, take_page
+from raftstore.operations.paging import numeric_cursor, take_page
 from raftstore.state import approvals, secrets
 from raftstore.state.approvals import PROPOSALS, CloseProposal, ProposalRecord
 from raftstore.state.commands import decode_action
@@ -161,24 +160,15 @@ def _item(attempt: Attempt, db: Database, name: str, proposal: ProposalRecord) -
         rejected_by=approvals.name_of(rejection) if rejection else "",
         reason=rejection.comment if rejection else "",
     )
-    room_bytes = MAX_PAGE_BYTES
-    for op in proposal.ops if getattr(attempt.request, "changes", True) else ():
+
+    def foresee(op: KeyOp) -> Foreseen:
         row = next(history.latest_rows(db, only(op.key), proposal.revision), None)
-        previous = row[2] if row else None
-        room_bytes -= len(previous or b"")
-        item.is_abridged = room_bytes < 0
         was_secret = secrets.was_secret(state, op.key, history.revision_of(row[0] if row else 0))
         is_secret = secrets.stays_hidden(state, op, proposal.revision)
-        item.changes.append(
-            replies.Difference(
-                key=op.key,
-                op=op_of(op.value),
-                raw=shown(attempt, op.key, op.value, is_secret),
-                raw_previous=UNSET if item.is_abridged else shown(attempt, op.key, previous, was_secret),
-                secret=(is_secret and op.value is not None) or (was_secret and previous is not None),
-                created=previous is None,
-            )
-        )
+        return Foreseen(op, row[2] if row else None, is_secret, was_secret)
+
+    if getattr(attempt.request, "changes", True):
+        item.changes, item.is_abridged = differences(attempt, map(foresee, proposal.ops))
     return item
 
 

@@ -3,26 +3,21 @@
 from functools import partial
 from typing import Any
 
-from msgspec import UNSET
 from msgspec.structs import replace
 
 from raftstore.model import replies, requests
 from raftstore.model.errors import Forbidden, Invalid, StoreError
-from raftstore.model.limits import MAX_PAGE_BYTES
 from raftstore.node.node import Callback, awaitable
 from raftstore.operations.attempt import Attempt, Lookup, Plan
-from raftstore.operations.paging import op_of, shown
+from raftstore.operations.differences import Foreseen, differences
 from raftstore.operations.schedule_warnings import warning_of
 from raftstore.state import approvals, protections, secrets
 from raftstore.state.actions import Action, Stale
 from raftstore.state.commands import Command
-from raftstore.state.documents import KeyOp, Record, Signature
+from raftstore.state.documents import Signature
 from raftstore.state.machine import is_stale, recall
 from raftstore.state.protections import PROTECTIONS
 from raftstore.state.state import State
-
-# An operation, what its key holds now, and whether the new and the present value are secret.
-Foreseen = tuple[KeyOp, Record | None, bool, bool]
 
 
 def commit(attempt: Attempt, plan: Plan, done: Callback) -> None:
@@ -118,30 +113,16 @@ def _foresee(command: Command, state: State) -> tuple[int, list[Foreseen]]:
     if is_stale(state, command):
         raise Stale
     approvals.check(state, command.action, command.by, is_proposal=command.is_proposal)
-    records = state.keys.records
-    return state.summary.revision, [
-        (op, records.get(op.key), secrets.will_be_secret(state, op), secrets.is_secret(state, op.key))
-        for op in command.action.changes(state)
-    ]
+    foreseen = []
+    for op in command.action.changes(state):
+        previous = record.value if (record := state.keys.records.get(op.key)) else None
+        is_secret, was_secret = secrets.will_be_secret(state, op), secrets.is_secret(state, op.key)
+        foreseen.append(Foreseen(op, previous, is_secret, was_secret))
+    return state.summary.revision, foreseen
 
 
 def _preview(attempt: Attempt, plan: Plan, found: tuple[int, list[Foreseen]]) -> replies.Preview:
-    preview, room_bytes = (
-        replies.Preview(found[0], [], warning_of(attempt.node.state, plan), dry_run=True),
-        MAX_PAGE_BYTES,
-    )
-    for op, record, will_be_secret, is_secret in found[1]:
-        previous = record.value if record else None
-        room_bytes -= len(previous or b"")
-        preview.is_abridged = room_bytes < 0
-        preview.changes.append(
-            replies.Difference(
-                key=op.key,
-                op=op_of(op.value),
-                raw=shown(attempt, op.key, op.value, will_be_secret),
-                raw_previous=UNSET if preview.is_abridged else shown(attempt, op.key, previous, is_secret),
-                secret=(will_be_secret and op.value is not None) or (is_secret and record is not None),
-                created=record is None,
-            )
-        )
-    return preview
+    revision, foreseen = found
+    changes, is_abridged = differences(attempt, foreseen)
+    warning = warning_of(attempt.node.state, plan)
+    return replies.Preview(revision, changes, warning, dry_run=True, is_abridged=is_abridged)
