@@ -63,7 +63,8 @@ class Supervisor:
         with self._undo:
             self.stop()
 
-    def start(self, variables: Mapping[str, str]) -> None:
+    def start(self, variables: Mapping[str, str], kill_at: float | None = None) -> None:
+        """The first deadline is given here, since this process may freeze as soon as the command runs."""
         self._watchdog = subprocess.Popen(
             [sys.executable, "-I", "-S", watchdog.__file__],
             stdin=subprocess.PIPE,
@@ -78,7 +79,7 @@ class Supervisor:
                 executable=self._program,
                 env={**os.environ, **variables},
                 process_group=0,
-                preexec_fn=self._before_exec,
+                preexec_fn=lambda: self._before_exec(kill_at),
             )
         except OSError as error:
             self._clean_up()
@@ -138,9 +139,11 @@ class Supervisor:
             self.ended_by = number
         self.send(number)
 
-    def _before_exec(self) -> None:
+    def _before_exec(self, kill_at: float | None) -> None:
         """In the new process, so that there is no moment at which it runs unwatched."""
         self._tell_watchdog(os.getpid())
+        if kill_at is not None:
+            self.kill_at(kill_at)
         # A shell cannot trap a signal that it starts out ignoring, as it would under nohup.
         if self._reload_signal and signal.getsignal(self._reload_signal) == signal.SIG_IGN:
             signal.signal(self._reload_signal, signal.SIG_DFL)

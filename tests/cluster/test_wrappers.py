@@ -4,11 +4,13 @@ import os
 import pty
 import signal
 import subprocess
+import time
 from contextlib import ExitStack, suppress
 
 import psutil
 import pytest
 
+from cluster_admin.management.supervising import Supervisor
 from raftstore.formats.variables import Variables
 from raftstore.model.errors import Invalid
 from tests.cluster.harness import command_line, environment, free_port, wait_until
@@ -76,6 +78,13 @@ def test_a_command_is_stopped_though_its_wrapper_is_frozen(start, store, prefix)
     wait_until(lambda: has_ended(child))
     wrapper.send_signal(signal.SIGCONT)
     assert wrapper.wait(30) == 76
+
+
+def test_a_command_has_its_deadline_from_its_first_moment():
+    with Supervisor(["sleep", "600"]) as supervisor:
+        supervisor.start({}, kill_at=time.monotonic())
+
+        assert wait_until(lambda: supervisor.wait(1)) == 128 + signal.SIGKILL
 
 
 @pytest.mark.parametrize("command", [["raft_lock"], ["raft_config", "run", "--restart", "--prefix"]])

@@ -56,10 +56,13 @@ class Command(RaftCommand):
 
 
 def _run(supervisor: Supervisor, held: HeldLock, grace_s: float) -> int:
-    supervisor.start({"RAFTSTORE_LOCK_NAME": held.name, "RAFTSTORE_LOCK_TOKEN": str(held.token)})
+    def deadline() -> float:
+        return time.monotonic() + held.remaining + grace_s
+
+    supervisor.start({"RAFTSTORE_LOCK_NAME": held.name, "RAFTSTORE_LOCK_TOKEN": str(held.token)}, deadline())
     code = None
     while code is None and not held.is_lost:
-        supervisor.kill_at(time.monotonic() + held.remaining + grace_s)
+        supervisor.kill_at(deadline())
         code = supervisor.wait(min(held.remaining, CHECK_S))
     supervisor.stop(grace_s, is_urgent=True)
     held.check()
