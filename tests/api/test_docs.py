@@ -1,16 +1,11 @@
 """The examples of the manual run as they stand."""
 
-import re
 import subprocess
 
 from raftstore.model.errors import ERRORS
 from raftstore.server import http
-from tests.cluster.harness import ROOT, environment
-
-
-def examples(page, language):
-    text = (ROOT / "docs" / page).read_text()
-    return "\n".join(re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE))
+from tests.cluster.harness import environment
+from tests.manual import examples, read
 
 
 def test_the_shell_examples_run(node):
@@ -33,7 +28,7 @@ def test_the_python_examples_run(node, monkeypatch, capsys):
 
 
 def test_the_manual_names_every_endpoint_and_error():
-    text = (ROOT / "docs/api.md").read_text()
+    text = read("api.md")
 
     assert [stem for stem in http.ENDPOINTS if f" {stem}" not in text] == []
     assert [kind for kind in ERRORS if f"| {kind.status} | `{kind.code}` |" not in text] == []

@@ -7,8 +7,8 @@ import re
 from django.test import RequestFactory
 
 from tests.admin.conftest import admin  # noqa: F401
-from tests.api.test_docs import examples
 from tests.cluster.harness import wait_until
+from tests.manual import examples
 from tests.webhooks.receiver import Receiver
 
 

@@ -1,0 +1,62 @@
+"""Reads the manual as a Markdown renderer does, so that tests can run its examples and follow its links.
+
+A page is named by its path from `docs/`, such as "api.md" or "../README.md".
+"""
+
+import re
+from functools import cache
+from pathlib import Path
+
+from markdown_it import MarkdownIt
+
+DOCS = Path(__file__).resolve().parent.parent / "docs"
+
+
+def read(page):
+    return (DOCS / page).read_text()
+
+
+def blocks(page, *languages, under=None):
+    """The fenced blocks in these languages, or all of them, in order. `under` is a section's anchor."""
+    tokens = _parse(page) if under is None else _section(page, under)
+    return [t.content for t in tokens if t.type == "fence" and (not languages or t.info in languages)]
+
+
+def examples(page, *languages, under=None):
+    """The same blocks as one program. Finding none is an error, or a test would pass by running nothing."""
+    found = blocks(page, *languages, under=under)
+    assert found, f"{page} has no such example"
+    return "\n".join(found)
+
+
+def links(page):
+    """The target of each link and image."""
+    spans = (span for token in _parse(page) for span in token.children or ())
+    return [s.attrs.get("href") or s.attrs["src"] for s in spans if s.type in ("link_open", "image")]
+
+
+def anchors(page):
+    """For each heading's anchor, as GitHub spells it, the heading's place among the page's tokens."""
+    tokens, places = _parse(page), {}
+    for place, token in enumerate(tokens):
+        if token.type == "heading_open":
+            title = "".join(span.content for span in tokens[place + 1].children)
+            anchor = stem = re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-")
+            repeats = 0
+            while anchor in places:
+                repeats += 1
+                anchor = f"{stem}-{repeats}"
+            places[anchor] = place
+    return places
+
+
+@cache
+def _parse(page):
+    return MarkdownIt().enable("table").parse(read(page))
+
+
+def _section(page, anchor):
+    tokens, places = _parse(page), anchors(page)
+    start = places[anchor]
+    ends = (place for place in places.values() if place > start and tokens[place].tag <= tokens[start].tag)
+    return tokens[start : next(ends, None)]
