@@ -46,8 +46,8 @@ def check_spelling(schema: bytes) -> None:
     for name in islice(suspects, MAX_EXAMINED):
         for near in get_close_matches(name.lower(), _MEANT, n=1, cutoff=0.75 if len(name) == 4 else 0.8):
             raise Invalid(
-                f"The schema has the unknown keyword {name!r}, which would have no effect. "
-                f"Did you mean {_MEANT[near]!r}? Start a keyword of your own with x-."
+                f"The schema has the unknown keyword {name!r}, which would have no effect. Did you mean "
+                f"{_MEANT[near]!r}? If it is a custom keyword, start its name with x-."
             )
 
 

@@ -28,7 +28,7 @@ class Validator:
     def __init__(self, text: bytes) -> None:
         self._schema = decode(text)
         if not isinstance(self._schema, dict | bool):
-            raise Invalid("A schema is a JSON object, or true or false.")
+            raise Invalid("A schema must be a JSON object, or true or false.")
         try:
             self._compiled = jsonschema_rs.validator_for(
                 self._schema,
@@ -40,8 +40,8 @@ class Validator:
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             reason = wording.shortened(str(getattr(error, "message", error)))
             raise Invalid(
-                f"The schema cannot be used: {reason}. It may not have a remote $ref, "
-                "nor a pattern with look-around or back-references."
+                f"The schema cannot be used: {reason}. Remote $refs are not supported, nor are patterns with "
+                "look-around or back-references."
             ) from None
 
     def accepts(self, value: bytes) -> bool:

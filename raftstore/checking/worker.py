@@ -92,7 +92,10 @@ def first_refused(schema: bytes, candidates: list[Candidate]) -> tuple[int, Sche
 @contextmanager
 def _child() -> Iterator[_Child]:
     if not _places.acquire(timeout=WAIT_S):
-        raise Overloaded("Too many values are being checked against schemas. This attempt was not applied.")
+        raise Overloaded(
+            "Too many values are being checked against schemas. This attempt was not applied. Try again "
+            "shortly."
+        )
     try:
         try:
             child = _idle.pop()

@@ -69,7 +69,7 @@ class Field:
             raise TypeError(f"{owner.__name__}.{name} cannot be declared. {error}") from None
 
         self.masked = Version(
-            error=f"The value of {self.key!r} is secret. Use a token with the secrets right."
+            error=f"The value of {self.key!r} is secret. Use a token with the secrets permission."
         )
         self.value = UNSHARED
         self.version: Version | None = None

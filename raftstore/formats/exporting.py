@@ -38,7 +38,7 @@ def _shown(item: Item, reveal: bool) -> Raw:
     if item.secret and not reveal:
         return _MASK
     if not item.raw:
-        raise Forbidden(f"Revealing {item.key!r} needs the secrets right. Export it masked instead.")
+        raise Forbidden(f"Revealing {item.key!r} needs the secrets permission. Export it masked instead.")
     return item.raw
 
 

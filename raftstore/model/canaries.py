@@ -24,7 +24,7 @@ VisitorList = Annotated[list[Annotated[int, Meta(ge=0, lt=VISITORS)]], Meta(max_
 
 
 class SideCounts(Struct, frozen=True):
-    """Of the requests and tasks that have ended. A visitor whose request hangs counts as failed too."""
+    """Counts of finished requests and tasks. A visitor whose request hangs also counts as failed."""
 
     requests: int = 0
     failures: int = 0
@@ -32,7 +32,7 @@ class SideCounts(Struct, frozen=True):
 
 
 class CanaryCounts(Struct, frozen=True):
-    """`workers` are the processes that take part and have not signed off, the silent ones included."""
+    """`workers` counts the processes that take part, including those that have stopped reporting."""
 
     new: SideCounts = SideCounts()
     old: SideCounts = SideCounts()
@@ -41,9 +41,10 @@ class CanaryCounts(Struct, frozen=True):
 
 
 class CanaryItem(Valued, kw_only=True):
-    """`reason` says why it has ended. With `needs_approval` it cannot be promoted by itself.
+    """A canary and its results so far.
 
-    `revision` is the one that promoted it.
+    `reason` says why it ended, and `revision` is the revision that promoted it. If `needs_approval` is true,
+    it cannot be promoted automatically.
     """
 
     id: int
@@ -71,7 +72,7 @@ class CanaryPage(Reply):
 
 
 class Rejection(Reply):
-    """So many `workers` of an application cannot use the key's stored value."""
+    """An application cannot use the key's stored value. `workers` counts the affected processes."""
 
     key: str
     author: str
@@ -85,12 +86,15 @@ class Rejections(Reply):
 
 
 class TrialReport(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
-    """One worker's totals for one canary. Each pair is for the old value, then the new one.
+    """One worker's totals for one canary. In each pair, the old value comes first and the new one second.
 
-    `failed` continues its list of failed visitors from the place `failed_from`, and `failed_total` is that
-    list's length. `hanging` are the visitors whose requests have been under way for too long. It
-    `is_settled` once all that got the new value before the time was up have ended or hang. `fleet` and
-    `pause_s` repeat the last receipt, so that a new leader knows how many workers to wait for, and how long.
+    `failed` continues the worker's list of failed visitors from the position `failed_from`, and
+    `failed_total` is the length of that list. `hanging` lists the visitors whose requests have run for too
+    long.
+
+    `is_settled` is true once every request that got the new value before the deadline has ended or hangs.
+    `fleet` and `pause_s` repeat the last receipt, so that a new leader knows how many workers to wait for,
+    and for how long.
     """
 
     key: ReportedKey
@@ -111,7 +115,7 @@ class TrialReport(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_onl
 
 
 class TrialReceipt(Reply):
-    """The leader holds `failed_known` of the worker's failed visitors. With `is_due`, the time is up."""
+    """`failed_known` counts the failed visitors that the leader has. `is_due` means that time is up."""
 
     id: int
     percent: float
@@ -122,18 +126,18 @@ class TrialReceipt(Reply):
 
 
 class ReportReceipt(Reply):
-    """A worker takes no part in a canary that is left out here. It reports again after `pause_s`."""
+    """A worker takes part only in the canaries listed here. It reports again after `pause_s` seconds."""
 
     canaries: list[TrialReceipt]
     pause_s: float
 
 
 class SendReport(Request[ReportReceipt]):
-    """Report how an application's requests fare under canaries, and which stored values it cannot use.
+    """Report the results of an application's canaries, and the stored values that it cannot use.
 
-    Applications send it by themselves. `worker` is a random name for the process, and `number` counts its
-    reports. `rejected` gives a reason for each key, as of `revision`. With `may_vanish`, the process is one
-    that can end well without a last report.
+    Applications send this automatically. `worker` is a random name for the process, and `number` counts its
+    reports. `rejected` gives a reason for each key, as of `revision`. `may_vanish` means that the process can
+    exit normally without a final report.
     """
 
     route = Route("POST", "reports", ReportReceipt)
@@ -147,7 +151,7 @@ class SendReport(Request[ReportReceipt]):
 
 
 class ListCanaries(Paged[CanaryPage]):
-    """List each key's last canary."""
+    """List the most recent canary of each key."""
 
     route = Route("GET", "canaries", CanaryPage)
     prefix: str = ""
@@ -155,14 +159,17 @@ class ListCanaries(Paged[CanaryPage]):
 
 
 class GetCanary(Read[CanaryItem]):
-    """Read a key's last canary."""
+    """Read a key's most recent canary."""
 
     route = Route("GET", "canaries/{key}", CanaryItem)
     key: str = ""
 
 
 class EndCanary(Reviewable[Done]):
-    """Roll a running canary back or, with `keep`, promote it now. `if_id` refuses any other canary."""
+    """Roll back a running canary. With `keep`, promote it immediately instead.
+
+    With `if_id`, the request fails unless the key's canary has that id.
+    """
 
     route = Route("DELETE", "canaries/{key}", Done)
     key: str = ""
@@ -171,7 +178,7 @@ class EndCanary(Reviewable[Done]):
 
 
 class ListRejections(Read[Rejections]):
-    """List the applications that cannot use a stored value, and so keep an earlier one or fail."""
+    """List the applications that cannot use a stored value. They keep an earlier value, or fail."""
 
     route = Route("GET", "rejections", Rejections)
     prefix: str = ""

@@ -8,7 +8,7 @@ from raftstore.model.limits import MAX_CANARY_S, MAX_REVISION
 
 
 class CanaryOptions(Struct, frozen=True, forbid_unknown_fields=True):
-    """The rest of the visitors are what it is compared with, so `percent` is below 100."""
+    """`percent` must be below 100, because the new value is compared with the other visitors' results."""
 
     percent: Annotated[float, Meta(ge=0.01, lt=100)] = 10
     seconds: Annotated[float, Meta(ge=1, le=MAX_CANARY_S)] = 600

@@ -18,7 +18,9 @@ def check_key(key: str) -> str:
     if len(key.encode(errors="replace")) > MAX_KEY_BYTES:
         raise TooLarge(f"The key {key[:40]!r}... is longer than the limit of {MAX_KEY_BYTES} bytes.")
     if found := _UNPRINTABLE.search(key):
-        raise Invalid(f"The key {key!r} holds {found[0]!r}, a control character or invalid Unicode.")
+        raise Invalid(
+            f"The key {key!r} contains {found[0]!r}, which is a control character or invalid Unicode."
+        )
     if not _BAD_SEGMENTS.isdisjoint(key.split("/")):
         raise Invalid(f"The key {key!r} has an empty, '.' or '..' segment. Write keys like shop/page_size.")
     return key

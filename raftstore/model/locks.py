@@ -14,7 +14,7 @@ Holder = Annotated[str, Meta(min_length=1, max_length=255)]
 
 
 class LockGrant(Reply):
-    """`holder` renews and releases the lock, so keep it to yourself. `token` is the fencing token."""
+    """`holder` is needed to renew and release the lock, so keep it private. `token` is the fencing token."""
 
     holder: str
     token: int
@@ -24,7 +24,7 @@ class LockGrant(Reply):
 
 
 class LockItem(Reply, kw_only=True):
-    """After a restore, a lock that `system:restore` keeps back has the token 0."""
+    """A held lock. After a restore, a lock that is reserved by `system:restore` has the token 0."""
 
     name: str
     token: int
@@ -42,10 +42,11 @@ class LockPage(Reply):
 
 
 class AcquireLock(Write[LockGrant]):
-    """Take a lock for `ttl` seconds, waiting in line for it for up to `wait` seconds.
+    """Acquire a lock for `ttl` seconds, waiting up to `wait` seconds for it.
 
-    A repeat with the same Idempotency-Key, or with the same random `holder` of your own, gets the same grant.
-    With `stay`, a request that is refused keeps its place in line for three seconds, for such a repeat.
+    If you repeat the request with the same Idempotency-Key, or with the same random `holder` of your own, you
+    get the same grant. With `stay`, a refused request keeps its place in the queue for three seconds, so that
+    a repeat can take that place.
     """
 
     route = Route("POST", "locks/{name}", LockGrant)
@@ -58,7 +59,7 @@ class AcquireLock(Write[LockGrant]):
 
 # No `Write`, since a repeat that was answered from a receipt would not start the lease again.
 class RenewLock(Request[Done]):
-    """Start a lock's `ttl` again. Count it from when you sent this request."""
+    """Renew a lock for another `ttl`. Count that time from when you sent this request."""
 
     route = Route("PUT", "locks/{name}", Done)
     holder: Holder
@@ -66,9 +67,10 @@ class RenewLock(Request[Done]):
 
 
 class ReleaseLock(Write[Done]):
-    """Release a lock, or leave its line.
+    """Release a lock, or stop waiting for it.
 
-    An administrator may `force` it free instead, and with `token` only if that grant still stands.
+    An administrator can release anyone's lock with `force`. Adding `token` releases it only if it is still
+    held with that fencing token.
     """
 
     route = Route("DELETE", "locks/{name}", Done)
@@ -86,9 +88,10 @@ class ListLocks(Paged[LockPage]):
 
 
 class ClaimPeriod(Write[Done]):
-    """Take a period of `every` seconds. Of all who ask for it, one gets 200 and the others 409.
+    """Claim a period of `every` seconds. The first caller gets 200, and all others get 409.
 
-    `period` is the Unix time divided by `every`, rounded down. It defaults to the cluster's current one.
+    `period` is the Unix time divided by `every`, rounded down. It defaults to the current period by the
+    cluster's clock.
     """
 
     route = Route("POST", "once/{name}", Done)

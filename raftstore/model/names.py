@@ -20,11 +20,14 @@ def check_name(name: str) -> str:
     """Of a token or a user."""
     check_text("name", name, MAX_NAME_CHARS)
     if name in ("", ".", "..") or "/" in name or not name.isprintable() or name != name.strip():
-        raise Invalid(f"{name!r} is not a name: use printable text, without a slash or spaces at its ends.")
+        raise Invalid(
+            f"{name!r} is not a valid name. Use printable characters, with no slash, and no space at the "
+            "start or end."
+        )
     return name
 
 
 def check_node_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", name):
-        raise Invalid(f"{name!r} is not a node's name: use up to 63 letters, digits, '.', '_' and '-'.")
+        raise Invalid(f"{name!r} is not a valid node name. Use up to 63 letters, digits, '.', '_' and '-'.")
     return name

@@ -34,12 +34,16 @@ class Valued(Reply, kw_only=True):
         if self.raw:
             return decode_value(self.raw)
         if self.secret and getattr(self, "op", "put") == "put":
-            raise Forbidden(f"The value of {self.key!r} is secret. Use a token with the secrets right.")
+            raise Forbidden(f"The value of {self.key!r} is secret. Use a token with the secrets permission.")
         return None
 
 
 class Item(Valued, kw_only=True):
-    """A secret's `type` is given to those who may write it, so that they can keep to it."""
+    """A key and its value.
+
+    For a secret, a caller who may write the key gets the value's JSON `type`, so that a new value can have
+    the same type.
+    """
 
     revision: int
     updated_at: Moment
@@ -58,7 +62,7 @@ class Page(Reply):
 
 
 class Child(Reply):
-    """One segment below a prefix: a key, or a folder that holds `keys` keys."""
+    """A key or a folder, one segment below a prefix. For a folder, `keys` counts the keys in it."""
 
     path: str
     keys: int = 0
@@ -86,7 +90,7 @@ class Written(Reply):
 
 
 class Accepted(Reply):
-    """A change that waits for its time, for approval, or for its canary's verdict."""
+    """A change that is waiting for its scheduled time, for approval, or for the result of its canary."""
 
     id: int
     warning: str | None = None
@@ -97,7 +101,10 @@ class Change(Valued, kw_only=True):
 
 
 class Difference(Change, kw_only=True):
-    """`raw_previous` is unset where the key did not exist, or was a secret that the reader may not see."""
+    """A change to one key.
+
+    The previous value is absent if the key did not exist, or if it was a secret that the reader may not see.
+    """
 
     raw_previous: Raw | UnsetType = field(name="previous", default=UNSET)
     created: bool = False
@@ -108,9 +115,9 @@ class Difference(Change, kw_only=True):
 
 
 class Preview(Reply):
-    """What a dry run found that the write would change, were it made at `revision`.
+    """The result of a dry run: what the write would change if it were made at `revision`.
 
-    Once the previous values pass 8 MiB it `is_abridged`: the remaining changes come without theirs.
+    If the previous values exceed 8 MiB, `is_abridged` is true and the remaining changes have none.
     """
 
     revision: int
@@ -127,9 +134,10 @@ class Differences(Reply):
 
 
 class HistoryItem(Difference, kw_only=True):
-    """`cause` marks a scheduled change, or the end of a temporary one. A temporary value has `expires_at`.
+    """One change in the history.
 
-    `folded` counts the further changes of its revision that the request's `fold` has left out.
+    `cause` marks a scheduled change, or the end of a temporary one. A temporary value has `expires_at`.
+    `folded` counts the other changes in this revision that the request's `fold` left out.
     """
 
     revision: int
@@ -145,7 +153,7 @@ class HistoryItem(Difference, kw_only=True):
 
 
 class HistoryPage(Reply):
-    """`compacted_before` is a revision. It is given if the search reaches back past what is kept."""
+    """If the search reaches compacted history, `compacted_before` is the oldest revision that is kept."""
 
     items: list[HistoryItem]
     next: str | None
@@ -153,7 +161,7 @@ class HistoryPage(Reply):
 
 
 class AuditItem(Reply):
-    """`action` is such as `token.create`, `schema.put`, `member.remove` or `secret.reveal`."""
+    """An entry of the audit log. Examples of `action` are `token.create` and `secret.reveal`."""
 
     action: str
     subject: str
@@ -170,7 +178,7 @@ class AuditPage(Reply):
 
 
 class Event(Reply):
-    """One revision, as a watch delivers it. One without changes stands for a `Progress`.
+    """One revision, as a watch delivers it. An event without changes only reports progress.
 
     A node that runs 0.1.0 sends no `author`, `comment` or `at`.
     """
@@ -184,7 +192,10 @@ class Event(Reply):
 
 
 class Progress(Reply):
-    """A watch has delivered everything up to this revision. `canaries` has the running ones' ids, by key."""
+    """The watch has delivered everything up to this revision.
+
+    `canaries` maps each key that has a running canary to the canary's id.
+    """
 
     revision: int
     cluster_id: str
@@ -206,7 +217,7 @@ class Schemas(Reply):
 
 
 class PendingChange(Valued, kw_only=True):
-    """A change that a timer will make: a scheduled one, or the way back from a temporary one."""
+    """A change that a timer will make: a scheduled one, or the end of a temporary one."""
 
     op: OpName
     author: str
@@ -215,7 +226,10 @@ class PendingChange(Valued, kw_only=True):
 
 
 class ScheduledItem(PendingChange, kw_only=True):
-    """`reason` says why it has failed, and `obstacle` why it will if things stay as they are."""
+    """A scheduled change.
+
+    If it has failed, `reason` says why. If it is going to fail unless something changes, `obstacle` says why.
+    """
 
     id: int
     apply_at: Moment
@@ -252,9 +266,10 @@ class Protections(Reply):
 
 
 class ProposalItem(Reply, kw_only=True):
-    """`summary` says what its changes do not, such as that they are temporary.
+    """A proposed change.
 
-    `may_review` and `is_own` are about the reader. `revision` is the one at which it was applied.
+    `summary` adds what `changes` cannot show, such as that they are temporary. `may_review` and `is_own`
+    apply to the caller. `revision` is the revision at which the proposal was applied.
     """
 
     id: int
@@ -315,7 +330,7 @@ class Identity(Reply):
 
 
 class FoundKeys(Reply):
-    """With a `next`, the reply was full after that key. Ask for the rest at this `revision`."""
+    """If `next` is set, the reply was full after that key. Ask for the remaining keys at this `revision`."""
 
     revision: int
     items: list[Item]
@@ -324,7 +339,7 @@ class FoundKeys(Reply):
 
 
 class Delivery(Reply):
-    """One attempt to deliver an event of this `type`. `status` is null if no reply came."""
+    """One attempt to deliver an event of this `type`. `status` is null if the receiver did not reply."""
 
     ok: bool
     status: int | None
@@ -334,9 +349,10 @@ class Delivery(Reply):
 
 
 class WebhookItem(Reply):
-    """Every change up to `revision` is delivered. `failures` counts the attempts since the last success.
+    """A webhook and its progress.
 
-    A restore or a recovery leaves it `paused`, and it is `gone` once its receiver has answered 410.
+    Every change up to `revision` has been delivered. `failures` counts the failed attempts since the last
+    success. The state is `paused` after a restore or a recovery, and `gone` after the receiver answers 410.
     """
 
     name: str

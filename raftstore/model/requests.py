@@ -76,7 +76,7 @@ class Read(Request[R], kw_only=True):
 
 
 class Paged(Read[R], kw_only=True):
-    """A page ends early once it holds 8 MiB. Go on until `next` is null."""
+    """A page ends early once it holds 8 MiB. Pass its `next` as `after` until `next` is null."""
 
     limit: Limit = DEFAULT_PAGE_ITEMS
     after: str | None = None
@@ -87,7 +87,7 @@ class Write(Request[R], kw_only=True):
 
 
 class Reviewable(Write[R], kw_only=True):
-    """It can change a protected key. `propose` stores it for approval, and `emergency` skips that."""
+    """A write that can change a protected key. `propose` asks for approval, and `emergency` skips it."""
 
     propose: bool = False
     emergency: bool = False
@@ -118,9 +118,9 @@ def checked(kind: type[Request[R]], json: bytes) -> Request[R]:
 
 
 class GetKey(Read[replies.Item]):
-    """Read a key, now or as of a revision.
+    """Read a key's current value, or its value at an earlier `revision`.
 
-    With `effective`, a published setting that is not set gives its default.
+    With `effective`, a published setting that is not set returns its default.
     """
 
     route = Route("GET", "keys/{key}", replies.Item)
@@ -130,7 +130,12 @@ class GetKey(Read[replies.Item]):
 
 
 class PutKey(KeyWrite[replies.Written | replies.Accepted]):
-    """Set a key: for good, for `ttl` seconds, at `apply_at`, or once its `canary` has proved harmless."""
+    """Set a key.
+
+    With `ttl`, the previous value returns after that many seconds. With `apply_at`, the change is scheduled
+    for that time. With `canary`, the value is tried on some visitors first. With `if_revision`, the write
+    succeeds only if the key is at that revision; 0 means that the key must not exist.
+    """
 
     route = Route("PUT", "keys/{key}", replies.Written)
     value: Raw
@@ -155,9 +160,10 @@ class DeleteKey(KeyWrite[replies.Done]):
 
 
 class ListKeys(Paged[replies.Page]):
-    """List keys in order. `search` keeps the present keys whose names hold that text, in any case.
+    """List keys in order.
 
-    With `effective`, the published settings that are not set are listed with their defaults.
+    `search` finds the current keys whose names contain a string, ignoring case. With `effective`, published
+    settings that are not set are listed with their defaults.
     """
 
     route = Route("GET", "keys", replies.Page)
@@ -168,7 +174,10 @@ class ListKeys(Paged[replies.Page]):
 
 
 class LookUpKeys(Read[replies.FoundKeys]):
-    """Read the named keys at one revision. Those that are not set, or may not be read, are left out."""
+    """Read several keys at the same revision.
+
+    Keys that are not set, or that the caller may not read, are left out.
+    """
 
     route = Route("POST", "lookup", replies.FoundKeys)
     keys: list[str]
@@ -176,7 +185,7 @@ class LookUpKeys(Read[replies.FoundKeys]):
 
 
 class ListSecrets(Paged[replies.KeyNames]):
-    """List the names of the secret keys. A deleted one is among them, since it stays secret."""
+    """List the names of the secret keys. Deleted keys are included, because they stay secret."""
 
     route = Route("GET", "secrets", replies.KeyNames)
     prefix: str = ""
@@ -190,9 +199,10 @@ class ListFolder(Paged[replies.Folder]):
 
 
 class Check(Struct, gc=False, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
-    """The key has this revision (0: it does not exist), or nothing under the prefix changed after it.
+    """A condition for a transaction.
 
-    Or the `lock` is still held with this fencing `token`.
+    With `key`, the key must be at `revision`; 0 means that it must not exist. With `prefix`, nothing under it
+    may have changed after `revision`. With `lock`, the lock must still be held with this fencing `token`.
     """
 
     revision: Revision | None = None
@@ -214,7 +224,7 @@ class Delete(Struct, tag_field="op", tag="delete", gc=False, forbid_unknown_fiel
 
 
 class Txn(KeyWrite[replies.Done]):
-    """Apply all operations as one revision if every check holds, or else none."""
+    """Apply several operations as one revision. If any check fails, nothing is applied."""
 
     route = Route("POST", "txn", replies.Done)
     ops: list[Put | Delete]
@@ -222,10 +232,11 @@ class Txn(KeyWrite[replies.Done]):
 
 
 class History(Paged[replies.HistoryPage]):
-    """List changes, newest first. `since` and `until` are inclusive, and take a revision or a time.
+    """List changes to keys, newest first.
 
-    `author` is `user:NAME` or `token:NAME`, or `person:NAME` for changes made on someone's behalf.
-    A name alone finds all three.
+    `since` and `until` are inclusive, and each takes a revision or a time. `author` is `user:NAME`,
+    `token:NAME`, or `person:NAME` for changes made on someone's behalf. A name without a kind matches all
+    three. `fold` limits how many changes of each revision are listed.
     """
 
     route = Route("GET", "history", replies.HistoryPage)
@@ -238,9 +249,10 @@ class History(Paged[replies.HistoryPage]):
 
 
 class Audit(Paged[replies.AuditPage]):
-    """List changes to schemas, accounts and members, and reveals of secrets, newest first.
+    """List the audit log, newest first.
 
-    `action` is one such as `token.create`, or a kind such as `token`. `subject` is part of a key or a name.
+    It records changes to schemas, accounts and members, and who revealed a secret. `action` is an action such
+    as `token.create`, or a group such as `token`. `subject` matches any part of a key or a name.
     """
 
     route = Route("GET", "audit", replies.AuditPage)
@@ -252,7 +264,7 @@ class Audit(Paged[replies.AuditPage]):
 
 
 class Diff(Paged[replies.Differences]):
-    """List the keys whose values differ between two revisions. `to_revision` defaults to the present."""
+    """List the keys whose values differ between two revisions. `to_revision` defaults to the latest."""
 
     route = Route("GET", "diff", replies.Differences)
     from_revision: Revision
@@ -261,10 +273,11 @@ class Diff(Paged[replies.Differences]):
 
 
 class Revert(KeyWrite[replies.Done]):
-    """Undo one `revision`, or put `prefix` back as it was at `to_revision`.
+    """Undo one `revision`, or restore `prefix` to how it was at `to_revision`.
 
-    With a prefix, `if_revision` refuses if anything under it changed after that revision, and `partial`
-    puts back only as many keys as one revision holds.
+    Two options go with `prefix`. With `if_revision`, the request fails if anything under the prefix changed
+    after that revision. With `partial`, a revert that is too large for one revision restores as many keys as
+    fit.
     """
 
     route = Route("POST", "revert", replies.Done)
@@ -276,7 +289,7 @@ class Revert(KeyWrite[replies.Done]):
 
 
 class Reveal(Write[replies.Item]):
-    """Read a secret, and put on record who did."""
+    """Read a secret, and record in the audit log who read it."""
 
     route = Route("POST", "reveal", replies.Item)
     key: str
@@ -284,9 +297,10 @@ class Reveal(Write[replies.Item]):
 
 
 class Compact(Write[replies.Done]):
-    """Drop the history before a revision or a time. Answers with the oldest revision kept.
+    """Delete the history before a revision or a time.
 
-    With `audit`, the audit log's entries from before that point are dropped too.
+    The reply has the oldest revision that is kept. With `audit`, earlier entries of the audit log are deleted
+    too.
     """
 
     route = Route("POST", "compact", replies.Done)
@@ -303,7 +317,7 @@ class Watch(Request[Any]):
 
 
 class ListScheduled(Paged[replies.ScheduledPage]):
-    """List the scheduled changes that wait or have failed."""
+    """List the scheduled changes that are pending, paused or failed."""
 
     route = Route("GET", "scheduled", replies.ScheduledPage)
     prefix: str = ""
@@ -324,14 +338,14 @@ class ResumeScheduled(Reviewable[replies.Done]):
 
 
 class ListTemporary(Paged[replies.TemporaryPage]):
-    """List the temporary changes in force, each with what its key goes back to."""
+    """List the active temporary changes, each with the value that will be restored."""
 
     route = Route("GET", "temporary", replies.TemporaryPage)
     prefix: str = ""
 
 
 class EndTemporary(Reviewable[replies.Done]):
-    """Take a temporary change back now or, with `keep`, make it permanent."""
+    """End a temporary change early. With `keep`, make it permanent instead."""
 
     route = Route("DELETE", "temporary/{key}", replies.Done)
     key: str = ""
@@ -354,7 +368,7 @@ class GetSchema(Read[replies.Schema]):
 
 
 class PutSchema(Write[replies.Done]):
-    """Set the JSON Schema for the keys at or under a prefix. `"writeOnly": true` makes writes secret."""
+    """Set the JSON Schema for the keys at or under a prefix. `"writeOnly": true` makes them secret."""
 
     route = Route("PUT", "schemas/{prefix}", replies.Done)
     schema: Raw
@@ -385,7 +399,10 @@ class GetProtection(Read[replies.ProtectionItem]):
 
 
 class PutProtection(Write[replies.Done]):
-    """Require approvals, or a comment, for changes under a prefix. Its scheduled changes are paused."""
+    """Require approvals, or a comment, for changes under a prefix.
+
+    Changes that are already scheduled under the prefix are paused.
+    """
 
     route = Route("PUT", "protections/{prefix}", replies.Done)
     prefix: str = ""
@@ -403,7 +420,10 @@ class DeleteProtection(Write[replies.Done]):
 
 
 class ListProposals(Paged[replies.ProposalPage]):
-    """List the proposals that touch a prefix, newest first. Without `changes`, only `keys` are given."""
+    """List the proposals that touch a prefix, newest first.
+
+    With `changes=false`, each lists only its `keys`, without the values.
+    """
 
     route = Route("GET", "proposals", replies.ProposalPage)
     prefix: str = ""
@@ -433,7 +453,7 @@ class Reject(Write[replies.Done]):
 
 
 class DeleteProposal(Write[replies.Done]):
-    """Withdraw a proposal of your own or, as an administrator, delete any."""
+    """Withdraw your own proposal. An administrator can delete any proposal."""
 
     route = Route("DELETE", "proposals/{id}", replies.Done)
     id: str = ""
@@ -452,7 +472,7 @@ class Grant(Write[R], kw_only=True):
 
 
 class WhoAmI(Read[replies.Identity]):
-    """Show the caller's name and rights."""
+    """Show the caller's name and permissions."""
 
     route = Route("GET", "me", replies.Identity)
 
@@ -464,7 +484,7 @@ class ListTokens(Read[replies.Accounts]):
 
 
 class CreateToken(Grant[replies.NewToken]):
-    """Make a token. It is shown only in this reply."""
+    """Create a token. Its value is shown only in this reply."""
 
     route = Route("POST", "tokens", replies.NewToken, status=201)
     name: str
@@ -486,7 +506,7 @@ class ListUsers(Read[replies.Accounts]):
 
 
 class CreateUser(Grant[replies.Done]):
-    """Make a user."""
+    """Create a user."""
 
     route = Route("POST", "users", replies.Done, status=201)
     name: str
@@ -494,7 +514,7 @@ class CreateUser(Grant[replies.Done]):
 
 
 class UpdateUser(Grant[replies.Done]):
-    """Replace a user's rights. Deactivation ends their sessions."""
+    """Replace a user's permissions. Deactivating a user ends their sessions."""
 
     route = Route("PUT", "users/{name}", replies.Done)
     name: str = ""
@@ -511,7 +531,7 @@ class DeleteUser(Write[replies.Done]):
 
 
 class SetPassword(Write[replies.Done]):
-    """Set a user's password and end their sessions. Users may set their own, given `old_password`."""
+    """Set a user's password and end their sessions. To set their own, users must give `old_password`."""
 
     route = Route("PUT", "passwords/{name}", replies.Done)
     password: str
@@ -555,7 +575,7 @@ class PutWebhook(Write[replies.NewSecret]):
 
 
 class DeleteWebhook(Write[replies.Done]):
-    """Delete a webhook, with the events that wait for it."""
+    """Delete a webhook and its undelivered events."""
 
     route = Route("DELETE", "webhooks/{name}", replies.Done)
     name: str = ""
@@ -563,14 +583,14 @@ class DeleteWebhook(Write[replies.Done]):
 
 
 class TestWebhook(Write[replies.Delivery]):
-    """Send a test event to a webhook now, and answer with the result."""
+    """Send a test event to a webhook immediately, and return the result."""
 
     route = Route("POST", "test-webhook", replies.Delivery)
     name: str
 
 
 class ResumeWebhook(Write[replies.Done]):
-    """Switch a webhook on, and try it at once. With `skip`, the events that wait are dropped."""
+    """Turn a webhook back on, and retry immediately. With `skip`, its undelivered events are dropped."""
 
     route = Route("POST", "resume-webhook", replies.Done)
     name: str
@@ -578,7 +598,10 @@ class ResumeWebhook(Write[replies.Done]):
 
 
 class GetCluster(Request[ClusterStatus]):
-    """Show the cluster, also without a quorum. `activity` adds each node's recent work and watchers."""
+    """Show the status of the cluster. This works without a quorum.
+
+    `activity` adds each node's recent work and the applications that watch it.
+    """
 
     route = Route("GET", "cluster", ClusterStatus)
     activity: bool = False
@@ -594,7 +617,7 @@ class MoveMember(Write[replies.Done]):
 
 
 class RemoveMember(Write[replies.Done]):
-    """Remove a member, unless that would cost the quorum."""
+    """Remove a member, unless the cluster would lose its quorum."""
 
     route = Route("DELETE", "members/{name}", replies.Done)
     name: str = ""
@@ -602,7 +625,7 @@ class RemoveMember(Write[replies.Done]):
 
 
 class TransferLeadership(Write[ClusterStatus]):
-    """Hand leadership to the named voter, or to the one that is furthest along."""
+    """Transfer leadership to the named voter. The default is the voter that is most up to date."""
 
     route = Route("POST", "transfer", ClusterStatus)
     name: str | None = None
@@ -615,6 +638,6 @@ class RotateSecret(Write[replies.NewSecret]):
 
 
 class Backup(Request[Any]):
-    """Download a consistent backup: a SQLite file, followed by its SHA-256 in 32 bytes."""
+    """Download a consistent backup: a SQLite file, followed by its 32-byte SHA-256 hash."""
 
     route = Route("GET", "backup", "application/octet-stream")

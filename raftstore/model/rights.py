@@ -7,9 +7,10 @@ from raftstore.model.keys import is_under, overlap
 
 
 class Rights(Struct, frozen=True):
-    """Writing, publishing schemas and approving include reading.
+    """The permissions of a token or a user. `write`, `publish` and `approve` include reading.
 
-    An administrator may do everything, except that a token needs `approve` and `emergency` by name.
+    An administrator may do everything, except that a token must be given `approve` and `emergency`
+    explicitly.
     """
 
     read: tuple[str, ...] = ()

@@ -11,7 +11,7 @@ Health = Literal["ok", "degraded", "no_quorum"]
 
 
 class Sample(Struct):
-    """One second of a node's work. The means are None for a second without any."""
+    """One second of a node's work. The averages are null if there was no work in that second."""
 
     at: Moment
     writes: int
@@ -27,7 +27,7 @@ class RoleChange(Struct):
 
 
 class Application(Struct):
-    """The watches that one host holds with one credential. `revision` is the lowest sent to any of them."""
+    """The watches of one host with one token or user. `revision` is the lowest sent to any of them."""
 
     host: str
     author: str
@@ -45,9 +45,10 @@ class Activity(Struct):
 
 
 class NodeStatus(Struct, kw_only=True):
-    """`lag` counts entries that are committed but not applied there.
+    """The status of one node.
 
-    For a node that does not answer, the figures are the last heard, or None.
+    `lag` counts the entries that are committed but not yet applied there. If the node does not answer, the
+    figures are the last known ones, or null.
     """
 
     name: str

@@ -31,7 +31,9 @@ def check_value(text: bytes | Raw) -> bytes:
     try:
         value = msgspec.json.format(text, indent=-1)
         if len(value) > MAX_VALUE_BYTES:
-            raise TooLarge(f"The value is {len(value):,} bytes; the limit is {MAX_VALUE_BYTES:,} (1 MiB).")
+            raise TooLarge(
+                f"The value is {len(value):,} bytes, which exceeds the limit of {MAX_VALUE_BYTES:,} (1 MiB)."
+            )
         # msgspec has checked the grammar and the escapes. What it lets through is checked here.
         decoded = value.decode()
         if decoded[0] != '"':
@@ -39,7 +41,7 @@ def check_value(text: bytes | Raw) -> bytes:
     except RecursionError:
         raise Invalid(TOO_DEEP) from None
     except UnicodeError:
-        raise Invalid("The value holds text that is not valid Unicode.") from None
+        raise Invalid("The value contains a string that is not valid Unicode.") from None
     except msgspec.DecodeError as error:
         raise Invalid(f"The value is not valid JSON: {_explain(bytes(text), error)}.") from None
     return value
@@ -53,7 +55,7 @@ def json_type(raw: bytes | Raw) -> JsonType:
 def encode_value(value: Any) -> Raw:
     """A Python value as JSON. A `Decimal` becomes a number, and a `Raw` is taken as JSON already."""
     if isinstance(value, bytes | bytearray):
-        raise Invalid("JSON has no bytes. Decode them to text first.")
+        raise Invalid("JSON cannot store bytes. Decode them to a string first.")
     try:
         text = _encoder.encode(value)
         if b"null" in text:
@@ -61,7 +63,7 @@ def encode_value(value: Any) -> Raw:
     except RecursionError:
         raise Invalid(TOO_DEEP) from None
     except UnicodeError:
-        raise Invalid("The value holds text that is not valid Unicode.") from None
+        raise Invalid("The value contains a string that is not valid Unicode.") from None
     except (TypeError, ValueError) as error:
         raise Invalid(f"The value cannot be written as JSON: {error}.") from None
     return Raw(check_value(text))
@@ -108,12 +110,12 @@ def _refuse_non_finite(value: Any) -> None:
 
 
 def _refuse_constant(_: str = "") -> NoReturn:
-    raise Invalid("The value holds NaN, an infinity or a number too large for JSON.")
+    raise Invalid("The value contains NaN, an infinity or a number too large for JSON.")
 
 
 def _check_digits(text: str) -> None:
     if len(text) > MAX_NUMBER_DIGITS and sum(map(str.isdigit, text)) > MAX_NUMBER_DIGITS:
-        raise Invalid(f"The value holds a number of more than {MAX_NUMBER_DIGITS:,} digits.")
+        raise Invalid(f"The value contains a number of more than {MAX_NUMBER_DIGITS:,} digits.")
 
 
 def _check_float(text: str) -> None:
@@ -126,7 +128,7 @@ def _members(pairs: list[tuple[str, Any]]) -> list[Any]:
     members = dict(pairs)
     if len(members) < len(pairs):
         [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
-        raise Invalid(f"The value names the member {name[:80]!r} twice.")
+        raise Invalid(f"An object in the value has the field {name[:80]!r} twice.")
     return list(members.values())
 
 

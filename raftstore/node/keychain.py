@@ -31,7 +31,7 @@ class Keychain:
         for secret in self.secrets:
             if secret.fingerprint == keyring.fingerprint:
                 return secret
-        raise Unavailable("This node has not caught up with the cluster secret yet.")
+        raise Unavailable("This node has not caught up with the new cluster secret yet. Try again shortly.")
 
     def vault(self, keyring: Keyring) -> Vault:
         if (cached := self._vault) is None or cached[0] is not keyring:

@@ -99,11 +99,14 @@ class Node:
             data = encode_command(command, self.state.summary.version)
         except UpgradePending as error:
             names = list(self.view.holdouts)
-            waiting = f" It waits for {', '.join(names)}." if names else " Try again in a moment."
+            waiting = (
+                f" The cluster is waiting for {', '.join(names)}." if names else " Try again in a moment."
+            )
             raise UpgradePending(error.detail + waiting, nodes=names) from None
         if len(data) > MAX_COMMAND_BYTES:
             raise TooLarge(
-                f"One revision holds at most {MAX_COMMAND_BYTES >> 20} MiB. Split the change.",
+                f"One revision can hold at most {MAX_COMMAND_BYTES >> 20} MiB. Split the change into smaller "
+                "ones.",
                 option="batches",
             )
         return data
@@ -170,7 +173,9 @@ class Node:
         try:
             await asyncio.wait_for(is_saved.wait(), deadline_ms and (deadline_ms - monotonic_ms()) / 1000)
         except TimeoutError:
-            raise Unavailable("This node's history is behind, as its disk is slow.") from None
+            raise Unavailable(
+                "This node's history is behind because its disk is slow. Try again, or use another node."
+            ) from None
 
     async def query(self, query: Callable[[Database], T], revision: int, deadline_ms: float) -> T:
         """Runs a query of the history off this loop, once the history holds that applied revision."""

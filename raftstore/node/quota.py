@@ -57,19 +57,19 @@ class Quota:
         if state.plain_bytes > self.live_bytes * WARN_AT:
             return cure
         return (
-            f"Of that, {_mib(state.live_bytes - state.plain_bytes)} is the memory that each key, timer and "
-            "secret needs besides its text, which counts since version 0.2.0. At the quota new keys are "
-            f"refused, but existing ones can still be changed. {cure}"
+            f"Of that, {_mib(state.live_bytes - state.plain_bytes)} is overhead: the extra memory that each "
+            "key, timer and secret needs, which counts since version 0.2.0. Once the quota is reached, new "
+            f"keys are refused, but existing ones can still be changed. {cure}"
         )
 
     def _gauges(self, state: State, peers: Peers) -> list[Gauge]:
         quotas = (
-            ("Live values take", state.live_bytes, self.live_bytes, self._live_cure(state)),
+            ("Current values take", state.live_bytes, self.live_bytes, self._live_cure(state)),
             (
                 "Values and history take",
                 peers.space.database_bytes,
                 self.history_bytes,
-                "Run raft_config compact, or raise the nodes' history quota",
+                "Compact the history, or have an operator raise the nodes' history quota",
             ),
         )
         gauges = [
@@ -83,7 +83,7 @@ class Quota:
         for name, free in peers.free_bytes.items():
             problem = (
                 f"The disk of {name} has {_mib(free)} free, and writes stop at {_mib(self.reserve_bytes)}. "
-                "Free some space, or run raft_config compact."
+                "Free some space, or compact the history."
             )
             gauges.append(
                 Gauge(free - self.reserve_bytes, free < self.reserve_bytes * WARN_AT_RESERVES, problem)

@@ -106,15 +106,20 @@ class Rooms:
         self.watches = Room(
             total,
             share,
-            f"This node is at its limit of {total:,} watches, or of {share:,} for one caller.",
+            f"This node has reached its limit of {total:,} watches in all, or {share:,} for one caller. "
+            "Close a watch, or use another node.",
         )
         self.bodies = body_room()
         self.replies = reply_room()
         # Turns at work whose size the request decides. Each one that runs delays the Raft thread.
         self.reading = Room(3, 1, "Too many lists and queries are waiting. Try again shortly.")
-        too_many_writes = "Too many large or costly writes are waiting. This attempt was not applied."
+        too_many_writes = (
+            "Too many large or costly writes are waiting. This attempt was not applied. Try again shortly."
+        )
         self.planning, self.writing = Room(2, 1, too_many_writes), Room(2, 1, too_many_writes)
-        self.reporting = Room(16, 4, "Too many requests for the cluster's status are waiting.")
+        self.reporting = Room(
+            16, 4, "Too many requests for the cluster's status are waiting. Try again shortly."
+        )
         self.backups = Room(3, 3, "This node is already making three backups. Try again when one is done.")
         self._replied_bytes = 0
 
@@ -142,7 +147,8 @@ def body_room() -> Room:
     return Room(
         total,
         total - limits.MAX_BODY_BYTES,
-        f"Large bodies are at this node's limit of {total // limits.MIB} MiB. This attempt was not applied.",
+        f"This node has reached its limit of {total // limits.MIB} MiB for large requests in progress. This "
+        "attempt was not applied. Try again shortly.",
     )
 
 
@@ -151,5 +157,6 @@ def reply_room() -> Room:
     return Room(
         total,
         total // 2,
-        f"Large replies are at this node's limit of {total // limits.MIB} MiB. Try again shortly.",
+        f"This node has reached its limit of {total // limits.MIB} MiB for large replies in progress. Try "
+        "again shortly.",
     )

@@ -56,7 +56,7 @@ async def cluster_status(node: Node, peers: Peers, quota: Quota, *, activity: bo
     if members != committed:
         troubles.append("A change of membership is waiting for a majority to store it.")
     if len(members.voters) == 2:
-        troubles.append("Two voters survive no failure. Add a third with raft_join.")
+        troubles.append("With two voters, the cluster cannot survive a failure. Add a third with raft_join.")
     health: Health = "no_quorum" if leader is None else "degraded" if troubles else "ok"
     backup_ms = state.summary.last_backup_ms
     return ClusterStatus(
@@ -106,9 +106,11 @@ def _trouble(member: Member, status: NodeStatus, *, is_ready: bool, has_quorum: 
     if status.fault:
         return f"{name} has stopped because {status.fault}. Its log says what to do."
     if not (status.reachable or has_quorum):
-        return f"{name} does not answer. Start it, or if most nodes are lost for good, use raft_recover."
+        return f"{name} does not answer. Start it. If most nodes are permanently lost, use raft_recover."
     if not status.reachable:
-        return f"{name} does not answer. Start it, or if it is lost run raft_member remove {name}."
+        return (
+            f"{name} does not answer. Start it, or if it is permanently lost, run raft_member remove {name}."
+        )
     if has_quorum and not is_ready:
         return f"{name} is catching up, or cannot reach the leader."
     if not member.voter:
@@ -119,8 +121,8 @@ def _trouble(member: Member, status: NodeStatus, *, is_ready: bool, has_quorum: 
 def _pending_upgrade(view: NodeView) -> Iterator[str]:
     if view.holdouts:
         yield (
-            f"The features of {__version__} start once every member runs it. "
-            f"The cluster waits for {', '.join(view.holdouts)}."
+            f"The features of {__version__} become available once every member runs it. The cluster is "
+            f"waiting for {', '.join(view.holdouts)}."
         )
 
 
@@ -136,6 +138,8 @@ def _skewed_clocks(nodes: list[NodeStatus], own_name: str) -> Iterator[str]:
 
 def _summary(health: Health, spare: int, answering: int, voters: int) -> str:
     if health == "no_quorum":
-        return f"The cluster has no quorum: {answering} of {voters} voters answer, and it takes no writes."
+        return (
+            f"The cluster has no quorum: {answering} of {voters} voters answer, so it cannot accept writes."
+        )
     survives = {0: "no more failures", 1: "1 more failure"}.get(spare, f"{spare} more failures")
     return f"The cluster is {'healthy' if health == 'ok' else 'degraded'} and survives {survives}."

@@ -63,7 +63,9 @@ async def create_token(attempt: Attempt, request: requests.CreateToken) -> Plan:
     attempt.principal.require_admin()
     expires_ms = to_ms(request.expires_at) if request.expires_at else None
     if expires_ms is not None and not 0 < expires_ms - now_ms() <= 10 * MAX_TTL_S * 1000:
-        raise Invalid("`expires_at` must be in the future, by at most a hundred years.", field="expires_at")
+        raise Invalid(
+            "`expires_at` must be in the future, and at most a hundred years ahead.", field="expires_at"
+        )
     token = new_secret("rst")
     account = token_account(token, await _rights(attempt, request), expires_ms)
     # The first reply's token cannot be shown again, so a repeat must count as another request.
@@ -174,7 +176,7 @@ async def _rights(attempt: Attempt, grant: requests.Grant[Any], held: tuple[str,
     asked = Rights(**{name: getattr(grant, name) for name in Rights.__struct_fields__})
     scopes = asked.scopes
     if sum(map(len, scopes.values())) > MAX_PREFIXES:
-        raise TooLarge(f"Rights name at most {MAX_PREFIXES} prefixes.")
+        raise TooLarge(f"Permissions can list at most {MAX_PREFIXES} prefixes in total.")
     for field, scope in scopes.items():
         try:
             for prefix in scope:

@@ -60,7 +60,7 @@ async def approve(attempt: Attempt, request: requests.Approve) -> replies.Approv
         raise first
     state = attempt.node.state
     if (proposal := state[PROPOSALS].get(name)) is None:
-        raise OutcomeUnknown(f"The approval was taken, but proposal {name} has been deleted since.")
+        raise OutcomeUnknown(f"The approval was recorded, but proposal {name} has since been deleted.")
     missing = approvals.approvals_needed(state, proposal) - len(proposal.approvals)
     return replies.Approval(
         request.id,
@@ -108,7 +108,10 @@ def _plan_approval(attempt: Attempt, name: str) -> Plan:
         for op in template.carried():
             again(op)
     except Forbidden as error:
-        raise Conflict(f"Proposal {name} cannot be applied: its author lacks a right.") from error
+        raise Conflict(
+            f"Proposal {name} cannot be applied, because its author no longer has permission to make the "
+            "change."
+        ) from error
     except SchemaViolation as error:
         raise SchemaViolation(
             f"Proposal {name} no longer fits its schema. {error.detail}", **error.facts

@@ -85,9 +85,9 @@ async def list_rejections(attempt: Attempt, request: model.ListRejections) -> mo
 
 async def _ask_leader(attempt: Attempt, question: ForJudge, reply: type[T]) -> T:
     if attempt.node.state.summary.version == 1:
-        raise UpgradePending("Applications report only once every node runs 0.2.0 or later.")
+        raise UpgradePending("The cluster accepts canary reports only once every node runs 0.2.0 or later.")
     if (leader := attempt.node.view.leader) is None:
-        raise Unavailable("This node knows no leader.")
+        raise Unavailable("This node does not know of a leader. Try again shortly.")
     return await attempt.peers.ask(leader, question, reply, ASK_TIMEOUT_S)
 
 

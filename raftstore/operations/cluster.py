@@ -44,7 +44,8 @@ async def backup(attempt: Attempt, request: requests.Backup) -> Stream:
     # The copy lies beside the database, and must leave the WAL room to grow.
     if space.free_bytes - space.database_bytes < attempt.quota.reserve_bytes // 2:
         raise QuotaExceeded(
-            f"{attempt.node.identity.name} has no room for a copy of its database. Use another node."
+            f"{attempt.node.identity.name} does not have enough disk space for a copy of its database. Use "
+            "another node."
         )
     room, caller = attempt.node.rooms.backups, attempt.principal.author
     room.require(caller, 1)

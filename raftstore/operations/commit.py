@@ -83,7 +83,9 @@ def _sign_for_review(attempt: Attempt, request: requests.Reviewable[Any], by: Si
         raise Invalid("Give `propose` or `emergency`, not both.")
     if request.propose:
         if principal.account.rights.approve and not approvals.person_of(by):
-            raise Forbidden("This token can approve, so it must name the person that it proposes for.")
+            raise Forbidden(
+                "This token can approve changes, so its proposals must name the person that it acts for."
+            )
         return by
     principal.require(principal.rights.emergency, "emergency")
     if not by.comment.strip():

@@ -154,14 +154,18 @@ class Dispatcher:
         deadline_ms, is_known = attempt.deadline_ms, attempt.principal is not NOBODY
         if monotonic_ms() >= deadline_ms:
             raise errors.Unavailable(
-                "What the request depends on kept changing. This attempt was not applied."
+                "Other changes kept interfering with this request until it timed out. This attempt was not "
+                "applied. Try again."
             )
         if not is_known:
             deadline_ms = min(deadline_ms, monotonic_ms() + UNKNOWN_CALLER_TIMEOUT_MS)
         try:
             await self.node.read(lambda _: None, deadline_ms, not (is_known and _is_local(attempt.request)))
         except errors.Unavailable:
-            unknown = "This node does not know the credentials, and has no quorum to ask."
+            unknown = (
+                "This node does not recognise the credentials, and cannot check them because it has no "
+                "quorum."
+            )
             raise errors.Unavailable(
                 "No quorum answered in time. This attempt was not applied." if is_known else unknown
             ) from None
@@ -208,14 +212,14 @@ def _check_common(attempt: Attempt) -> None:
             attempt.receipt_key = vault.digest(_encode((principal.account.created, principal.person, key)))
             attempt.fingerprint = vault.digest(_encode((type(request).__name__, request)))
     elif isinstance(request, requests.Paged) and request.limit > MAX_PAGE_ITEMS:
-        raise errors.TooLarge(f"The limit of a page is at most {MAX_PAGE_ITEMS:,}.")
+        raise errors.TooLarge(f"A page's `limit` can be at most {MAX_PAGE_ITEMS:,}.")
 
 
 def _last_word(attempt: Attempt, error: Exception) -> Any:
     """No error may hide a change that was made, by this request or by an earlier one with its key."""
     if attempt.has_effect and isinstance(error, errors.Unavailable | errors.Overloaded):
         return errors.OutcomeUnknown(
-            "The request took effect in part or in whole, but could not be completed."
+            "The request could not be completed, but some or all of it has taken effect."
         )
     may_repeat = attempt.principal is not NOBODY and not isinstance(error, errors.Forbidden)
     if may_repeat and isinstance(error, STATE_ERRORS) and attempt.request.route.reply in (Done, Written):

@@ -187,7 +187,7 @@ def _bound(text: str | None, *, is_last: bool = False) -> int | datetime | None:
         period = parse_time(text[:100], UTC)
         # ISO 8601 names a moment, where "14:02" names a minute.
         return period.last if is_last and not re.match("[0-9]{4}", text) else period.first
-    hint = " In a URL, + is %2B." if re.search(r":[0-9.]+ [0-9]{2}:?[0-9]{2}$", text[:100]) else ""
+    hint = " In a URL, write + as %2B." if re.search(r":[0-9.]+ [0-9]{2}:?[0-9]{2}$", text[:100]) else ""
     raise Invalid(f"{text[:60]!r} is not a revision, or a time such as {TIME_EXAMPLES}.{hint}")
 
 

@@ -31,8 +31,8 @@ from raftstore.state.state import overhead_of_document
 # More than this is checked on another thread, so that small requests do not wait behind it.
 INLINE_BYTES = 32 * KIB
 NOW_SECRET = (
-    "The key's earlier values are masked from now on, but remain unencrypted in the nodes' files "
-    "until they are compacted away, and in old backups."
+    "The key's earlier values are masked from now on. They remain unencrypted in old backups, and in the "
+    "nodes' files until you compact the history."
 )
 
 
@@ -48,7 +48,10 @@ def put_key(attempt: Attempt, request: requests.PutKey) -> Plan:
     check_room(attempt, [op], is_kept_aside=bool(request.ttl or request.apply_at or request.canary))
     if canary := request.canary:
         if request.ttl or request.apply_at:
-            raise Invalid("A canary starts at once and its value stays, so it takes no `ttl` or `apply_at`.")
+            raise Invalid(
+                "`canary` cannot be combined with `ttl` or `apply_at`. A canary starts immediately, and its "
+                "value is permanent."
+            )
         terms = canary.percent, ceil(canary.seconds * 1000), canary.min_requests
         return Plan(StartCanary(op, stamp, *terms, revision), hint)
     if request.apply_at:
@@ -112,12 +115,12 @@ def _plan_secrecy(attempt: Attempt, key: str, asked: bool | None, is_secret: boo
         principal.require(not is_secret, "secrets")
         return None
     if asked is False and secrets.is_write_only(state, key):
-        detail = f"The schema of {key!r} keeps it secret, by the rule 'writeOnly'."
+        detail = f"The key {key!r} must stay secret, because its schema has 'writeOnly'."
         raise SchemaViolation(detail, key=key, place="", rule="writeOnly")
     if asked and not is_secret and is_declared(state, key):
         detail = (
-            f"The application declares {key!r} as not secret, and could no longer read it. "
-            "Declare it with secret=True, and publish that first."
+            f"The application declares {key!r} as not secret, so it could not read a secret value. First "
+            "declare it with secret=True and publish the schema."
         )
         raise SchemaViolation(detail, key=key, place="", rule="writeOnly")
     return True if asked is None and not secrets.is_marked(state, key) else asked
@@ -187,10 +190,12 @@ def _plan_txn(attempt: Attempt, request: requests.Txn) -> WriteKeys:
                 lock_checks.append((principal.lockable(name), token))
             case _:
                 raise Invalid(
-                    "A check has a `key` or a `prefix` with a `revision`, or a `lock` with a `token`."
+                    "A check needs `key` and `revision`, or `prefix` and `revision`, or `lock` and `token`."
                 )
     if max(len(cleared), len(prefix_checks)) > MAX_PREFIXES:
-        raise TooLarge(f"A transaction checks at most {MAX_PREFIXES} prefixes, and deletes at most as many.")
+        raise TooLarge(
+            f"A transaction can check at most {MAX_PREFIXES} prefixes, and delete at most {MAX_PREFIXES}."
+        )
     # The earliest revision of each prefix is the only one that can fail first.
     earliest = dict(sorted(prefix_checks, key=lambda check: -check[1]))
     return WriteKeys(
@@ -212,5 +217,5 @@ def _checked(key: str, put: requests.Put) -> bytes:
 
 def _names_key(part: requests.Delete) -> bool:
     if (part.key is None) == (part.prefix is None):
-        raise Invalid("A delete names either a `key` or a `prefix`.")
+        raise Invalid("A delete operation needs either `key` or `prefix`, but not both.")
     return part.key is not None

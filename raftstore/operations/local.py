@@ -30,4 +30,4 @@ def _encoded(request: Request[R]) -> bytes:
     try:
         return msgspec.json.encode(request)
     except UnicodeError:
-        raise Invalid("The request holds text that is not valid Unicode.") from None
+        raise Invalid("The request contains a string that is not valid Unicode.") from None

@@ -31,7 +31,10 @@ async def acquire_lock(attempt: Attempt, request: model.AcquireLock) -> model.Lo
     principal, node, closed = attempt.principal, attempt.node, attempt.credentials.closed
     name = check_new_key(principal.lockable(request.name))
     if request.stay and not (request.holder or attempt.receipt_key):
-        raise Invalid("With `stay`, send an Idempotency-Key or a `holder`, so that the repeat is recognised.")
+        raise Invalid(
+            "`stay` needs an Idempotency-Key or a `holder`, so that the next request can keep this one's "
+            "place in the queue."
+        )
     if closed and closed.done():
         raise Unavailable("The connection closed.")
     holder = request.holder or attempt.receipt_key.hex() or secrets.token_hex(16)
@@ -66,7 +69,9 @@ def release_lock(attempt: Attempt, request: model.ReleaseLock) -> Plan:
         attempt.principal.require_admin()
         return Plan(locks.BreakLock(name, request.token))
     if request.holder is None or request.token is not None:
-        raise Invalid("Give the `holder` that the lock was granted to. `token` goes only with `force`.")
+        raise Invalid(
+            "Give the `holder` that the lock was granted to. `token` can only be used with `force`."
+        )
     return Plan(locks.FreeLock(name, request.holder))
 
 
@@ -119,7 +124,7 @@ def _check_lock_room(attempt: Attempt, name: str, holder: str, *, waits: bool) -
     if (lease and lease.claimant.holder == holder) or locks.waiter_of(state, name, holder):
         return
     if waits and len(state[locks.LINES].get(name, ())) >= MAX_LOCK_WAITERS:
-        raise Overloaded(f"At most {MAX_LOCK_WAITERS:,} may wait for one lock. Try again shortly.")
+        raise Overloaded(f"At most {MAX_LOCK_WAITERS:,} callers can wait for one lock. Try again shortly.")
     _check_room(attempt)
 
 

@@ -95,9 +95,7 @@ async def transfer_leadership(attempt: Attempt, request: requests.TransferLeader
             raise Stale
         while (leader := attempt.node.view.leader) is None or leader.id == old.id:
             if monotonic_ms() > attempt.deadline_ms - 1500:
-                raise OutcomeUnknown(
-                    f"{new.name} has not taken over from {old.name} so far, but it still may."
-                )
+                raise OutcomeUnknown(f"{new.name} has not taken over from {old.name} yet, but it still may.")
             await asyncio.sleep(0.005)
         if request.name and leader.id != new.id:
             raise Stale

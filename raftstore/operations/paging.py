@@ -47,7 +47,7 @@ def numeric_cursor(after: str | None, start: int) -> int:
     if after is None:
         return start
     if not (after.isascii() and after.isdigit() and len(after) <= 19 and int(after) < 2**63):
-        raise Invalid("`after` must be the `next` of the page before.")
+        raise Invalid("`after` must be the `next` value of the previous page.")
     return int(after)
 
 

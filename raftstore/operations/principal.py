@@ -72,7 +72,7 @@ class Principal(Struct, frozen=True, gc=False):
     def lockable(self, name: str) -> str:
         if not self.rights.may_lock(check_key(name)):
             lacking = self._lacking(self.account.rights.may_lock(name))
-            raise Forbidden(f"{lacking} may not use the lock {name!r}. That needs the lock right.")
+            raise Forbidden(f"{lacking} may not use the lock {name!r}. That needs the lock permission.")
         return name
 
     def visible(self, prefix: str) -> list[str]:
@@ -86,7 +86,7 @@ class Principal(Struct, frozen=True, gc=False):
         if not is_allowed:
             own = self.account.rights
             lacking = self._lacking(own.admin or bool(getattr(own, right, False)))
-            raise Forbidden(f"This needs the {right} right, which {lacking} does not have.")
+            raise Forbidden(f"This needs the {right} permission, which {lacking} does not have.")
 
     def require_admin(self) -> None:
         self.require(self.rights.admin, "admin")
@@ -117,7 +117,9 @@ def identify(state: State, credentials: Credentials) -> Principal:
         return known
     # A node that is still joining does not know its cluster, nor any token.
     if credentials.cluster_id and (ours := state.summary.cluster_id) not in ("", credentials.cluster_id):
-        raise WrongCluster(f"This node belongs to cluster {ours}. The request is meant for another.")
+        raise WrongCluster(
+            f"This node belongs to cluster {ours}, but the request is meant for another cluster."
+        )
     account: AccountRecord | None
     if credentials.token is not None:
         author, account = state[TOKENS].get(token_proof(credentials.token), ("", None))

@@ -24,13 +24,13 @@ class Publication:
         self._principal, self._old, self._new = principal, old, schema
         if is_write_only(old) and not is_write_only(schema) and not principal.rights.admin:
             raise Forbidden(
-                f"The schema of {prefix!r} keeps its keys secret. Only an administrator can end that."
+                f"The schema of {prefix!r} keeps its keys secret. Only an administrator can change that."
             )
         is_protected = any(each.approvals and overlap([prefix], [name]) for name, each in protections.items())
         if is_protected and _default(old) != _default(schema) and not principal.rights.admin:
             raise Forbidden(
-                f"{prefix!r} is protected, and its default is what a key that is not set gives. "
-                "Only an administrator can publish another."
+                f"{prefix!r} is protected, so only an administrator can publish a different default. "
+                "Applications use the default while the key is not set."
             )
 
     @property
@@ -49,7 +49,7 @@ class Publication:
         if self._keeps_rules:
             return False  # it fits already
         raise Forbidden(
-            f"{key!r} holds a secret, so changing the rules of its schema also needs the secrets right."
+            f"{key!r} holds a secret, so changing the rules of its schema also needs the secrets permission."
         )
 
 

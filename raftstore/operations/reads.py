@@ -38,7 +38,7 @@ def get_key(attempt: Attempt, request: requests.GetKey) -> Lookup | Awaitable[It
     key = attempt.principal.readable_key(request.key)
     if request.effective:
         if request.revision is not None:
-            raise Invalid("Defaults have no history, so `effective` cannot go with `revision`.")
+            raise Invalid("`effective` cannot be combined with `revision`, because defaults have no history.")
         return Lookup(
             lambda state: (key not in state.keys.records and default_of(state, key)) or _present(state, key),
             lambda found: found if isinstance(found, Item) else _sole_item(attempt, found),
@@ -65,7 +65,9 @@ async def list_keys(attempt: Attempt, request: requests.ListKeys) -> Page:
         )
 
     if request.search and wanted is not None:
-        raise Invalid("`search` looks at the present keys, so it cannot go with `revision`.")
+        raise Invalid(
+            "`search` cannot be combined with `revision`, because it only searches the current keys."
+        )
     revision, page = await (_search(attempt, request, prefixes) if request.search else attempt.read(present))
     if page is None:
         page = await attempt.query(lambda db: _page(_as_of(db, ranges, revision), request.limit), revision)
@@ -76,7 +78,7 @@ async def list_keys(attempt: Attempt, request: requests.ListKeys) -> Page:
 @operation
 def look_up_keys(attempt: Attempt, request: requests.LookUpKeys) -> Lookup | Awaitable[FoundKeys]:
     if len(request.keys) > MAX_LOOKUP_KEYS:
-        raise TooLarge(f"A lookup takes at most {MAX_LOOKUP_KEYS:,} keys.")
+        raise TooLarge(f"A lookup can read at most {MAX_LOOKUP_KEYS:,} keys.")
     may_read = covered_by(attempt.principal.rights.readable)
     keys = [key for key in dict.fromkeys(request.keys) if may_read(check_key(key))]
 
@@ -142,14 +144,15 @@ async def list_folder(attempt: Attempt, request: requests.ListFolder) -> Folder:
 
 def check_revision(summary: Summary, revision: int) -> int:
     if revision > summary.revision:
-        raise Invalid(f"Revision {revision} is in the future: the latest is {summary.revision}.")
+        raise Invalid(f"Revision {revision} is in the future. The latest revision is {summary.revision}.")
     return check_kept(summary, revision)
 
 
 def check_kept(summary: Summary, revision: int) -> int:
     if revision < (oldest := summary.oldest_revision):
         raise Compacted(
-            f"Revision {revision} is compacted. The oldest kept is {oldest}.", oldest_revision=oldest
+            f"Revision {revision} has been compacted. The oldest available revision is {oldest}.",
+            oldest_revision=oldest,
         )
     return revision
 

@@ -44,8 +44,8 @@ from raftstore.state.state import State
 VALUES_PER_STEP = 10_000
 MAX_LISTED = 20
 NOW_SECRET = (
-    "The values under this schema are masked from now on, but remain unencrypted in the nodes' files. "
-    "Set them again, then compact the history."
+    "The values under this schema are masked from now on, but remain unencrypted in the nodes' files. To "
+    "encrypt them, set them again and then compact the history."
 )
 
 
@@ -86,7 +86,9 @@ async def put_schema(attempt: Attempt, request: requests.PutSchema) -> Plan:
     prefix = attempt.principal.publishable_prefix(request.prefix)
     schema = check_value(request.schema)
     if len(schema) > MAX_SCHEMA_BYTES:
-        raise TooLarge(f"The schema is {len(schema):,} bytes; the limit is {MAX_SCHEMA_BYTES:,}.")
+        raise TooLarge(
+            f"The schema is {len(schema):,} bytes, which exceeds the limit of {MAX_SCHEMA_BYTES:,}."
+        )
     rule = await asyncio.to_thread(compile_schema, schema)
     await asyncio.to_thread(check_spelling, schema)
     if has_edge_space(prefix) and not await has_keys(attempt, prefix):
@@ -119,7 +121,7 @@ async def put_schema(attempt: Attempt, request: requests.PutSchema) -> Plan:
     if found:
         listed = "; ".join(f"the {v['what']} of {v['key']!r} ({v['rule']})" for v in found[:MAX_LISTED])
         more = ", and more" if len(found) > MAX_LISTED else ""
-        detail = f"The schema is broken by {listed}{more}. Change those first."
+        detail = f"The schema is violated by {listed}{more}. Change those values first."
         raise Conflict(detail, revision=revision, violations=found[:MAX_LISTED])
     return Plan(
         SetSchema(prefix, schema, revision, schedule_stamp, guard), NOW_SECRET if hides_plain else None

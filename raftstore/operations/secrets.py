@@ -64,7 +64,9 @@ async def rotate_secret(attempt: Attempt, request: requests.RotateSecret) -> rep
                     *(peers.ask(member, question, reply, ASK_TIMEOUT_S) for member in summary.members.members)
                 )
         except Unavailable as error:
-            detail = f"{error.detail} Every member must take the new secret: start that one, or remove it."
+            detail = (
+                f"{error.detail} Every member must receive the new secret, so start that member or remove it."
+            )
             raise Conflict(detail, revision=summary.revision) from None
         keyring = secret.wrap(generation, node.vault.keys)
         await committed(

@@ -27,7 +27,10 @@ from raftstore.storage.history import Step, first_id, revision_of
 async def revert(attempt: Attempt, request: requests.Revert) -> Plan:
     if request.revision is not None and request.prefix is None and request.to_revision is None:
         if request.if_revision is not None or request.partial:
-            raise Invalid("`if_revision` and `partial` go with `prefix`. An undo checks its own keys.")
+            raise Invalid(
+                "`if_revision` and `partial` can only be used with `prefix`. Undoing one revision always "
+                "checks that its keys are unchanged."
+            )
         return await _undo(attempt, request.revision)
     if request.revision is not None or request.prefix is None or (target := request.to_revision) is None:
         raise Invalid("Give either `revision`, or both `prefix` and `to_revision`.")
@@ -65,10 +68,16 @@ async def _undo(attempt: Attempt, revision: int) -> Plan:
         # The command checks only that these are absent, which they are too if they came and went since.
         for key in (step.key for step in steps if step.value is None):
             if (changed := history.last_revision(db, key)) > revision:
-                detail = f"The key {key!r} has changed since revision {revision}, at {changed}."
+                detail = (
+                    f"The key {key!r} has changed since revision {revision}. Its last change was at revision "
+                    f"{changed}."
+                )
                 raise Conflict(detail, key=key, revision=changed)
         if all(_is_already_back(attempt, db, step) for step in steps):
-            detail = f"The value before revision {revision} was temporary, and its time is up. Set it anew."
+            detail = (
+                f"The value before revision {revision} was temporary and has expired, so it cannot be "
+                "restored. Set the value that you want instead."
+            )
             raise Conflict(detail, key=steps[0].key, revision=revision)
         return steps[::-1]
 
@@ -131,7 +140,7 @@ def _one_revision(steps: Iterable[Step]) -> tuple[list[Step], bool]:
 
 def _too_much() -> TooLarge:
     return TooLarge(
-        f"One revision puts back at most {MAX_KEYS_PER_REVISION:,} keys and {MAX_PAGE_BYTES >> 20} MiB. "
-        "Put the prefix back in parts.",
+        f"One revision can restore at most {MAX_KEYS_PER_REVISION:,} keys and {MAX_PAGE_BYTES >> 20} MiB. "
+        "Restore the prefix in parts.",
         option="batches",
     )

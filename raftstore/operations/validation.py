@@ -85,8 +85,8 @@ def violations(
         while batch:
             if monotonic_ms() > deadline_ms:
                 raise TooLarge(
-                    f"The checks of these values take longer than the limit of {MAX_CHECK_S} s. "
-                    "Change fewer keys at once, or simplify the schema."
+                    f"Validating these values takes longer than the limit of {MAX_CHECK_S} s. Change fewer "
+                    "keys at once, or simplify the schema."
                 )
             if (refused := worker.first_refused(rule.text, batch)) is None:
                 break

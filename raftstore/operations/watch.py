@@ -33,7 +33,7 @@ PREFIX_OVERHEAD_BYTES = 400
 @operation
 async def watch(attempt: Attempt, request: requests.Watch) -> Stream:
     if len(request.prefix) > MAX_PREFIXES:
-        raise TooLarge(f"A watch takes at most {MAX_PREFIXES} prefixes.")
+        raise TooLarge(f"A watch can follow at most {MAX_PREFIXES} prefixes.")
     node, principal = attempt.node, attempt.principal
     prefixes = tuple(
         outermost(part for prefix in request.prefix or [""] for part in principal.visible(prefix))
@@ -45,8 +45,8 @@ async def watch(attempt: Attempt, request: requests.Watch) -> Stream:
         # Waiting for it would skip every change until then.
         if request.after > summary.revision:
             raise Compacted(
-                f"Revision {request.after} is not of this cluster, whose latest is {summary.revision}. "
-                "Read the keys again.",
+                f"This cluster has no revision {request.after}. Its latest is {summary.revision}. Read the "
+                "keys again.",
                 oldest_revision=summary.oldest_revision,
             )
         return check_continuous(summary, request.after)

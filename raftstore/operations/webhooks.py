@@ -50,7 +50,7 @@ async def put_webhook(attempt: Attempt, request: requests.PutWebhook) -> Plan:
     attempt.principal.require_admin()
     name, prefix, to = check_name(request.name), check_prefix(request.prefix), Destination.new(request.url)
     if ("*" in prefix or "," in prefix) and not await has_keys(attempt, prefix):
-        problem = "A webhook has one prefix, without wildcards, and it covers every key under it."
+        problem = "A webhook takes one prefix, without wildcards, and covers every key under it."
         raise Invalid(f"{prefix!r} would match nothing. {problem}", field="prefix")
     stamp = _checked_stamp(attempt.node.state, name, request.if_version)
     # The first reply's secret cannot be shown again, so a repeat replaces the webhook, and gets a new one.
@@ -111,7 +111,14 @@ async def let_webhooks_pass(attempt: Attempt, oldest_revision: int) -> str | Non
     while "active" in (found := await attempt.read(behind)).values() and monotonic_ms() < until_ms:
         await asyncio.sleep(0.05)
     names = ", ".join(map(repr, sorted(found)))
-    return f"These webhooks were behind, and get the event `events.lost` instead: {names}." if found else None
+    return (
+        (
+            "These webhooks had not delivered the compacted changes, and will get the event `events.lost` "
+            f"instead: {names}."
+        )
+        if found
+        else None
+    )
 
 
 def _checked_stamp(state: State, name: str, if_version: str | None) -> int:

@@ -81,7 +81,7 @@ class AsgiApp:
                     whole = bytes(body)
                     del body
                     return await self._route(scope, headers, whole)
-        raise TooLarge(f"The request body is past the limit of {MAX_BODY_BYTES:,} bytes (8 MiB).")
+        raise TooLarge(f"The request body exceeds the limit of {MAX_BODY_BYTES:,} bytes (8 MiB).")
 
     async def _route(self, scope: Scope, headers: http.Headers, body: bytes) -> http.HttpReply | Stream:
         dispatcher, path, query = self.dispatcher, scope["raw_path"], scope["query_string"]
@@ -130,8 +130,8 @@ async def _read_large(receive: Receive, body: bytearray, room: Room) -> bool:
                 return await _read(receive, body, MAX_BODY_BYTES)
         if room.is_wanted and len(body) - size_before < MIN_UPLOAD_BYTES_PER_S:
             raise Overloaded(
-                f"The body came slower than the limit of {MIN_UPLOAD_BYTES_PER_S // KIB} KiB a second while "
-                "other large requests were waiting. This attempt was not applied."
+                f"The body arrived more slowly than the limit of {MIN_UPLOAD_BYTES_PER_S // KIB} KiB a "
+                "second, while other large requests were waiting. This attempt was not applied."
             )
 
 

@@ -41,7 +41,7 @@ class _Flow(FlowControl):
 
     def pause_reading(self) -> None:
         if len(self._connection.pipeline) >= MAX_PIPELINED:
-            raise TooLarge(f"At most {MAX_PIPELINED} requests may wait on one connection.")
+            raise TooLarge(f"At most {MAX_PIPELINED} requests can be pipelined on one connection.")
         super().pause_reading()
 
     def resume_reading(self) -> None:
@@ -146,8 +146,8 @@ class Connection(HttpToolsProtocol):
         elif self.request_bytes or self._unparsed:
             self._refuse(
                 Overloaded(
-                    f"Unfinished requests are at this node's limit of {MAX_HELD_INPUT_BYTES // MIB} MiB. "
-                    "This attempt was not applied."
+                    f"This node has reached its limit of {MAX_HELD_INPUT_BYTES // MIB} MiB for partly "
+                    "received requests. This attempt was not applied. Try again shortly."
                 )
             )
         else:
@@ -276,5 +276,5 @@ def header_lines(headers: http.HeaderList) -> bytes:
 
 def _headers_too_large() -> TooLarge:
     return TooLarge(
-        f"The URL and headers are past the limit of {MAX_HEADER_BYTES:,} bytes or {MAX_HEADERS} lines."
+        f"The URL and headers exceed the limit of {MAX_HEADER_BYTES:,} bytes or {MAX_HEADERS} lines."
     )

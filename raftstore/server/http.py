@@ -57,7 +57,9 @@ class Endpoint:
             if self._decode is None:
                 # Ignoring it could turn a conditional delete into a plain one.
                 if body and body.strip() not in (b"", b"{}"):
-                    raise Invalid(f"A {self.route.method} takes no body. Put its fields in the query.")
+                    raise Invalid(
+                        f"A {self.route.method} request takes no body. Put its fields in the query string."
+                    )
                 if self.request_type is requests.Watch and (last := headers.get(b"last-event-id")):
                     fields["after"] = last.decode()
                 request = (
@@ -66,7 +68,7 @@ class Endpoint:
                     else self.request_type()
                 )
             elif fields:
-                raise Invalid(f"{next(iter(fields))!r} belongs in the JSON body, not in the query.")
+                raise Invalid(f"{next(iter(fields))!r} belongs in the JSON body, not in the query string.")
             else:
                 request = self._decode(body or b"{}")
             if self._parameter:
@@ -82,7 +84,7 @@ class Endpoint:
                 return self.parse(in_path, query, headers, body.removeprefix(BOM_UTF8))
             raise Invalid(f"The request is not valid: {str(error)[:500]}.") from None
         except UnicodeError:
-            raise Invalid("The request holds text that is not valid UTF-8.") from None
+            raise Invalid("The request contains a string that is not valid UTF-8.") from None
         except RecursionError:
             raise Invalid(f"The body is nested deeper than the limit of {MAX_NESTING} levels.") from None
         if (b"if-match" in headers or b"if-none-match" in headers) and isinstance(request, requests.Write):
@@ -96,7 +98,7 @@ class Endpoint:
             if self.request_type is requests.Watch and name == "prefix":
                 fields.setdefault(name, []).append(value)
             elif name in fields:
-                raise Invalid(f"The query names {name[:80]!r} twice.")
+                raise Invalid(f"The query string has the parameter {name[:80]!r} twice.")
             elif name != "format" and (value or self.route.method != "GET"):
                 fields[name] = value
         return fields
@@ -129,7 +131,7 @@ def parse(method: str, raw_path: bytes, query: bytes, headers: Headers, body: by
     if method == "POST" and _METHOD in headers:
         method = headers[_METHOD].decode("latin-1")
         if method not in ("PUT", "DELETE"):
-            raise Invalid(f"The header {requests.METHOD_HEADER} takes PUT or DELETE.")
+            raise Invalid(f"The header {requests.METHOD_HEADER} must be PUT or DELETE.")
     if (endpoint := methods.get("GET" if method == "HEAD" else method)) is None:
         raise MethodNotAllowed(f"This endpoint takes {', '.join(methods)}.", allow=list(methods))
     return endpoint.parse(rest, query, headers, body)
@@ -163,7 +165,7 @@ def deadline_ms(headers: Headers) -> float:
     if (given := headers.get(TIMEOUT)) is None:
         return new_deadline_ms()
     if not (given.isdigit() and len(given) < 10):
-        raise Invalid(f"The header {requests.TIMEOUT_HEADER} takes a whole number of milliseconds.")
+        raise Invalid(f"The header {requests.TIMEOUT_HEADER} must be a whole number of milliseconds.")
     return new_deadline_ms(min(int(given) / 1000, REQUEST_TIMEOUT_S))
 
 
@@ -182,7 +184,7 @@ def as_store_error(error: Exception, headers: Iterable[bytes] = ()) -> StoreErro
     if isinstance(error, StoreError):
         return error
     logger.error("A request failed", exc_info=error)
-    return Internal("The node failed. Its log says why.")
+    return Internal("The node had an internal error. Its log has the details.")
 
 
 def problem(error: Exception, headers: Iterable[bytes] = ()) -> HttpReply:
@@ -208,7 +210,7 @@ def _add_precondition(request: requests.Write[Any], headers: Headers) -> None:
     """A condition that cannot be honoured is refused, since ignoring it would overwrite the key."""
     if not isinstance(request, requests.PutKey | requests.DeleteKey) or getattr(request, "apply_at", None):
         raise Invalid(
-            "If-Match and If-None-Match go only with a put or delete of one key that applies at once."
+            "If-Match and If-None-Match can only be used to put or delete one key with immediate effect."
         )
     if request.if_revision is not None or headers.keys() >= _PRECONDITIONS:
         raise Invalid("Give only one of If-Match, If-None-Match and `if_revision`.")
@@ -218,8 +220,8 @@ def _add_precondition(request: requests.Write[Any], headers: Headers) -> None:
         request.if_revision = int(tag[1])
     else:
         raise PreconditionFailed(
-            'If-Match takes the ETag of a key, which is its revision in quotes, such as "7". '
-            "If-None-Match takes *."
+            'If-Match must be the ETag of the key, which is its revision in quotes, such as "7". '
+            "If-None-Match must be *."
         )
 
 
@@ -230,7 +232,7 @@ def _acting(header: bytes) -> Acting:
         raise Invalid(f"The header {requests.ACTING_HEADER} is not valid: {str(error)[:500]}.") from None
     prefixes = [prefix for scope in acting.rights.scopes.values() for prefix in scope]
     if len(prefixes) > MAX_PREFIXES:
-        raise TooLarge(f"Rights name at most {MAX_PREFIXES} prefixes.")
+        raise TooLarge(f"Permissions can list at most {MAX_PREFIXES} prefixes in total.")
     if any(check_prefix(prefix) != prefix for prefix in prefixes):
         raise Invalid(f"The prefixes in {requests.ACTING_HEADER} must not end in a slash.")
     check_text("person's name", acting.person, 2 * MAX_NAME_CHARS)

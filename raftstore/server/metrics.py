@@ -56,14 +56,14 @@ class _Gauges(Collector):
             ("applied_index", "The last log index applied", applied_index),
             ("cluster_version", "The version of the cluster's formats", state.summary.version),
             ("revision", "The revision applied", state.summary.revision),
-            ("keys", "Keys present", len(state.keys.records)),
+            ("keys", "Number of keys", len(state.keys.records)),
             ("watchers", "Open watches", len(node.watches.watchers)),
             ("webhooks_troubled", "Webhooks that are off or keep failing", len(webhook_warnings(state))),
-            ("live_bytes", "Size of the present keys and values", state.live_bytes),
-            ("live_quota_bytes", "The limit on that", self.dispatcher.quota.live_bytes),
+            ("live_bytes", "Size of the current keys and values", state.live_bytes),
+            ("live_quota_bytes", "The quota for live_bytes", self.dispatcher.quota.live_bytes),
             ("wal_bytes", "Size of the WAL", space.wal_bytes),
             ("database_bytes", "Size of the checkpoint with its history", space.database_bytes),
-            ("history_quota_bytes", "The limit on that", self.dispatcher.quota.history_bytes),
+            ("history_quota_bytes", "The quota for database_bytes", self.dispatcher.quota.history_bytes),
             ("disk_free_bytes", "Free space for the data directory", space.free_bytes),
         ):
             yield GaugeMetricFamily(f"raftstore_{name}", meaning, value)

@@ -47,14 +47,14 @@ async def answer(
     if key is None:
         return _with_etag(_reply(200, {"flags": results}), headers)
     if not results:
-        why = "No flag or targeted value that this token may read is published under this key."
+        why = "This key is not a published flag or targeted value, or the token may not read it."
         return _reply(404, _failure(key, "FLAG_NOT_FOUND", why))
     return _reply(400 if "errorCode" in results[0] else 200, results[0])
 
 
 def _context(body: bytes) -> dict[str, Any]:
     if len(body) > MAX_CONTEXT_BYTES:
-        raise ValueError(f"it is past the limit of {MAX_CONTEXT_BYTES:,} bytes")
+        raise ValueError(f"it exceeds the limit of {MAX_CONTEXT_BYTES:,} bytes")
     context = msgspec.json.decode(check_value(body.removeprefix(BOM_UTF8) or b"{}"), type=_Body).context or {}
     if isinstance(context.get("targetingKey"), list | dict | bool):
         raise ValueError("`targetingKey` must be a string")

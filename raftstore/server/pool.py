@@ -40,7 +40,9 @@ class DjangoPool:
                 async with asyncio.timeout(min(POOL_WAIT_S, (scope[DEADLINE] - monotonic_ms()) / 1000)):
                     await self._waiting_threads.acquire()
             except TimeoutError:
-                raise Overloaded("Too many requests are waiting. This one was not applied.") from None
+                raise Overloaded(
+                    "Too many requests are waiting, so this one was not applied. Try again shortly."
+                ) from None
         try:
             async with self.replies.hold(address_of(scope), MAX_PAGE_BYTES, monotonic_ms() + LINE_WAIT_MS):
                 loop = asyncio.get_running_loop()

@@ -59,7 +59,8 @@ def recall(state: State, receipt_key: bytes, fingerprint: bytes) -> int | StoreE
         return None
     if receipt.fingerprint != fingerprint:
         return Conflict(
-            "This Idempotency-Key was used for another request, or to create a token. Use a new one.",
+            "This Idempotency-Key was already used for a different request, or to create a token. Use a new "
+            "one.",
             revision=state.summary.revision,
         )
     return receipt.outcome if isinstance(receipt.outcome, int) else StoreError.from_problem(receipt.outcome)

@@ -10,8 +10,8 @@ class StorageError(StoreError):
 class Damage(StorageError):
     def __init__(self, what: str) -> None:
         super().__init__(
-            f"{what}. Replace this node: remove it with raft_member, then raft_join with an empty directory. "
-            "If no quorum is left, use raft_restore or raft_recover."
+            f"{what}. Replace this node: remove it with raft_member, then run raft_join with an empty "
+            "directory. If no quorum is left, use raft_restore or raft_recover."
         )
         self.what = what
 

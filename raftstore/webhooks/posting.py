@@ -47,7 +47,7 @@ class Destination(Struct, frozen=True):
         """With a new signing secret."""
         url = check_text("URL", url.strip(), MAX_WEBHOOK_URL_CHARS)
         if not _is_usable(url):
-            problem = "It must start with https:// or http://, name a host, and hold no spaces."
+            problem = "It must start with https:// or http://, name a host, and contain no spaces."
             raise Invalid(f"The URL is not valid. {problem}", field="url")
         return cls(url, SECRET_PREFIX + b64encode(secrets.token_bytes(32)).decode())
 
@@ -158,7 +158,7 @@ def _explained(error: Exception, timeout_s: float) -> str:
     if isinstance(error, UnresolvedName):
         return "The host's name could not be resolved."
     if isinstance(error, httpcore.ConnectTimeout):
-        return "No connection to the receiver was made in time."
+        return "Connecting to the receiver timed out."
     if isinstance(error, TimeoutError):
         return f"The receiver did not answer within {timeout_s:.2g} s."
     if "CERTIFICATE_VERIFY_FAILED" in str(error):

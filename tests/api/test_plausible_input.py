@@ -116,7 +116,7 @@ def test_the_history_takes_a_time_of_day(fast, prefix):
 
     assert len(fast.items("history", key=prefix, since=minute, until=minute)) == 1
     assert "URL" not in fast.refused(400, "GET", "history", since="soon")["detail"]
-    assert "+ is %2B" in fast.refused(400, "GET", "history?since=2027-01-31T12:00:00+01:00")["detail"]
+    assert "write + as %2B" in fast.refused(400, "GET", "history?since=2027-01-31T12:00:00+01:00")["detail"]
 
 
 def test_the_clusters_activity_shows_only_applications_within_the_readers_rights(fast, prefix):

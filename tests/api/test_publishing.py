@@ -38,7 +38,7 @@ def test_a_right_guess_at_a_secret_looks_like_a_wrong_one(admin, publisher, pref
 
     refusals = set()
     for guess in ("^(h|other)", "^(x|other)"):
-        with pytest.raises(Forbidden, match="secrets right") as refused:
+        with pytest.raises(Forbidden, match="secrets permission") as refused:
             publisher.set_schema(prefix, {"pattern": guess})
         refusals.add(refused.value.detail)
 

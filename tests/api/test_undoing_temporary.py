@@ -31,7 +31,7 @@ def test_a_temporary_value_whose_time_is_up_does_not_come_back(fast, prefix):
     moment = fast.put(prefix, "on", ttl=0.01)
     ended = wait_until(lambda: (item := fast.get(prefix))["value"] == "off" and item["revision"])
 
-    assert "time is up" in fast.refused(409, "POST", "revert", {"revision": ended})["detail"]
+    assert "has expired" in fast.refused(409, "POST", "revert", {"revision": ended})["detail"]
     fast.ok("POST", "revert", {"prefix": prefix, "to_revision": moment})
     assert fast.get(prefix)["revision"] == ended
     fast.put(prefix, "other")

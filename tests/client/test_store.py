@@ -155,7 +155,7 @@ def test_a_token_s_life(store, connect, prefix):
 
     assert [token.rights.read for token in store.tokens() if token.name == prefix] == [(prefix,)]
     assert token not in repr(reader)
-    with pytest.raises(Forbidden, match="secrets right"):
+    with pytest.raises(Forbidden, match="secrets permission"):
         reader.get(prefix).value  # noqa: B018
     with reader.watch() as watch:
         store.revoke_token(prefix, comment="Left")

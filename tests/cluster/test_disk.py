@@ -150,7 +150,7 @@ def test_the_quota_of_live_values_warns_then_refuses_and_a_delete_makes_room(nod
     for name in "abc":
         store.put(f"live/{name}", LARGE)
     store.put("live/small", LARGE[: MIB // 4])
-    assert "Live values take" in warnings(node)
+    assert "Current values take" in warnings(node)
 
     with pytest.raises(QuotaExceeded, match="raise the nodes' quota"):
         store.put("live/d", LARGE)
@@ -158,14 +158,14 @@ def test_the_quota_of_live_values_warns_then_refuses_and_a_delete_makes_room(nod
     store.delete("live/a")
     store.put("live/d", LARGE)
     store.txn(delete_prefixes=["live"])
-    assert "Live values take" not in warnings(node)
+    assert "Current values take" not in warnings(node)
 
 
 def test_history_fills_its_quota_and_compaction_frees_the_space(node):
     store, database = node.client(), node.data_dir / "state.sqlite3"
     first = store.put("churn", LARGE).revision
     wait_until(lambda: node.http.put("keys/churn", json={"value": LARGE}).status_code == 507, "the quota")
-    assert "raft_config compact" in warnings(node)
+    assert "Compact the history" in warnings(node)
     assert database.stat().st_size + len(LARGE) > 6 * MIB - 100  # with its key, the write does not fit
     latest = store.get("churn").revision
 
@@ -188,7 +188,7 @@ def test_a_filling_disk_warns_then_refuses_writes_but_not_reads_and_deletes(node
     wait_until(lambda: "100.0 MiB free" in warnings(node), "the measurement")
     with pytest.raises(QuotaExceeded, match="writes stop at 256"):
         store.put("disk", 2)
-    assert "no room for a copy" in node.cluster.refusal("raft_backup", tmp_path / "backup")
+    assert "enough disk space" in node.cluster.refusal("raft_backup", tmp_path / "backup")
     assert list(tmp_path.iterdir()) == []
     assert store.get("disk").value == 1
     store.delete("disk")

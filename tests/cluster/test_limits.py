@@ -67,7 +67,7 @@ def test_one_caller_cannot_take_all_the_watches(node):
             if wire.head()[0] != 200:
                 break
 
-        assert "limit of 56 watches, or of 48 for one" in Api(node).refused(429, "GET", "watch")["detail"]
+        assert "of 56 watches in all, or 48 for one" in Api(node).refused(429, "GET", "watch")["detail"]
         with other.watch() as events:
             assert next(events.messages).event == "progress"
 

@@ -139,7 +139,7 @@ def test_a_removed_leader_says_so_exits_and_never_runs_again(three):
     assert writers.errors == []
     assert "because it was removed from the cluster" in leader.log
     assert "must not run again" in leader.fails_to_start()
-    assert "Two voters survive no failure" in three.manage_here("raft_status", check=False).stdout
+    assert "cannot survive a failure" in three.manage_here("raft_status", check=False).stdout
     new = three.join(three.new_node(leader.name, f"{leader.data_dir.name}-again"))
     three.heal()
     writers.check(*three.nodes)

@@ -37,7 +37,7 @@ def test_a_token_is_printed_alone_has_its_scope_and_can_be_revoked(shared_cluste
         scoped.put(f"{prefix}/a", 1)
     table = shared_cluster.manage_here("raft_token", "list").stdout
     assert f"write {prefix}/c; secrets; backup" in table and token not in table
-    assert "admin right" in shared_cluster.refusal("raft_token", "list", env={"RAFTSTORE_TOKEN": token})
+    assert "admin permission" in shared_cluster.refusal("raft_token", "list", env={"RAFTSTORE_TOKEN": token})
     assert "already a token" in shared_cluster.refusal("raft_token", "create", prefix)
 
     shared_cluster.manage_here("raft_token", "revoke", prefix)

@@ -210,7 +210,7 @@ def test_secrets_are_masked_unless_asked_for_and_allowed(config, refused, store,
         for masked in (config(line), config(line, token=limited), config(line, "--json", token=limited)):
             assert "secret" in masked.out
             assert "hunter" not in masked.out
-    assert "secrets right" in refused("get @/pin", token=limited)
+    assert "secrets permission" in refused("get @/pin", token=limited)
     assert config("set @/pin 1234 --json", token=limited).json["type"] == "text"
 
     config("set @/pin public --no-secret")

@@ -207,4 +207,4 @@ def test_a_token_that_only_publishes_is_enough_for_ci(check, store, prefix, sche
 
     memory.fields.clear()
     declare(prefix, Colour, secret=True)
-    assert "secrets right" in check("--publish", env=ci, check=False).stdout
+    assert "secrets permission" in check("--publish", env=ci, check=False).stdout

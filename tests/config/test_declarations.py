@@ -158,7 +158,7 @@ def test_a_secret_is_read_with_the_right_and_never_logged(prefix, one_node, stor
 
     follow(one_node, token=store.call(requests.CreateToken(prefix, read=(prefix,))).token)
 
-    with pytest.raises(ConfigError, match="secrets right"):
+    with pytest.raises(ConfigError, match="secrets permission"):
         _ = shop.x
 
 

@@ -115,7 +115,7 @@ def test_revealing_takes_the_option_and_the_right(store, prefix, limited):
 
     assert json.loads(export(store, prefix)) == {"/password": MASKED}
     assert json.loads(export(store, prefix, reveal=True)) == {"/password": "hunter2"}
-    with pytest.raises(Forbidden, match="secrets right"):
+    with pytest.raises(Forbidden, match="secrets permission"):
         export(limited, prefix, reveal=True)
 
 

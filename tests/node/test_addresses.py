@@ -44,7 +44,7 @@ def test_a_node_is_advertised_where_it_listens():
 
 
 def test_clear_text_stays_on_loopback_unless_a_proxy_ends_tls():
-    with pytest.raises(Invalid, match="would cross the network in clear"):
+    with pytest.raises(Invalid, match="would cross the network unencrypted"):
         make_addresses("192.0.2.1:8001", "192.0.2.1:9001")
 
     assert make_addresses("192.0.2.1:8001", "192.0.2.1:9001", behind_proxy=True).behind_proxy

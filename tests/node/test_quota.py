@@ -31,7 +31,7 @@ def write(state, op, **options):
 def test_tiny_keys_fill_the_quota_by_their_overhead():
     write(with_tiny_keys(2000), KeyOp("new", b"0"))
 
-    with pytest.raises(QuotaExceeded, match="Live values take"):
+    with pytest.raises(QuotaExceeded, match="Current values take"):
         write(with_tiny_keys(3000), KeyOp("new", b"0"))
 
 

@@ -13,7 +13,7 @@ def test_messages_arrive_whole_however_the_bytes_are_split(size):
 
 
 def test_an_oversized_frame_is_refused_by_its_length_alone():
-    with pytest.raises(wire.BadFrame, match="past the limit"):
+    with pytest.raises(wire.BadFrame, match="exceeds the limit"):
         wire.FrameReader().feed((wire.MAX_FRAME_BYTES + 1).to_bytes(4))
 
 

@@ -52,7 +52,7 @@ def test_a_damaged_frame_is_refused_or_read_as_some_message_and_raises_nothing_e
 
 
 def test_a_frame_past_the_limit_is_refused_by_its_length_alone():
-    with pytest.raises(BadFrame, match="past the limit"):
+    with pytest.raises(BadFrame, match="exceeds the limit"):
         FrameReader().feed((MAX_FRAME_BYTES + 1).to_bytes(4))
 
 

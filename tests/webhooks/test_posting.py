@@ -30,7 +30,7 @@ def post(url, timeout_s=30):
         (500, False, "answered 500"),
         (307, False, "Redirects are not followed"),
         (DROP, False, "closed without a valid HTTP reply"),
-        (HANG, False, "in time|did not answer within 0.3 s"),
+        (HANG, False, "timed out|did not answer within 0.3 s"),
     ],
 )
 def test_only_a_2xx_is_a_delivery(status, is_delivered, words):

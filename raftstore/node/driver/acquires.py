@@ -112,7 +112,9 @@ class Acquires:
         ) and waiter.claimant.request == ours.request:
             return
         else:
-            self._answer(acquire, Unavailable("The request lost its place in the lock's line. Ask again."))
+            self._answer(
+                acquire, Unavailable("The request lost its place in the queue for the lock. Try again.")
+            )
         self._move(acquire, "done")
 
     def _withdraw(self, acquire: Acquire, now_ms: float) -> None:
@@ -149,4 +151,7 @@ class Acquires:
 
 
 def _unknown(cause: str) -> OutcomeUnknown:
-    return OutcomeUnknown(f"{cause}. The lock may have been granted; repeat with the same Idempotency-Key.")
+    return OutcomeUnknown(
+        f"{cause}. The lock may have been granted. To find out, repeat the request with the same "
+        "Idempotency-Key."
+    )

@@ -64,7 +64,10 @@ class Driver:
         self.raft.restore(summary.position, summary.members)
         self._has_tear_file = found.tear is not None
         if self.raft.torn_term:
-            logger.warning("Until a leader has repaired this node's log, an election needs one more vote")
+            logger.warning(
+                "This node's log may have lost its last entries. Until a leader repairs it, an election "
+                "needs one more vote"
+            )
 
         self.has_watchers = False
         self.inbox: list[tuple[NodeId, DriverMessage]] = []

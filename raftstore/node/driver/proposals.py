@@ -94,7 +94,9 @@ class Proposals:
         self.lose_track([id_ for id_, proposal in self.sent.items() if proposal.deadline_ms <= now_ms], cause)
 
     def lose_track(self, ids: Iterable[int], cause: str) -> None:
-        detail = f"{cause}. The write may have been applied; repeat it with the same Idempotency-Key."
+        detail = (
+            f"{cause}. The write may have been applied. To find out, repeat it with the same Idempotency-Key."
+        )
         for id_ in list(ids):
             self._answer(self.sent.pop(id_), OutcomeUnknown(detail))
 
@@ -104,4 +106,4 @@ class Proposals:
 
 
 def too_many_writes() -> Overloaded:
-    return Overloaded("Too many writes are waiting. This one was not applied; try again shortly.")
+    return Overloaded("Too many writes are waiting, so this one was not applied. Try again shortly.")

@@ -75,7 +75,7 @@ class Reads:
 
     def expire(self, now_ms: float, cause: str = "") -> None:
         no_quorum = "No quorum answered in time"
-        behind = "This node has not reached the revision that the read needs"
+        behind = "This node did not catch up in time with the revision that the read needs"
         for reads, reason in (
             (self._unasked, no_quorum),
             (self._asked, no_quorum),

@@ -20,7 +20,7 @@ def predecessor(raft: Raft, newcomer: Member, state: State) -> Member | None:
         raise Unavailable("The leader has just changed.")
     members = raft.log.members
     if newcomer.id in (*state.summary.removed, *members.voters):
-        raise Conflict("Its id has been used before, so it takes a new one.", needs_new_id=True)
+        raise Conflict("This node's id has been used before, so it needs a new one.", needs_new_id=True)
     namesake = members.named(newcomer.name)
     if namesake is None or namesake.id == newcomer.id:
         return None
@@ -28,7 +28,7 @@ def predecessor(raft: Raft, newcomer: Member, state: State) -> Member | None:
     silent_ms = 0 if namesake.id == raft.me else raft.now_ms - leader.progress[namesake.id].heard_ms
     if silent_ms < max(REPLACE_AFTER_MS, raft.timing.silence_ms):
         raise Conflict(
-            f"A member named {namesake.name} is replaced only after {REPLACE_AFTER_MS // 1000} s of silence. "
-            f"If it is still running at {namesake.peer}, stop it or give this node another --name."
+            f"The member named {namesake.name} can be replaced only after {REPLACE_AFTER_MS // 1000} s of "
+            f"silence. If it is still running at {namesake.peer}, stop it or give this node another --name."
         )
     return namesake

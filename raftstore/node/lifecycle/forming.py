@@ -101,8 +101,8 @@ class Newcomer:
         self.standing = Empty(self._member, everyone)
         if any(other.sees != everyone for other in others):
             raise Waiting(
-                "Every peer is empty, but they have yet to find each other. If this lasts, give all of them "
-                "the same --peers."
+                "Every peer is empty, but they have not all found each other yet. If this lasts, give all "
+                "of them the same --peers."
             )
         founder = min(everyone, key=lambda member: member.peer)
         if founder != self._member:

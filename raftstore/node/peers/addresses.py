@@ -90,13 +90,16 @@ def make_addresses(
         load_certificate(tls_cert, tls_key)
     elif not (behind_proxy or plain_http or _is(host, "is_loopback") or host == "localhost"):
         raise Invalid(
-            f"{listen} is not a loopback address, so tokens and passwords would cross the network in clear. "
-            "Give --tls-cert and --tls-key, or --behind-proxy if a proxy ends TLS. "
-            "On a private network that you trust, give --plain-http."
+            f"{listen} is not a loopback address, so tokens and passwords would cross the network "
+            "unencrypted. Give --tls-cert and --tls-key, or --behind-proxy if a proxy handles TLS. On a "
+            "private network that you trust, you can give --plain-http instead."
         )
     for bound, advertised, option in ((host, url, "--advertise-url"), (peer_host, peer, "--advertise-peer")):
         if _is(bound, "is_unspecified") and not advertised:
-            raise Invalid(f"Others cannot reach this node at {bound}. Give {option}.")
+            raise Invalid(
+                f"Other hosts cannot reach this node at {bound}. Give the address that they should use as "
+                f"{option}."
+            )
     split_address(peer or peer_listen)
     url = check_url(url or f"{'https' if tls_cert else 'http'}://{listen}")
     return Addresses(listen, peer_listen, url, peer or peer_listen, tls_cert, tls_key, behind_proxy)
@@ -105,8 +108,8 @@ def make_addresses(
 def load_certificate(tls_cert: str, tls_key: str) -> ssl.SSLContext:
     def refuse_passphrase() -> NoReturn:
         raise Invalid(
-            f"The key {tls_key} is protected by a passphrase, and a node has nobody to ask for it. "
-            "Give a copy without one, which `openssl pkey -in KEY -out COPY` makes."
+            f"The key {tls_key} is protected by a passphrase, which a node cannot ask for. Make a copy "
+            "without one, with `openssl pkey -in KEY -out COPY`, and use that."
         )
 
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

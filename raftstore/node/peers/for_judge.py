@@ -28,7 +28,7 @@ ForJudge = TakeReport | AskCounts | AskRejections
 def consult_judge(driver: Driver, question: ForJudge) -> Any:
     """On the Raft thread."""
     if (judge := driver.judge) is None:
-        raise Unavailable("The leader is changing.")
+        raise Unavailable("The leader is changing. Try again shortly.")
     match question:
         case TakeReport(author, report):
             return judge.take(driver.state, author, report, driver.raft.now_ms)

@@ -28,8 +28,8 @@ def ask_node(
         link = secret.client_tls.wrap_socket(plain)
     except ssl.SSLCertVerificationError:
         raise Unauthenticated(
-            f"The node at {address} holds another cluster secret, or that is not its peer address. "
-            "On a member, raft_secret show prints the right one."
+            f"The node at {address} holds another cluster secret, or that is not its peer address. To see "
+            "the right secret, run raft_secret show on a member."
         ) from None
     except OSError as error:
         raise Unavailable(f"No node answers at the peer address {address}: {error}. Is it running?") from None

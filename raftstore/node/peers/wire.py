@@ -115,7 +115,7 @@ class FrameReader:
         while len(buffer) >= start + 4:
             length = int.from_bytes(buffer[start : start + 4])
             if length > MAX_FRAME_BYTES:
-                raise BadFrame(f"a frame of {length} bytes is past the limit of {MAX_FRAME_BYTES}")
+                raise BadFrame(f"a frame of {length} bytes exceeds the limit of {MAX_FRAME_BYTES}")
             if len(buffer) < (end := start + 4 + length):
                 break
             try:
