@@ -50,10 +50,12 @@ def wait_until(condition, what="", timeout_s=30):
 
 
 def environment(**variables):
-    """This process's, without any option that would point a command at another cluster."""
-    return {
-        name: value for name, value in os.environ.items() if not name.startswith("RAFTSTORE_")
-    } | variables
+    """This process's, without any option that would point a command at another cluster.
+
+    Bytecode is always kept, or each of the suite's hundreds of processes would compile the project anew.
+    """
+    dropped = ("RAFTSTORE_", "PYTHONDONTWRITEBYTECODE")
+    return {name: value for name, value in os.environ.items() if not name.startswith(dropped)} | variables
 
 
 def command_line(*args, checkout=ROOT):
