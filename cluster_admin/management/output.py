@@ -1,27 +1,39 @@
 """What a command prints. Every piece of text passes through here, and is made harmless to a terminal.
 
-Rows are written as they come, where a table of rich's would first hold and measure them all.
+Rows are written as they come, where a table of rich's would first hold and measure them all. Its
+console is slow to import, so it is loaded only for what is redrawn in place.
 """
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
-from typing import IO, Any, cast
+from typing import IO, TYPE_CHECKING, Any, cast
 
 import msgspec
 from django.core.management.base import OutputWrapper
 from rich.cells import cell_len
-from rich.console import Console
-from rich.style import Style
 
 from raftstore.formats.json_text import visible_json
 
-# Text with a style of rich's, such as "bold red".
+if TYPE_CHECKING:
+    from rich.console import Console
+
+# Text with a style made of the words of `_ANSI_CODES`, such as "bold red".
 Styled = tuple[str, str]
 Part = str | Styled
 Row = Sequence[Part]
 ROWS_MEASURED = 1000
 MAX_COLUMN_CELLS = 48
+_ANSI_CODES = {
+    "bold": 1,
+    "dim": 2,
+    "reverse": 7,
+    "red": 31,
+    "green": 32,
+    "yellow": 33,
+    "magenta": 35,
+    "cyan": 36,
+}
 
 
 class Output:
@@ -83,12 +95,23 @@ class Output:
 
     def painted(self, row: Row) -> str:
         return "".join(
-            Style.parse(style).render(text) if self._has_color and style and text else text
+            _coloured(text, style) if self._has_color and style and text else text
             for text, style in map(_styled, row)
         )
 
-    def console(self, *, stderr: bool = False) -> Console:
+    def redraw(self, screens: Iterable[Iterable[Row]]) -> None:
+        """Shows each screen in place of the one before."""
+        from rich.live import Live
+        from rich.text import Text
+
+        with Live(console=self.console(), auto_refresh=False) as live:
+            for rows in screens:
+                live.update(Text.from_ansi("\n".join(map(self.painted, rows))), refresh=True)
+
+    def console(self, *, stderr: bool = False) -> "Console":
         """For what rich redraws in place, such as a progress bar."""
+        from rich.console import Console
+
         stream = cast(IO[str], (self._stderr if stderr else self._stdout)._out)
         return Console(file=stream, highlight=False, no_color=not self._has_color)
 
@@ -109,6 +132,11 @@ def columns(header: Sequence[str], rows: Iterable[Row]) -> Iterator[Row]:
         while parts and not _styled(parts[-1])[0].strip():
             parts.pop()
         yield parts
+
+
+def _coloured(text: str, style: str) -> str:
+    codes = ";".join(str(_ANSI_CODES[word]) for word in style.split())
+    return f"\x1b[{codes}m{text}\x1b[0m"
 
 
 def _styled(part: Part) -> Styled:

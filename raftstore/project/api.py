@@ -5,7 +5,6 @@ from typing import Any
 import msgspec
 from django.core.exceptions import SuspiciousOperation
 from django.http import Http404
-from django.urls import path, re_path
 from drf_spectacular.views import SpectacularSwaggerSplitView
 from msgspec.structs import replace
 from rest_framework import exceptions
@@ -181,15 +180,3 @@ class DocsView(SpectacularSwaggerSplitView, DescribingView):  # type: ignore[mis
         self.request.accepted_renderer = ExactJSONRenderer()
         self.request.accepted_media_type = ExactJSONRenderer.media_type
         return super().handle_exception(exc)
-
-
-urlpatterns = [
-    path("", IndexView.as_view(), name="api-index"),
-    path("openapi.json", DescriptionView.as_view(), name="openapi"),
-    path("docs", DocsView.as_view(), name="api-docs"),
-    *(
-        re_path(f"^{stem}" + ("" if stem.endswith("/") else "$"), EndpointView.as_view(stem=stem))
-        for stem in http.ENDPOINTS
-    ),
-    re_path("", EndpointView.as_view()),
-]

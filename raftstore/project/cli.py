@@ -1,5 +1,7 @@
 """`manage.py` in a checkout, and `raftstore` once installed."""
 
+import atexit
+import gc
 import os
 import sys
 import time
@@ -63,10 +65,13 @@ def main() -> None:
         case ["version" | "--version"]:
             print("raftstore", __version__)
         case [name, *_] if name in CLIENT_COMMANDS and "check" not in own:  # `check` imports applications
+            _collect_less_garbage()
+            atexit.register(gc.freeze)  # or Python would search all modules for cycles as it exits
             if not any(arg.startswith("--settings") for arg in own):
                 _keep_environment(given)
             load_command_class("cluster_admin", name).run_from_argv([program, *args])
         case _:
+            _collect_less_garbage()
             execute_from_command_line([program, *args])
 
 
@@ -77,6 +82,11 @@ def _with_prefix(args: list[str]) -> list[str]:
     if args and f"raft_{args[0]}" in find_commands(os.path.dirname(management.__file__)):
         return [f"raft_{args[0]}", *args[1:]]
     return args
+
+
+def _collect_less_garbage() -> None:
+    """Imports make many objects and little garbage. Frequent collections would only slow the start."""
+    gc.set_threshold(50_000)
 
 
 def _keep_environment(given: dict[str, str]) -> None:

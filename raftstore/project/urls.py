@@ -1,6 +1,6 @@
 from django.conf import settings
 from django.http import HttpResponse, HttpResponseNotFound
-from django.urls import include, path, re_path
+from django.urls import URLPattern, URLResolver, path, re_path
 from django.views.decorators.csrf import csrf_exempt
 from django.views.generic import RedirectView
 
@@ -10,11 +10,11 @@ from raftstore.project.site import site
 
 NO_ADMIN = f"This node runs with --no-admin. It serves only the API, at {API_ROOT}.\n"
 
-urlpatterns = [
-    path(API_ROOT.removeprefix("/"), include("raftstore.project.api")),
+urlpatterns: list[URLPattern | URLResolver] = [
     re_path("^api(?:/|/v1)?$", RedirectView.as_view(url=API_ROOT)),
     path("favicon.ico", lambda request: HttpResponse(status=204)),
 ]
+handler400 = handler404 = handler500 = None
 if settings.NODE_HAS_ADMIN:
     urlpatterns += [
         path("admin/", site.urls),

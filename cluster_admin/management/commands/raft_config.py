@@ -1,44 +1,34 @@
 from argparse import ArgumentParser, Namespace
+from importlib import import_module
 from typing import Any
 
 from cluster_admin.management.base import RaftCommand
-from cluster_admin.management.config import (
-    approvals,
-    canaries,
-    check,
-    files,
-    locks,
-    past,
-    reading,
-    running,
-    schemas,
-    timers,
-    undoing,
-    writing,
-)
+from cluster_admin.management.config import reviewing
 from cluster_admin.management.connection import connect
 from cluster_admin.management.subcommands import Subcommands, add_common
 
-MODULES = (
-    reading,
-    writing,
-    past,
-    undoing,
-    files,
-    schemas,
-    timers,
-    canaries,
-    approvals,
-    locks,
-    running,
-    check,
-)
+# The subcommands that each module of `cluster_admin.management.config` declares.
+MODULES = {
+    "reading": ("get", "list", "watch"),
+    "writing": ("set", "delete"),
+    "past": ("history", "diff", "audit"),
+    "undoing": ("revert", "compact"),
+    "files": ("import", "export"),
+    "schemas": ("schema",),
+    "timers": ("scheduled", "temporary"),
+    "canaries": ("canary", "rejections"),
+    "approvals": ("protection", "proposal"),
+    "locks": ("locks", "unlock"),
+    "running": ("run",),
+    "check": ("check",),
+}
 CHECK_FAILED = 3
 
 
 class Command(RaftCommand):
     help = "Read and change configuration."
     _is_import_check = False
+    _modules = list(MODULES)
     ways_out = {
         "type": "To store another type, use set with --type text or --type json.",
         "batches": "--batches uses several revisions.",
@@ -48,11 +38,17 @@ class Command(RaftCommand):
         "prefix": "Give it with --prefix.",
     }
 
+    def run_from_argv(self, argv: list[str]) -> None:
+        """A line that starts with its subcommand loads only that one's module, which saves start-up time."""
+        named = [module for module, names in MODULES.items() if set(argv[2:3]) & set(names)]
+        self._modules = named or self._modules
+        super().run_from_argv(argv)
+
     def add_arguments(self, parser: ArgumentParser) -> None:
         add_common(parser)
         subcommands = Subcommands(parser)
-        for module in MODULES:
-            module.add_to(subcommands)
+        for module in self._modules:
+            import_module(f"cluster_admin.management.config.{module}").add_to(subcommands)
 
     def exit_code(self, error: Exception) -> int:
         """Under `import --check`, 1 means a difference and nothing else."""
@@ -63,6 +59,6 @@ class Command(RaftCommand):
         given = Namespace(**options)
         with connect(options) as client:
             try:
-                given.run(approvals.store_for(client, given), given, self.out)
-            except approvals.Proposed as proposed:
+                given.run(reviewing.store_for(client, given), given, self.out)
+            except reviewing.Proposed as proposed:
                 proposed.show(self.out)

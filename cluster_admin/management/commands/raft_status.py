@@ -7,8 +7,6 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from django.core.management.base import CommandError, CommandParser
-from rich.live import Live
-from rich.text import Text
 
 from cluster_admin.management.base import RaftCommand
 from cluster_admin.management.connection import add_url, connect
@@ -73,9 +71,7 @@ class Command(RaftCommand):
 
     def _watch(self, client: Client) -> None:
         if self.out.is_terminal and not self.out.is_json:
-            with Live(console=self.out.console(), auto_refresh=False) as live:
-                for found in _each_second(client):
-                    live.update(Text.from_ansi("\n".join(map(self.out.painted, _view(found)))), refresh=True)
+            self.out.redraw(map(_view, _each_second(client)))
         for found in _each_second(client):
             if isinstance(found, StoreError) and self.out.is_json:
                 self.out.note(found.detail)
