@@ -45,6 +45,34 @@ def test_it_fails_on_a_misfit_publishes_nothing_then_and_lists_undeclared_keys(
     assert (report["problems"], report["undeclared"]) == ([], [f"{prefix}/old"])
 
 
+def test_before_publishing_set_refuses_what_this_project_cannot_read(check, one_node, store, prefix):
+    class Shop(Config, prefix=prefix):
+        size: int = Setting(20, min=1)
+        new = Flag()
+
+    for name, typed in (("size", "0"), ("new", "on"), ("new", "50%")):
+        refusal = one_node.refusal("raft_config", "set", f"{prefix}/{name}", typed)
+        assert f"does not fit Shop.{name}" in refusal and "check --publish" in refusal
+    assert store.list(prefix).items == []
+
+    one_node.manage_here("raft_config", "set", f"{prefix}/size", "5")
+    check("--publish")
+    one_node.manage_here("raft_config", "set", f"{prefix}/new", "on")
+    assert {item.key: item.value for item in store.list(prefix).items} == {
+        f"{prefix}/new": True,
+        f"{prefix}/size": 5,
+    }
+
+
+def test_before_publishing_set_encrypts_what_this_project_declares_secret(one_node, store, prefix):
+    class Shop(Config, prefix=prefix):
+        key: str = Setting(secret=True)
+
+    one_node.manage_here("raft_config", "set", f"{prefix}/key", "hunter2")
+
+    assert store.get(f"{prefix}/key").secret
+
+
 def test_it_sees_a_missing_required_value_and_what_timers_will_write(check, store, prefix, shop):
     declare(prefix, str)
     store.schedule(f"{prefix}/a", "later", datetime.now(UTC) + timedelta(days=1))

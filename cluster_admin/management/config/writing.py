@@ -14,10 +14,12 @@ from cluster_admin.management.config.previews import show_dry_run
 from cluster_admin.management.output import Output
 from cluster_admin.management.subcommands import Subcommands
 from raftstore.client import Client
+from raftstore.config.discovery import declared_fields
+from raftstore.config.fields import Field
 from raftstore.formats.json_text import parse_json
 from raftstore.formats.refusals import naming_key
 from raftstore.formats.schema_types import SchemaTypes
-from raftstore.model.errors import NotFound
+from raftstore.model.errors import Invalid, NotFound
 from raftstore.model.keys import check_key
 from raftstore.model.limits import MAX_KEYS_PER_REVISION
 from raftstore.model.replies import Accepted
@@ -56,14 +58,20 @@ def add_to(subcommands: Subcommands) -> None:
 def set_key(store: Client, args: Namespace, out: Output) -> None:
     key = check_key(args.key)
     text = arguments.read_text("-") if args.value == "-" else args.value
-    if_revision = args.if_revision
+    if_revision, secret = args.if_revision, args.secret
     if not args.type and (edit := edit_flag(store, key, text)):
         value = edit.value
         # The steps of a ramp are scheduled together, so none can expect today's revision.
         if_revision = edit.revision if if_revision is None and not args.apply_at else if_revision
     else:
         value = _typed(store, key, text, args.type)
-    request = PutKey(value, key, if_revision, args.secret, args.ttl, args.apply_at, comment=args.comment)
+    for field in _unpublished(store, key):
+        if secret is None and field.spec.secret:
+            secret = True
+        if not args.type and (error := field.parse(bytes(value), is_secret=bool(secret)).error):
+            how = "Run `raft_config check --publish` first, so that the cluster knows this setting's type."
+            raise Invalid(f"{error} {how}", option="type")
+    request = PutKey(value, key, if_revision, secret, args.ttl, args.apply_at, comment=args.comment)
     request.canary = canaries.options_of(args)
     if args.dry_run:
         show_dry_run(store, [request], out)
@@ -117,6 +125,12 @@ def _deletions(store: Client, args: Namespace) -> Iterator[tuple[Txn, int]]:
         yield Txn([*ops], checks, comment=args.comment), len(page.items)
         if not args.batches:
             return
+
+
+def _unpublished(store: Client, key: str) -> list[Field]:
+    """This project's declarations of the key, if the cluster cannot enforce them yet."""
+    fields = [field for field in declared_fields() if field.key == key]
+    return fields if fields and key not in SchemaTypes(store, key).declared else []
 
 
 def _typed(store: Client, key: str, text: str, kind: str | None) -> Raw:
