@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 import msgspec
+from django.apps import apps
 from msgspec import Raw
 
 from cluster_admin.management.config import arguments, canaries
@@ -129,6 +130,8 @@ def _deletions(store: Client, args: Namespace) -> Iterator[tuple[Txn, int]]:
 
 def _unpublished(store: Client, key: str) -> list[Field]:
     """This project's declarations of the key, if the cluster cannot enforce them yet."""
+    if not apps.ready:  # the `raftstore` command has no project, so it loads no apps
+        return []
     fields = [field for field in declared_fields() if field.key == key]
     return fields if fields and key not in SchemaTypes(store, key).declared else []
 
