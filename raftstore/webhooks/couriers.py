@@ -32,6 +32,8 @@ T = TypeVar("T")
 POLL_S = 0.2
 # All cursors are recorded in one entry, at most this often.
 RECORD_S = 0.25
+# With more revisions unsaved than this, the cluster is busy, and an early save would slow its writes.
+MAX_HURRIED_REVISIONS = 100
 FIRST_RETRY_S = 1
 MAX_RETRY_S = 60
 # For a receiver that asks for a longer pause.
@@ -44,7 +46,7 @@ class Posted(NamedTuple):
 
 
 class CourierHost(Protocol):
-    """What the couriers need from their node. `read`, `changes` and `commit` may raise a `StoreError`."""
+    """What couriers need from their node. `read`, `save`, `changes` and `commit` may raise a `StoreError`."""
 
     @property
     def state(self) -> State: ...
@@ -59,6 +61,9 @@ class CourierHost(Protocol):
     async def sleep(self, seconds: float) -> None: ...
     async def read(self, query: Callable[[State], T]) -> T:
         """Linearizable, so that a node that is behind sends nothing."""
+
+    async def save(self) -> None:
+        """Saves the history without waiting for its regular time."""
 
     async def changes(self, prefix: str, after: int, through: int) -> tuple[list[KeyChanges], int]:
         """The first of these revisions, and how far they reach."""
@@ -92,6 +97,10 @@ class Couriers:
                         if courier.progress != webhooks[name].progress
                     ]:
                         await host.commit(RecordDeliveries(reports))
+                    # Couriers read changes from the history, which is otherwise saved once a second.
+                    unsaved = host.state.summary.revision - host.saved_revision
+                    if webhooks and 0 < unsaved <= MAX_HURRIED_REVISIONS:
+                        await host.save()
         finally:
             self._assign({})
 

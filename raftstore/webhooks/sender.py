@@ -61,6 +61,9 @@ class _NodeHost:
     async def commit(self, action: RecordDeliveries) -> None:
         await awaitable(partial(self._node.propose, Command(action, CLUSTER), _deadline_ms()))
 
+    async def save(self) -> None:
+        await self._node.saved(_deadline_ms())
+
     async def changes(self, prefix: str, after: int, through: int) -> tuple[list[KeyChanges], int]:
         def read() -> tuple[list[KeyChanges], int]:
             with database.reading(self._node.directory.database) as db:

@@ -72,6 +72,9 @@ class _Host:
         machines = [self._process.machine]
         await _answer_of(lambda done: self._hooks.cluster.propose(lambda _: action, done, among=machines))
 
+    async def save(self):
+        """Does not hurry, so that the couriers also meet a history that is far behind."""
+
     async def changes(self, prefix, after, through):
         through = min(through, max(after, self.saved_revision))  # the history holds no more
         found = [

@@ -27,7 +27,7 @@ from raftstore.state.webhooks import (
     webhook_warnings,
 )
 from raftstore.webhooks import slack
-from raftstore.webhooks.couriers import Courier, Posted
+from raftstore.webhooks.couriers import MAX_HURRIED_REVISIONS, Courier, Couriers, Posted
 from raftstore.webhooks.events import KeyChanges, backlog_of, in_order
 from raftstore.webhooks.payloads import body_of
 from raftstore.webhooks.shapes import AuditData, ChangesData
@@ -137,6 +137,21 @@ def test_pauses_double_up_to_a_minute_or_what_the_receiver_asks_and_end_with_a_d
         host.start.call_args.args[0].send(None)
 
     assert [call.args[0] for call in host.sleep.call_args_list] == [1, 2, 4, 8, 16, 32, 60, 60, 90, 600, 1, 2]
+
+
+@pytest.mark.parametrize(("unsaved", "saves"), [(0, 0), (1, 1), (MAX_HURRIED_REVISIONS + 1, 0)])
+def test_the_history_is_saved_early_for_webhooks_unless_the_cluster_is_busy(log, unsaved, saves):
+    for _ in range(unsaved):
+        log.put("k", b"1")
+    host = mock.AsyncMock(state=log.state, saved_revision=log.state.summary.revision - unsaved)
+    host.start = lambda work: work.close
+    host.read.side_effect = lambda query: query(log.state)
+    host.sleep.side_effect = [None, TimeoutError]
+
+    with pytest.raises(TimeoutError):
+        Couriers(host).run().send(None)
+
+    assert host.save.call_count == saves
 
 
 def said(type, data, label=""):
