@@ -119,13 +119,18 @@ async def put_schema(attempt: Attempt, request: requests.PutSchema) -> Plan:
         after = ops[-1].key
         hides_plain |= is_write_only(schema) and any(op.is_plain for op in ops)
     if found:
-        listed = "; ".join(f"the {v['what']} of {v['key']!r} ({v['rule']})" for v in found[:MAX_LISTED])
+        listed = "; ".join(map(_describe, found[:MAX_LISTED]))
         more = ", and more" if len(found) > MAX_LISTED else ""
         detail = f"The schema is violated by {listed}{more}. Change those values first."
         raise Conflict(detail, revision=revision, violations=found[:MAX_LISTED])
     return Plan(
         SetSchema(prefix, schema, revision, schedule_stamp, guard), NOW_SECRET if hides_plain else None
     )
+
+
+def _describe(violation: dict[str, str]) -> str:
+    what = violation["what"].replace("way back", "value to be restored")
+    return f"the {what} of {violation['key']!r} ({violation['rule']})"
 
 
 def _guard(attempt: Attempt, prefix: str, if_version: str | None) -> str | None:
