@@ -16,6 +16,11 @@ def check_text(what: str, text: str, max_chars: int = MAX_COMMENT_CHARS) -> str:
     return text
 
 
+def blank_unprintable(text: str) -> str:
+    """Control characters, line ends among them, become spaces."""
+    return text if text.isprintable() else "".join(each if each.isprintable() else " " for each in text)
+
+
 def check_name(name: str) -> str:
     """Of a token or a user."""
     check_text("name", name, MAX_NAME_CHARS)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from raftstore.model import canaries as model
 from raftstore.model.errors import Unavailable, UpgradePending
+from raftstore.model.names import blank_unprintable
 from raftstore.model.replies import Valued
 from raftstore.node.peers.for_judge import AskCounts, AskRejections, ForJudge, TakeReport
 from raftstore.operations.attempt import Attempt, Plan, operation, to_datetime
@@ -65,11 +66,11 @@ async def send_report(attempt: Attempt, request: model.SendReport) -> model.Repo
                 is_secret = canaries.is_hidden(state, canary)
                 raw = shown(attempt, key, canary.op.value, is_secret)
                 offered[canary.id] = Valued(key=key, raw=raw, secret=is_secret)
-    reports = [replace(each, objection=_printable(each.objection)) for each in request.canaries]
+    reports = [replace(each, objection=blank_unprintable(each.objection)) for each in request.canaries]
     rejected = {
-        key: _printable(why) for key, why in request.rejected.items() if principal.rights.may_read(key)
+        key: blank_unprintable(why) for key, why in request.rejected.items() if principal.rights.may_read(key)
     }
-    sent = replace(request, canaries=reports, rejected=rejected, host=_printable(request.host))
+    sent = replace(request, canaries=reports, rejected=rejected, host=blank_unprintable(request.host))
     receipt = await _ask_leader(attempt, TakeReport(principal.author, sent), model.ReportReceipt)
     for each in receipt.canaries:
         each.offered = offered.get(each.id)
@@ -124,7 +125,3 @@ def _item(attempt: Attempt, canary: CanaryRecord, counts: model.CanaryCounts) ->
         needs_approval=canary.needs_approval,
         revision=canary.promoted_revision or None,
     )
-
-
-def _printable(text: str) -> str:
-    return text if text.isprintable() else "".join(each if each.isprintable() else " " for each in text)

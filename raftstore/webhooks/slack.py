@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Raw
 
+from raftstore.model.names import blank_unprintable
 from raftstore.model.replies import Difference
 from raftstore.webhooks.shapes import AuditData, AuthoredData, ChangesData, GapData, Payload
 
@@ -39,7 +40,7 @@ def message(payload: Payload) -> dict[str, Any]:
     lines = _lines(payload)
     if payload.label:
         lines[0] = f"[{payload.label}] {lines[0]}"
-    text = "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)
+    text = "\n".join(map(blank_unprintable, lines))
     text = _MENTION.sub("@\u200b", html.escape(text, quote=False))
     return {"text": text, "mrkdwn": False, "parse": "none", "unfurl_links": False, "unfurl_media": False}
 
