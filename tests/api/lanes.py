@@ -4,6 +4,7 @@ import http.client
 import json
 import select
 import socket
+import time
 import uuid
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
@@ -168,6 +169,24 @@ def stored_bytes(node):
         with suppress(IsADirectoryError, FileNotFoundError):  # the node trims its log meanwhile
             found.append(path.read_bytes())
     return b"".join(found)
+
+
+def before_deadline(prepare, least_s=0.3):
+    """For steps that mean something only if they end before a deadline that they set themselves.
+
+    Calls `prepare(seconds)`, and if the machine took longer than that, starts over with a later deadline.
+    """
+    for seconds in (least_s, 4, 20):
+        deadline = time.monotonic() + seconds
+        try:
+            prepared = prepare(seconds)
+        except AssertionError:
+            if time.monotonic() < deadline:
+                raise
+        else:
+            if time.monotonic() < deadline:
+                return prepared
+    raise AssertionError("the steps never ended before their deadline")
 
 
 def later(seconds):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.api.lanes import stored_bytes
+from tests.api.lanes import before_deadline, stored_bytes
 from tests.api.test_approvals import Team
 from tests.cluster.harness import wait_until
 
@@ -41,6 +41,17 @@ def start(api, key, value=2, by=None, **terms):
     return canary
 
 
+def joined(begin):
+    """A short canary from `begin(seconds)`, whose verdict waits for the worker's last report."""
+
+    def join(seconds):
+        canary = begin(seconds)
+        canary.report()
+        return canary
+
+    return before_deadline(join, least_s=1)
+
+
 def audited(api, key):
     return [(item["action"], item["detail"]) for item in api.items("audit", action="canary", subject=key)]
 
@@ -60,7 +71,8 @@ def test_the_key_keeps_its_value_until_someone_promotes_the_canary(api, prefix):
 
 def test_a_harmless_value_is_promoted_as_its_authors_revision_and_an_unread_one_is_not(fast, prefix):
     author = fast.granted(write=[prefix])
-    unread, read = (start(fast, f"{prefix}/{name}", by=author, seconds=1) for name in "ab")
+    unread = start(fast, f"{prefix}/a", by=author, seconds=1)
+    read = joined(lambda seconds: start(fast, f"{prefix}/b{seconds}", by=author, seconds=seconds))
 
     item = read.pass_well()
 
@@ -70,7 +82,7 @@ def test_a_harmless_value_is_promoted_as_its_authors_revision_and_an_unread_one_
     assert audited(fast, read.key)[0] == ("canary.promoted", item["reason"])
     assert unread.verdict()["state"] == "inconclusive"
     assert [action for action, _ in audited(fast, unread.key)] == ["canary.inconclusive", "canary.start"]
-    assert fast.values(prefix) == {"/b": 2}
+    assert fast.values(prefix) == {read.key.removeprefix(prefix): 2}
 
 
 def test_a_readers_report_rolls_it_back_without_approval(fast, prefix):
@@ -102,15 +114,17 @@ def test_a_person_rolls_it_back_without_approval_and_its_counts_stay(fast, prefi
 
 
 def test_only_an_approved_canary_is_promoted_by_itself_under_a_protection(fast, prefix):
-    earlier = start(fast, f"{prefix}/b", seconds=1)
-    earlier.report()  # the verdict waits for this worker
+    earlier = joined(lambda seconds: start(fast, f"{prefix}/b", seconds=seconds))
     team = Team(fast, prefix)
     item = earlier.pass_well()
-    proposal = team.propose(2, canary={"seconds": 1})
-    assert "10% of visitors" in team.item(proposal)["summary"]
-    team.ann.ok("POST", "approve", proposal)
 
-    assert Canary(fast, team.key).pass_well()["state"] == "promoted"
+    def approve(seconds):
+        proposal = team.propose(2, canary={"seconds": seconds})
+        assert "10% of visitors" in team.item(proposal)["summary"]
+        team.ann.ok("POST", "approve", proposal)
+        return Canary(fast, team.key)
+
+    assert joined(approve).pass_well()["state"] == "promoted"
     assert fast.items("history", key=team.key)[0]["approved_by"] == ["ann"]
     assert (item["state"], "protected" in item["reason"]) == ("inconclusive", True)
     assert fast.values(prefix) == {"/a": 2}
@@ -153,8 +167,7 @@ def test_a_secret_stays_encrypted_and_masked(fast, node, prefix):
 
 
 def test_a_value_whose_key_becomes_secret_meanwhile_is_masked_and_promoted_encrypted(fast, prefix):
-    canary = start(fast, f"{prefix}/a", seconds=1)
-    canary.report()  # the verdict waits for this worker
+    canary = joined(lambda seconds: start(fast, f"{prefix}/a", seconds=seconds))
     fast.ok("PUT", f"schemas/{prefix}", {"schema": {"writeOnly": True}})
     reader = fast.granted(read=[prefix])
 

@@ -13,14 +13,14 @@ SECRET = {"type": "string", "writeOnly": True}
 
 
 @pytest.fixture
-def admin(cluster):
-    with cluster.client() as client:
+def admin(node):
+    with node.cluster.client() as client:
         yield client
 
 
 @pytest.fixture
-def publisher(cluster, admin, prefix):
-    with cluster.client(token=admin.create_token(prefix, publish=[prefix])) as client:
+def publisher(node, admin, prefix):
+    with node.cluster.client(token=admin.create_token(prefix, publish=[prefix])) as client:
         yield client
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from raftstore.model import canaries, locks, requests
 from raftstore.server import http
-from tests.api.lanes import Api, delete, later, put
+from tests.api.lanes import Api, before_deadline, delete, later, put
 from tests.cluster.harness import Cluster, wait_until
 
 STRANGERS = {"none", "unknown", "revoked", "expired"}
@@ -134,11 +134,16 @@ def shop(tmp_path_factory):
         api = Api(cluster.form(1).nodes[0])
         api.put("shop/a", 1), api.put("shop/a", 2), api.put("shop/secret", 1, secret=True)
         api.ok("PUT", "schemas/shop", {"schema": True})
-        grants = {"expired": {"admin": True, "expires_at": later(1)}, "revoked": {"admin": True}} | GRANTS
+        grants = {"revoked": {"admin": True}} | GRANTS
         tokens = {
             name: api.ok("POST", "tokens", {"name": f"a {name}", **grant})["token"]
             for name, grant in grants.items()
         }
+        tokens["expired"] = before_deadline(
+            lambda seconds: api.ok(
+                "POST", "tokens", {"name": f"for {seconds} s", "admin": True, "expires_at": later(seconds)}
+            )["token"]
+        )
         callers = {name: {"Authorization": f"Bearer {token}"} for name, token in tokens.items()}
         callers["narrowed"] = callers["admin"] | acting(read=["shop"])
         callers |= {"none": {"Authorization": ""}, "unknown": {"Authorization": "Bearer rst_guess"}}

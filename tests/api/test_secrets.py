@@ -3,7 +3,7 @@ import uuid
 import pytest
 
 from raftstore.storage import database
-from tests.api.lanes import Api, delete, later, put, stored_bytes
+from tests.api.lanes import Api, before_deadline, delete, later, put, stored_bytes
 from tests.cluster.harness import wait_until
 
 
@@ -188,15 +188,18 @@ def test_a_write_only_schema_makes_an_existing_key_secret_at_once_and_for_good(a
 
 
 def test_a_scheduled_value_is_stored_encrypted_if_its_key_has_become_secret(fast, node, prefix, hidden):
-    fast.ok("PUT", f"keys/{prefix}", {"value": hidden, "apply_at": later(1)})
-    fast.put(prefix, "now secret", secret=True)
+    def prepare(seconds):
+        key = f"{prefix}/{seconds}"
+        fast.ok("PUT", f"keys/{key}", {"value": hidden, "apply_at": later(seconds)})
+        fast.put(key, "now secret", secret=True)
+        return key
 
-    wait_until(lambda: fast.items("history", key=prefix)[0]["value"] == hidden, "the scheduled change")
+    key = before_deadline(prepare)
+
+    wait_until(lambda: fast.items("history", key=key)[0]["value"] == hidden, "the scheduled change")
 
     with database.reading(node.data_dir / "state.sqlite3") as db:
-        assert all(
-            hidden.encode() not in row["value"] for row in db["changes"].rows_where("key = ?", [prefix])
-        )
+        assert all(hidden.encode() not in row["value"] for row in db["changes"].rows_where("key = ?", [key]))
 
 
 def test_a_setting_that_is_declared_as_plain_cannot_be_made_secret(api, prefix):

@@ -1,6 +1,6 @@
 from datetime import datetime
 
-from tests.api.lanes import delete, later, put
+from tests.api.lanes import before_deadline, delete, later, put
 from tests.cluster.harness import wait_until
 
 
@@ -82,16 +82,20 @@ def test_a_scheduled_change_applies_at_its_time_and_may_be_temporary(fast, prefi
 
 
 def test_a_scheduled_change_fails_with_its_reason_and_a_way_back_never_does(fast, prefix):
-    writer = fast.granted(write=[prefix])
-    fast.put(f"{prefix}/changed", 1)
-    schedule(fast, f"{prefix}/changed", 2, 0, if_revision=0)
-    schedule(writer, f"{prefix}/revoked", 2, 1.5)
-    writer.put(f"{prefix}/temporary", 2, ttl=1.5)
-    fast.ok("DELETE", f"tokens/{writer.name}")
+    def prepare(seconds):
+        folder, writer = f"{prefix}/{seconds}", fast.granted(write=[prefix])
+        fast.put(f"{folder}/changed", 1)
+        schedule(fast, f"{folder}/changed", 2, 0, if_revision=0)
+        schedule(writer, f"{folder}/revoked", 2, seconds)
+        writer.put(f"{folder}/temporary", 2, ttl=seconds)
+        fast.ok("DELETE", f"tokens/{writer.name}")
+        return folder
 
-    wait_until(lambda: not fast.items("temporary", prefix=prefix))
+    folder = before_deadline(prepare)
 
-    changed, revoked = fast.items("scheduled", prefix=prefix)
+    wait_until(lambda: not fast.items("temporary", prefix=folder))
+
+    changed, revoked = fast.items("scheduled", prefix=folder)
     assert changed["status"] == revoked["status"] == "failed"
     assert "expects" in changed["reason"] and "revoked" in revoked["reason"]
-    assert fast.values(prefix) == {"/changed": 1}
+    assert fast.values(folder) == {"/changed": 1}

@@ -1,6 +1,6 @@
 """An undo never makes a temporary value permanent."""
 
-from tests.api.lanes import later
+from tests.api.lanes import before_deadline, later
 from tests.cluster.harness import wait_until
 
 
@@ -17,11 +17,14 @@ def test_undoing_a_typo_in_a_temporary_change_keeps_the_way_back(fast, prefix):
 
 
 def test_a_prefix_put_back_to_a_temporary_value_still_returns_from_it(fast, prefix):
-    fast.put(prefix, "off")
-    moment = fast.put(prefix, "on", ttl=1)
-    fast.put(prefix, "other")
+    def put_back(seconds):
+        fast.put(prefix, "off")
+        moment = fast.put(prefix, "on", ttl=seconds)
+        fast.put(prefix, "other")
+        fast.ok("POST", "revert", {"prefix": prefix, "to_revision": moment})
+        assert fast.get(prefix)["value"] == "on"
 
-    fast.ok("POST", "revert", {"prefix": prefix, "to_revision": moment})
+    before_deadline(put_back)
 
     wait_until(lambda: fast.get(prefix)["value"] == "off", "the way back")
 

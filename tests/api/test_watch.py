@@ -18,7 +18,7 @@ from raftstore.raft.membership import Membership
 from raftstore.server.pool import DJANGO_THREADS
 from raftstore.state.documents import Keyring, Summary
 from raftstore.state.state import State
-from tests.api.lanes import Api, delete, later, put
+from tests.api.lanes import Api, before_deadline, delete, later, put
 from tests.api.test_history_queries import history_of
 
 
@@ -88,8 +88,13 @@ def test_a_revision_that_this_cluster_never_had_is_refused(api):
 
 
 def test_a_quiet_watch_reports_progress_and_ends_with_its_token(fast, prefix):
-    revoked, expiring = fast.granted(read=[prefix]), fast.granted(read=[prefix], expires_at=later(1.5))
-    with expiring.watch() as second, revoked.watch() as first, fast.watch(prefix=prefix) as quiet:
+    def watch_until_expiry(seconds):
+        expiring = fast.granted(read=[prefix], expires_at=later(seconds))
+        return expiring, stack.enter_context(expiring.watch())
+
+    revoked = fast.granted(read=[prefix])
+    with ExitStack() as stack, revoked.watch() as first, fast.watch(prefix=prefix) as quiet:
+        expiring, second = before_deadline(watch_until_expiry)
         elsewhere = fast.put(f"{prefix}2", 1)
         fast.ok("DELETE", f"tokens/{revoked.name}")
         progress = next(message for message in quiet.messages if message.json()["revision"] == elsewhere)
