@@ -16,7 +16,7 @@ from raftstore.operations.paging import numeric_cursor, take_page
 from raftstore.state import approvals, secrets
 from raftstore.state.approvals import PROPOSALS, CloseProposal, ProposalRecord
 from raftstore.state.commands import decode_action
-from raftstore.state.documents import SEALED, KeyOp
+from raftstore.state.documents import KeyOp
 from raftstore.storage import history
 
 LAST_ID = 2**63 - 1
@@ -99,8 +99,7 @@ def _plan_approval(attempt: Attempt, name: str) -> Plan:
     def again(op: KeyOp) -> KeyOp:
         if op.value is None:
             return op
-        secret = op.value.startswith(SEALED) or op.secret
-        return plan_put(as_author, op.key, attempt.opened(op.key, op.value), secret)
+        return plan_put(as_author, op.key, attempt.opened(op.key, op.value), op.is_sealed or op.secret)
 
     template = decode_action(proposal.template)
     try:

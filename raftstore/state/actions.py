@@ -57,3 +57,12 @@ class Action(Struct, frozen=True, array_like=True, forbid_unknown_fields=True, g
     def apply(self, state: State, index: int, by: Signature) -> int | None:
         """Makes its checks before it changes anything. Returns its outcome, if that is not the revision."""
         raise NotImplementedError
+
+
+def stored_kinds(base: type[Action] = Action) -> list[type[Action]]:
+    """Every action that has been defined. A class without a tag is only the base of others."""
+    return [
+        kind
+        for child in base.__subclasses__()
+        for kind in ([child] if child.__struct_config__.tag else stored_kinds(child))
+    ]

@@ -3,9 +3,9 @@
 Each key keeps its last one. Reports stay in the leader's memory, and only its verdict enters the log.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from datetime import timedelta
-from typing import ClassVar, Self
+from typing import ClassVar
 
 from msgspec.structs import replace
 
@@ -16,8 +16,9 @@ from raftstore.model.limits import MAX_RUNNING_CANARIES
 from raftstore.model.times import show_duration
 from raftstore.state import accounts, protections, secrets
 from raftstore.state.actions import Action
-from raftstore.state.documents import SEALED, KeyOp, Signature
+from raftstore.state.documents import KeyOp, Signature
 from raftstore.state.keys import AFTER_REVISION, AFTER_WRITE, check_key_revision, write_revision
+from raftstore.state.puts import PutAction
 from raftstore.state.state import Index, State
 from raftstore.state.timers import Timer, timer_table
 
@@ -72,19 +73,11 @@ def _index(state: State, key: str, old: CanaryRecord | None, new: CanaryRecord |
 CANARIES = timer_table("canary", CanaryRecord, _index)
 
 
-class StartCanary(Action, frozen=True, tag="StartCanary"):
-    op: KeyOp
-    schemas_stamp: int
+class StartCanary(PutAction, frozen=True, tag="StartCanary"):
     percent: float
     duration_ms: int
     min_requests: int
     if_revision: int | None = None
-
-    def is_stale(self, state: State) -> bool:
-        return self.schemas_stamp != state.summary.schemas_stamp or secrets.is_outdated(state, [self.op])
-
-    def carried(self) -> Sequence[KeyOp]:
-        return (self.op,)
 
     def changes(self, state: State) -> list[KeyOp]:
         check_key_revision(state, self.op.key, self.if_revision)
@@ -99,22 +92,13 @@ class StartCanary(Action, frozen=True, tag="StartCanary"):
             f"and kept if {self.min_requests:,} requests use it without harm."
         )
 
-    def as_template(self) -> Self:
-        return replace(self, op=KeyOp(self.op.key, None))
-
-    def filled(self, ops: list[KeyOp], schemas_stamp: int) -> Self:
-        return replace(self, op=ops[0], schemas_stamp=schemas_stamp)
-
     def apply(self, state: State, index: int, by: Signature) -> int:
-        [op], summary = self.changes(state), state.summary
-        # Whatever the key is by then, a value that was written as a secret stays one.
-        op = replace(op, secret=True) if _is_sealed(op) else op
+        self.changes(state)
+        op, summary = self.op_for_later, state.summary
         if earlier := state[RUNNING].get(op.key):
             _end(state, earlier, "rolled_back", "Another canary took its place.", by)
-        due_ms, terms = (
-            summary.time_ms + self.duration_ms,
-            (self.percent, self.duration_ms, self.min_requests),
-        )
+        due_ms = summary.time_ms + self.duration_ms
+        terms = self.percent, self.duration_ms, self.min_requests
         state.set(CANARIES, op.key, CanaryRecord(due_ms, index, op, *terms, by, summary.revision))
         summary.schedule_stamp = index
         state.audit(by, "canary.start", op.key, self.describe())
@@ -132,18 +116,10 @@ class StopCanary(Action, frozen=True, tag="StopCanary"):
         _end(state, canary, "rolled_back", f"{by.person or by.author} rolled it back.", by)
 
 
-class PromoteCanary(Action, frozen=True, tag="PromoteCanary"):
+class PromoteCanary(PutAction, frozen=True, tag="PromoteCanary"):
     """Someone promotes it before its verdict. `op` is its value, planned anew as their own write."""
 
-    op: KeyOp
-    schemas_stamp: int
     id: int
-
-    def is_stale(self, state: State) -> bool:
-        return self.schemas_stamp != state.summary.schemas_stamp or secrets.is_outdated(state, [self.op])
-
-    def carried(self) -> Sequence[KeyOp]:
-        return (self.op,)
 
     def may_seal(self) -> Iterable[str]:
         return (self.op.key,) if self.op.secret else ()
@@ -154,12 +130,6 @@ class PromoteCanary(Action, frozen=True, tag="PromoteCanary"):
 
     def describe(self) -> str:
         return "It promotes a running canary without waiting for its verdict."
-
-    def as_template(self) -> Self:
-        return replace(self, op=KeyOp(self.op.key, None))
-
-    def filled(self, ops: list[KeyOp], schemas_stamp: int) -> Self:
-        return replace(self, op=ops[0], schemas_stamp=schemas_stamp)
 
     def apply(self, state: State, index: int, by: Signature) -> None:
         canary = find_running(state, self.op.key, self.id)
@@ -235,10 +205,6 @@ def _end(state: State, canary: CanaryRecord, outcome: CanaryState, reason: str, 
     state.audit(by, f"canary.{outcome}", canary.op.key, reason)
 
 
-def _is_sealed(op: KeyOp) -> bool:
-    return (op.value or b"").startswith(SEALED)
-
-
 def _on_revision(state: State, ops: list[KeyOp], by: Signature) -> None:
     """Once its key is deleted or encrypted, a canary forgets its value, which no compaction would reach."""
     if canaries := state[CANARIES]:
@@ -246,7 +212,7 @@ def _on_revision(state: State, ops: list[KeyOp], by: Signature) -> None:
             if op.key in state[RUNNING]:
                 reason = f"The key was changed at revision {state.summary.revision}."
                 _end(state, canaries[op.key], "rolled_back", reason, by)
-            if (canary := canaries.get(op.key)) and canary.op.value and (op.value is None or _is_sealed(op)):
+            if (canary := canaries.get(op.key)) and canary.op.value and (op.value is None or op.is_sealed):
                 state.set(CANARIES, op.key, replace(canary, op=replace(canary.op, value=None)))
 
 

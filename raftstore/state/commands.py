@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from raftstore.model.errors import UpgradePending
 from raftstore.state import version1
-from raftstore.state.actions import Action
+from raftstore.state.actions import Action, stored_kinds
 from raftstore.state.documents import Signature
 from raftstore.state.keys import WriteKeys
 from raftstore.state.versions import LATEST_VERSION
@@ -18,7 +18,7 @@ from raftstore.state.versions import LATEST_VERSION
 if TYPE_CHECKING:
     AnyAction = Action
 else:
-    AnyAction = reduce(operator.or_, Action.__subclasses__())
+    AnyAction = reduce(operator.or_, stored_kinds())
 
 
 class Command(Struct, frozen=True, array_like=True, forbid_unknown_fields=True, gc=False):

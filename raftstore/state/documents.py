@@ -34,6 +34,10 @@ class KeyOp(Struct, frozen=True, array_like=True, forbid_unknown_fields=True, gc
     secret: bool | None = None
 
     @property
+    def is_sealed(self) -> bool:
+        return self.value is not None and self.value.startswith(SEALED)
+
+    @property
     def is_plain(self) -> bool:
         """A put in clear text whose writer has not said that the key is no secret."""
         return self.secret is None and self.value is not None and not self.value.startswith(SEALED)

@@ -1,8 +1,6 @@
 """Changes that wait for their time. Each is named by the log index of its command."""
 
-from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import Self
 
 from msgspec.structs import replace
 
@@ -10,8 +8,9 @@ from raftstore.model.errors import Conflict, NotFound, StoreError
 from raftstore.model.rules import is_switched_off
 from raftstore.state import accounts, secrets, versions
 from raftstore.state.actions import Action
-from raftstore.state.documents import SEALED, KeyOp, RevisionNote, Signature
+from raftstore.state.documents import KeyOp, RevisionNote, Signature
 from raftstore.state.keys import AFTER_WRITE, check_key_revision, describe_ttl, write_revision
+from raftstore.state.puts import PutAction
 from raftstore.state.schemas import TARGETED_KEYS
 from raftstore.state.state import Index, State
 from raftstore.state.timers import Timer, timer_table
@@ -68,18 +67,10 @@ def _index(state: State, name: str, old: Scheduled | None, new: Scheduled | None
 SCHEDULED = timer_table("scheduled", Scheduled, _index)
 
 
-class Schedule(Action, frozen=True, tag="Schedule"):
-    op: KeyOp
-    schemas_stamp: int
+class Schedule(PutAction, frozen=True, tag="Schedule"):
     due_ms: int
     ttl_ms: int | None = None
     if_revision: int | None = None
-
-    def is_stale(self, state: State) -> bool:
-        return self.schemas_stamp != state.summary.schemas_stamp or secrets.is_outdated(state, [self.op])
-
-    def carried(self) -> Sequence[KeyOp]:
-        return (self.op,)
 
     def changes(self, state: State) -> list[KeyOp]:
         return [self.op]
@@ -87,15 +78,8 @@ class Schedule(Action, frozen=True, tag="Schedule"):
     def describe(self) -> str:
         return _describe(self.due_ms, self.ttl_ms)
 
-    def as_template(self) -> Self:
-        return replace(self, op=KeyOp(self.op.key, None))
-
-    def filled(self, ops: list[KeyOp], schemas_stamp: int) -> Self:
-        return replace(self, op=ops[0], schemas_stamp=schemas_stamp)
-
     def apply(self, state: State, index: int, by: Signature) -> int:
-        # Whatever the key is by then, a value that was written as a secret stays one.
-        op = replace(self.op, secret=True) if self.op.value and self.op.value.startswith(SEALED) else self.op
+        op = self.op_for_later
         state.set(SCHEDULED, str(index), Scheduled(self.due_ms, op, self.ttl_ms, self.if_revision, by))
         state.summary.schedule_stamp = index
         state.audit(by, "schedule.create", op.key, f"id {index}")

@@ -12,7 +12,7 @@ from raftstore.model.keys import prefixes_of
 from raftstore.raft.membership import NodeId
 from raftstore.state import versions
 from raftstore.state.actions import Action, Stale
-from raftstore.state.documents import SEALED, KeyOp, Keyring, Signature
+from raftstore.state.documents import KeyOp, Keyring, Signature
 from raftstore.state.state import Index, State, Table
 
 FOREVER = 2**62
@@ -57,9 +57,7 @@ def must_be_hidden(state: State, op: KeyOp) -> bool:
 
 def stays_hidden(state: State, op: KeyOp, revision: int) -> bool:
     """Whether a value that was proposed at that revision is secret, whatever has become of it."""
-    return bool(op.secret or (op.value and op.value.startswith(SEALED))) or was_secret(
-        state, op.key, revision
-    )
+    return op.secret or op.is_sealed or was_secret(state, op.key, revision)
 
 
 def is_marked(state: State, key: str) -> bool:
@@ -85,11 +83,7 @@ def is_outdated(state: State, ops: Sequence[KeyOp]) -> bool:
     if not (state[MARKS] or (_schemas_count(state) and _has_prefixes(state))):
         return False
     for op in ops:
-        if (
-            op.secret is None
-            and op.value is not None
-            and op.value.startswith(SEALED) != is_secret_to_apply(state, op.key)
-        ):
+        if op.secret is None and op.value is not None and op.is_sealed != is_secret_to_apply(state, op.key):
             return True
     return False
 
@@ -111,7 +105,7 @@ def mark_prefix(state: State, prefix: str) -> None:
 
 def needs_sealing(state: State, op: KeyOp) -> bool:
     """Whether a value that has waited for a timer is plain, and its key has become secret meanwhile."""
-    is_plain = op.value is not None and not op.value.startswith(SEALED)
+    is_plain = op.value is not None and not op.is_sealed
     return is_plain and state.summary.version >= versions.TIMERS_SEAL and will_be_secret(state, op)
 
 

@@ -8,7 +8,7 @@ from raftstore.model.rights import Rights
 from raftstore.node.peers import wire
 from raftstore.state import version1
 from raftstore.state.accounts import ACCOUNTS, AccountRecord, SetAccount
-from raftstore.state.actions import Action
+from raftstore.state.actions import stored_kinds
 from raftstore.state.commands import Command, decode_command, decode_forwarded, encode_command
 from raftstore.state.documents import OPERATOR, Expiry, KeyOp
 from raftstore.state.keys import WriteKeys
@@ -70,9 +70,7 @@ def tags(union):
 
 
 def test_no_stored_tag_or_order_of_fields_has_changed():
-    actions = {
-        kind.__struct_config__.tag: " ".join(kind.__struct_fields__) for kind in Action.__subclasses__()
-    }
+    actions = {kind.__struct_config__.tag: " ".join(kind.__struct_fields__) for kind in stored_kinds()}
 
     assert actions == ACTIONS
     assert sorted(Table.BY_KIND) == TABLES.split()
