@@ -122,6 +122,6 @@ def _item(attempt: Attempt, canary: CanaryRecord, counts: model.CanaryCounts) ->
         comment=canary.by.comment,
         started_at=to_datetime(canary.due_ms - canary.duration_ms),
         ends_at=to_datetime(canary.ended_ms or canary.due_ms),
-        needs_approval=canary.needs_approval,
+        needs_approval=canaries.needs_approval(attempt.node.state, canary),
         revision=canary.promoted_revision or None,
     )

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from raftstore.model.canaries import CanaryCounts, CanaryState
 from raftstore.model.errors import Conflict, NotFound, StoreError, TooLarge
-from raftstore.model.keys import is_under
 from raftstore.model.limits import MAX_RUNNING_CANARIES
 from raftstore.model.times import show_duration
 from raftstore.state import accounts, protections, secrets
@@ -39,7 +38,6 @@ class CanaryRecord(Timer, frozen=True):
     by: Signature
     revision: int
     is_due: bool = False
-    needs_approval: bool = False
     state: CanaryState = "running"
     reason: str = ""
     ended_ms: int = 0
@@ -183,12 +181,18 @@ def is_hidden(state: State, canary: CanaryRecord) -> bool:
     return secrets.stays_hidden(state, canary.op, canary.revision)
 
 
+def needs_approval(state: State, canary: CanaryRecord) -> bool:
+    """Whether it runs under a protection that asks for more approvals than it started with."""
+    by, needed = canary.by, protections.needed_for(state, [canary.op]).approvals
+    return canary.state == "running" and not by.is_emergency and len(by.approved_by) < needed
+
+
 def _obstacle(state: State, canary: CanaryRecord) -> str:
     try:
         accounts.check_still_allowed(state, canary.by, [canary.op], state.summary.time_ms)
     except StoreError as error:
         return error.detail
-    return UNAPPROVED if canary.needs_approval else ""
+    return UNAPPROVED if needs_approval(state, canary) else ""
 
 
 def _promote(state: State, canary: CanaryRecord, op: KeyOp, reason: str, by: Signature) -> None:
@@ -216,12 +220,4 @@ def _on_revision(state: State, ops: list[KeyOp], by: Signature) -> None:
                 state.set(CANARIES, op.key, replace(canary, op=replace(canary.op, value=None)))
 
 
-def _on_protection(state: State, prefix: str) -> None:
-    for key, canary in sorted(state[RUNNING].items()):
-        needed = protections.needed_for(state, [canary.op]).approvals
-        if is_under(key, prefix) and len(canary.by.approved_by) < needed:
-            state.set(CANARIES, key, replace(canary, needs_approval=True))
-
-
 AFTER_REVISION.append(_on_revision)
-protections.AFTER_PROTECTION.append(_on_protection)

@@ -1,15 +1,14 @@
 """Protected prefixes, under which a change needs a comment, or other people's approval."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from raftstore.model.errors import ApprovalRequired, Conflict, Invalid, NotFound
 from raftstore.model.keys import is_under, prefixes_of
 from raftstore.state.actions import Action
 from raftstore.state.documents import KeyOp, Signature
-from raftstore.state.schedules import SCHEDULED
+from raftstore.state.schedules import SCHEDULED, pause
 from raftstore.state.state import State, Table
 
 
@@ -27,8 +26,6 @@ class ProtectionRecord(Struct, frozen=True):
 
 
 PROTECTIONS = Table("protection", ProtectionRecord)
-# What other features do when a prefix is protected.
-AFTER_PROTECTION: list[Callable[[State, str], None]] = []
 
 
 class SetProtection(Action, frozen=True, tag="SetProtection"):
@@ -52,12 +49,8 @@ class SetProtection(Action, frozen=True, tag="SetProtection"):
         for name in sorted(state[SCHEDULED], key=int) if new else ():
             change = state[SCHEDULED][name]
             needed = needed_for(state, [change.op]).approvals if is_under(change.op.key, prefix) else 0
-            if change.is_waiting and len(change.by.approved_by) < needed:
-                state.set(SCHEDULED, name, replace(change, is_paused=True))
-                state.audit(by, "schedule.pause", change.op.key, f"id {name}")
-        if new:
-            for react in AFTER_PROTECTION:
-                react(state, prefix)
+            if len(change.by.approved_by) < needed:
+                pause(state, name, by)
 
 
 def needed_for(state: State, ops: Iterable[KeyOp]) -> ProtectionRecord:

@@ -126,17 +126,21 @@ def switches_flag_off(state: State, op: KeyOp) -> bool:
     )
 
 
-def _pause(state: State, ops: list[KeyOp], by: Signature) -> None:
+def pause(state: State, name: str, by: Signature) -> None:
+    if (change := state[SCHEDULED][name]).is_waiting:
+        state.set(SCHEDULED, name, replace(change, is_paused=True))
+        state.audit(by, "schedule.pause", change.op.key, f"id {name}")
+
+
+def _on_write(state: State, ops: list[KeyOp], by: Signature) -> None:
     if scheduled_for := state[SCHEDULED_FOR]:
         for op in ops:
             if op.key in scheduled_for and switches_flag_off(state, op):
                 for name in sorted(scheduled_for[op.key], key=int):
-                    if (change := state[SCHEDULED][name]).is_waiting:
-                        state.set(SCHEDULED, name, replace(change, is_paused=True))
-                        state.audit(by, "schedule.pause", op.key, f"id {name}")
+                    pause(state, name, by)
 
 
-AFTER_WRITE.append(_pause)
+AFTER_WRITE.append(_on_write)
 
 
 def _describe(due_ms: int, ttl_ms: int | None) -> str:

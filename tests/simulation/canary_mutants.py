@@ -35,6 +35,10 @@ CANARY_MUTANTS = {
         "canary.op",
     ),
     "a canary's verdict lacks the encrypted value": (Judge.plan_verdict, 'verdict[0] == "promoted"', "False"),
-    "an unapproved canary passes a protection": (canaries._obstacle, "canary.needs_approval", "False"),
+    "an unapproved canary passes a protection": (
+        canaries._obstacle,
+        "needs_approval(state, canary)",
+        "False",
+    ),
     "a canary overwrites a later write": (canaries._on_revision, "if op.key in state[RUNNING]:", "if False:"),
 }
