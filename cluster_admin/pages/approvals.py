@@ -40,6 +40,8 @@ def review(page: PageRequest) -> HttpResponse:
                 approval = page.write(requests.Approve(number, **data))
                 if approval.approvals_missing:
                     return f"You have approved it. It needs {approval.approvals_missing} more."
+                if approval.summary:
+                    return f"Approved. {approval.summary}"
                 return f"Approved, and applied at revision {approval.revision}."
             case "reject":
                 page.require(lambda rights: rights.approve, "reject changes")

@@ -297,10 +297,13 @@ class ProposalPage(Reply):
 
 
 class Approval(Reply):
+    """If the proposal was applied without changing a key yet, `summary` says what happens instead."""
+
     id: int
     state: ProposalState
     revision: int
     approvals_missing: int
+    summary: str = ""
 
 
 class KeyNames(Reply):

@@ -67,6 +67,7 @@ async def approve(attempt: Attempt, request: requests.Approve) -> replies.Approv
         proposal.state,
         proposal.applied_revision or state.summary.revision,
         max(missing, 0) if proposal.state == "open" else 0,
+        proposal.summary if proposal.state == "applied" and not proposal.applied_revision else "",
     )
 
 

@@ -42,7 +42,7 @@ class Action(Struct, frozen=True, array_like=True, forbid_unknown_fields=True, g
         """What protections judge it by, and its reviewers see. A way back has nothing to approve."""
         return self.changes(state)
 
-    def describe(self) -> str:
+    def describe(self, state: State) -> str:
         """For its reviewers: what `to_approve` does not show."""
         return ""
 

@@ -14,7 +14,7 @@ from raftstore.model.errors import Conflict, Forbidden, Invalid, NotFound, Store
 from raftstore.model.limits import MAX_OPEN_PROPOSALS, MAX_OPEN_PROPOSALS_EACH
 from raftstore.model.replies import ProposalState
 from raftstore.model.rights import Rights
-from raftstore.state import accounts, protections
+from raftstore.state import accounts, protections, secrets
 from raftstore.state.actions import Action
 from raftstore.state.documents import KeyOp, Signature
 from raftstore.state.state import State, Table
@@ -26,7 +26,7 @@ KEPT_CLOSED_BYTES = 16 << 20
 class ProposalRecord(Struct, frozen=True):
     """`ops` are what its reviewers see. `template` is its encoded action without them.
 
-    `revision` is the cluster's when it was made, and `applied_revision` when it was approved.
+    `revision` is the cluster's when it was made, and `applied_revision` any that its approval made.
     """
 
     template: bytes
@@ -171,11 +171,19 @@ def _propose(state: State, index: int, action: Action, by: Signature, ops: list[
     summary, template = state.summary, msgspec.msgpack.encode(action.as_template())
     present = sum(op.key in state.keys.records for op in ops)
     proposal = ProposalRecord(
-        template, ops, action.describe(), by, summary.time_ms, summary.revision, present
+        template, ops, _describe(state, action, ops), by, summary.time_ms, summary.revision, present
     )
     state.set(PROPOSALS, str(index), proposal)
     _audit(state, by, "create", str(index), proposal)
     return index
+
+
+def _describe(state: State, action: Action, ops: list[KeyOp]) -> str:
+    """A masked value looks the same to a reviewer whether or not it stays secret."""
+    parts = [action.describe(state)]
+    if public := [op for op in ops if op.secret is False and secrets.is_secret(state, op.key)]:
+        parts += [f"The key {public[0].key!r}", _others(public), "will no longer be secret."]
+    return " ".join(filter(None, parts))
 
 
 def _approve(state: State, index: int, action: Action, by: Signature, name: str) -> None:
@@ -186,12 +194,14 @@ def _approve(state: State, index: int, action: Action, by: Signature, name: str)
         state.set(PROPOSALS, name, proposal)
         _audit(state, by, "approve", name, proposal)
         return
+    before = state.summary.revision
     try:
         action.apply(state, index, replace(proposal.by, approved_by=tuple(map(name_of, proposal.approvals))))
     except StoreError as error:  # a condition of its own no longer holds
         _close(state, name, replace(proposal, state="outdated"))
         raise _cannot_apply(state, name, error) from None
-    _close(state, name, replace(proposal, state="applied", applied_revision=state.summary.revision))
+    made = state.summary.revision if state.summary.revision > before else 0
+    _close(state, name, replace(proposal, state="applied", applied_revision=made))
     _audit(state, by, "apply", name, proposal)
 
 

@@ -83,7 +83,7 @@ class StartCanary(PutAction, frozen=True, tag="StartCanary"):
             raise TooLarge(f"At most {MAX_RUNNING_CANARIES} canaries can run at once. End one first.")
         return [self.op]
 
-    def describe(self) -> str:
+    def describe(self, state: State) -> str:
         duration = show_duration(timedelta(milliseconds=self.duration_ms))
         return (
             f"It is tried on {self.percent:g}% of visitors for {duration}, "
@@ -99,7 +99,7 @@ class StartCanary(PutAction, frozen=True, tag="StartCanary"):
         terms = self.percent, self.duration_ms, self.min_requests
         state.set(CANARIES, op.key, CanaryRecord(due_ms, index, op, *terms, by, summary.revision))
         summary.schedule_stamp = index
-        state.audit(by, "canary.start", op.key, self.describe())
+        state.audit(by, "canary.start", op.key, self.describe(state))
         return index
 
 
@@ -126,7 +126,7 @@ class PromoteCanary(PutAction, frozen=True, tag="PromoteCanary"):
         find_running(state, self.op.key, self.id)
         return [self.op]
 
-    def describe(self) -> str:
+    def describe(self, state: State) -> str:
         return "It promotes a running canary without waiting for its verdict."
 
     def apply(self, state: State, index: int, by: Signature) -> None:

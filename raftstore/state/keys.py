@@ -98,7 +98,7 @@ class WriteKeys(Action, frozen=True, tag="Write"):
             raise no_such_key(self.ops[0].key)
         return ops
 
-    def describe(self) -> str:
+    def describe(self, state: State) -> str:
         return describe_ttl(self.ttl_ms) or "Temporary values keep their deadlines." * bool(self.expiries)
 
     def as_template(self) -> Self:
@@ -137,7 +137,7 @@ class FinishTemporary(Action, frozen=True, tag="EndTemporary"):
         record = state.keys.records.get(self.key)
         return [KeyOp(self.key, record.value if record else None)] if self.keep else []
 
-    def describe(self) -> str:
+    def describe(self, state: State) -> str:
         return "The temporary value becomes permanent."
 
     def apply(self, state: State, index: int, by: Signature) -> None:

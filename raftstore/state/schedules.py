@@ -75,7 +75,7 @@ class Schedule(PutAction, frozen=True, tag="Schedule"):
     def changes(self, state: State) -> list[KeyOp]:
         return [self.op]
 
-    def describe(self) -> str:
+    def describe(self, state: State) -> str:
         return _describe(self.due_ms, self.ttl_ms)
 
     def apply(self, state: State, index: int, by: Signature) -> int:
@@ -103,8 +103,9 @@ class ResumeScheduled(Action, frozen=True, tag="ResumeScheduled"):
         change = state[SCHEDULED].get(self.id)
         return [change.op] if change and change.is_paused else []
 
-    def describe(self) -> str:
-        return f"It resumes the scheduled change {self.id}."
+    def describe(self, state: State) -> str:
+        change = state[SCHEDULED][self.id]
+        return f"It resumes the scheduled change {self.id}. {_describe(change.due_ms, change.ttl_ms)}"
 
     def apply(self, state: State, index: int, by: Signature) -> None:
         if (change := state[SCHEDULED].get(self.id)) is None:

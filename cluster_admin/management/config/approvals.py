@@ -96,7 +96,9 @@ def show_proposal(store: Client, args: Namespace, out: Output) -> None:
 
 def approve(store: Client, args: Namespace, out: Output) -> None:
     approval = store.approve(args.id, comment=args.comment)
-    if approval.state == "applied":
+    if approval.summary:
+        out.result(approval, f"Approved proposal {args.id}. {approval.summary}")
+    elif approval.state == "applied":
         out.result(approval, f"Approved proposal {args.id}, and applied it at revision {approval.revision}.")
     else:
         out.result(approval, f"Approved proposal {args.id}. It needs {approval.approvals_missing} more.")
