@@ -17,6 +17,7 @@ from raftstore.state import approvals, secrets
 from raftstore.state.approvals import PROPOSALS, CloseProposal, ProposalRecord
 from raftstore.state.commands import decode_action
 from raftstore.state.documents import KeyOp
+from raftstore.state.keys import WriteKeys
 from raftstore.storage import history
 
 LAST_ID = 2**63 - 1
@@ -105,8 +106,9 @@ def _plan_approval(attempt: Attempt, name: str) -> Plan:
     template = decode_action(proposal.template)
     try:
         ops = [again(op) for op in proposal.ops]
-        for op in template.carried():
-            again(op)
+        if isinstance(template, WriteKeys):
+            expiries = (replace(each, way_back=again(each.way_back)) for each in template.expiries)
+            template = replace(template, expiries=tuple(expiries))
     except Forbidden as error:
         raise Conflict(
             f"Proposal {name} cannot be applied, because its author no longer has permission to make the "

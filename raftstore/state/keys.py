@@ -87,6 +87,9 @@ class WriteKeys(Action, frozen=True, tag="Write"):
         if self.planned_at and state.may_have_changed(*self.planned_at):
             raise Stale
         ops = self.ops
+        if self.expiries:  # an approval can come after a deadline
+            ended = {e.way_back.key: e.way_back for e in self.expiries if e.due_ms <= state.summary.time_ms}
+            ops = [ended.get(op.key, op) for op in ops]
         if self.clear:
             cleared = islice(state.keys.within(spans(self.clear)), MAX_KEYS_PER_REVISION + 1)
             ops = list(({key: KeyOp(key, None) for key in cleared} | {op.key: op for op in ops}).values())
@@ -112,7 +115,8 @@ class WriteKeys(Action, frozen=True, tag="Write"):
         for react in AFTER_WRITE:
             react(state, ops, by)
         for expiry in self.expiries:
-            _set_temporary(state, expiry.way_back.key, Temporary(expiry.due_ms, expiry.way_back, by))
+            if expiry.due_ms > state.summary.time_ms:
+                _set_temporary(state, expiry.way_back.key, Temporary(expiry.due_ms, expiry.way_back, by))
 
 
 class FinishTemporary(Action, frozen=True, tag="EndTemporary"):
