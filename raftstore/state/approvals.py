@@ -163,6 +163,21 @@ def standing_approvals(state: State, proposal: ProposalRecord) -> tuple[Signatur
     )
 
 
+def forget_before(state: State, revision: int) -> None:
+    """For a compaction. A proposal that is over is part of the history, and may hold a value in clear."""
+    for name, proposal in list(state[PROPOSALS].items()):
+        is_old = max(proposal.revision + 1, proposal.applied_revision) < revision
+        if is_old and (proposal.state != "open" or proposal.is_outdated(state)):
+            state.set(PROPOSALS, name, None)
+
+
+def close_outdated(state: State) -> None:
+    """For a restore, which forgets the deletions that show some of them to be outdated."""
+    for name, proposal in list(state[PROPOSALS].items()):
+        if proposal.is_outdated(state):
+            state.set(PROPOSALS, name, replace(proposal, state="outdated"))
+
+
 def no_such_proposal(name: str) -> NotFound:
     return NotFound(f"There is no proposal {name[:40]!r}.")
 

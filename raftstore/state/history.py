@@ -1,5 +1,6 @@
 """The record of the past: lines for the audit log, and compaction. The checkpoint holds the record itself."""
 
+from raftstore.state import approvals
 from raftstore.state.actions import Action
 from raftstore.state.documents import Signature
 from raftstore.state.state import State
@@ -26,6 +27,7 @@ class CompactHistory(Action, frozen=True, tag="Compact"):
         summary = state.summary
         summary.oldest_revision = max(summary.oldest_revision, min(self.oldest_revision, summary.revision))
         summary.floor_revision = max(summary.floor_revision, summary.oldest_revision - 1)
+        approvals.forget_before(state, summary.oldest_revision)
         state.keys.forget_deletions(summary.floor_revision)
         if self.oldest_audit_ms:
             summary.oldest_audit_ms = min(self.oldest_audit_ms, summary.time_ms)

@@ -15,10 +15,11 @@ class Applying:
         self.state = State(Summary("cluster", "", Membership(), Keyring(1, "", b""), version=version))
         self.time_ms = 1000
 
-    def do(self, action, by=OPERATOR, receipt=(b"", b"")):
+    def do(self, action, by=OPERATOR, receipt=(b"", b""), **review):
         summary = self.state.summary
         summary.position = Position(1, summary.position.index + 1)
-        entry = Entry(1, encode_command(Command(action, by, *receipt), LATEST_VERSION), 0, self.time_ms)
+        command = Command(action, by, *receipt, **review)
+        entry = Entry(1, encode_command(command, LATEST_VERSION), 0, self.time_ms)
         return machine.apply(self.state, summary.position.index, entry)
 
     def put(self, key, value, secret=None, **options):

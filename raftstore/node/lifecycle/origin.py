@@ -8,7 +8,7 @@ from msgspec import Struct
 from raftstore.model.limits import MAX_REVISION
 from raftstore.raft.log import Entry, Position
 from raftstore.raft.membership import Member, Membership
-from raftstore.state import locks, machine
+from raftstore.state import approvals, locks, machine
 from raftstore.state.accounts import AccountRecord, SetAccount
 from raftstore.state.actions import Action
 from raftstore.state.commands import Command, encode_command
@@ -71,6 +71,7 @@ class Origin(NamedTuple):
         summary.revision = summary.floor_revision = self._past(summary.revision, len(summary.ancestors))
         summary.lock_token = self._past(summary.lock_token, len(summary.ancestors))
         locks.drop_grants(state)
+        approvals.close_outdated(state)
 
     def _past(self, number: int, generation: int) -> int:
         """Past all that the lost cluster, or another that was made from the same backup, can have counted to.

@@ -1,0 +1,94 @@
+"""Features in pairs, where the result depends on the log's time or on a compaction."""
+
+import pytest
+
+from raftstore.model.canaries import CanaryCounts
+from raftstore.node.lifecycle.origin import Origin
+from raftstore.raft.membership import Membership
+from raftstore.state.approvals import PROPOSALS, CloseProposal
+from raftstore.state.canaries import CANARIES, JudgeCanary, StartCanary
+from raftstore.state.commands import decode_action
+from raftstore.state.documents import SEALED, Expiry, KeyOp, Signature
+from raftstore.state.history import CompactHistory
+from raftstore.state.keys import TEMPORARIES, WriteKeys
+from raftstore.state.protections import ProtectionRecord, SetProtection
+from raftstore.state.timers import FireTimers
+from tests.state.applying import Applying
+
+ANN = Signature("user:ann")
+
+
+def propose(log, key, value, **options):
+    return str(log.do(WriteKeys([KeyOp(key, value)], 0, **options), is_proposal=True))
+
+
+def approve(log, name):
+    proposal = log.state[PROPOSALS][name]
+    return log.do(decode_action(proposal.template).filled(proposal.ops, 0), ANN, approves=name)
+
+
+def test_a_compaction_takes_a_value_in_clear_out_of_the_proposals_too():
+    log = Applying()
+    log.do(CloseProposal(propose(log, "password", b'"rejected"')))
+    propose(log, "password", b'"outdated"')
+    approve(log, propose(log, "password", b'"applied"'))
+    waiting = propose(log, "other", b"1")
+    log.put("password", SEALED + b"x", secret=True)
+    oldest = approve(log, recent := propose(log, "more", b"1"))
+
+    log.do(CompactHistory(oldest))
+
+    assert log.state[PROPOSALS].keys() == {waiting, recent}
+    approve(log, waiting)
+    assert log.values["other"] == b"1"
+
+
+def test_a_proposal_stays_outdated_across_a_restore():
+    log = Applying()
+    name = propose(log, "a", b"1")
+    log.put("a", b"2")
+    log.put("a", None)
+
+    Origin("restored", Membership(), log.time_ms).restore(log.state)
+
+    assert log.state[PROPOSALS][name].state == "outdated"
+
+
+@pytest.mark.parametrize("before", [b'"off"', None])
+def test_an_undo_that_is_approved_late_does_not_bring_back_a_value_whose_time_is_up(before):
+    log = Applying()
+    log.put("a", b'"typo"')
+    name = propose(log, "a", b'"on"', expiries=(Expiry(2000, KeyOp("a", before)),))
+    log.time_ms = 2000
+
+    approve(log, name)
+
+    assert (log.values.get("a"), log.state[TEMPORARIES]) == (before, {})
+
+
+def test_an_approved_temporary_change_starts_its_time_then_and_ends_without_approval():
+    log = Applying()
+    log.put("a", b"1")
+    log.do(SetProtection("", ProtectionRecord(1)))
+    name = propose(log, "a", b"2", ttl_ms=500)
+    log.time_ms = 5000
+    approve(log, name)
+
+    for log.time_ms, value in ((5499, b"2"), (5500, b"1")):
+        log.do(FireTimers())
+        assert log.values == {"a": value}
+
+
+@pytest.mark.parametrize(
+    ("last", "outcome"),
+    [(None, "promoted"), (ProtectionRecord(0), "promoted"), (ProtectionRecord(1), "inconclusive")],
+)
+def test_a_canary_is_held_only_to_the_protection_that_stands_at_its_verdict(last, outcome):
+    log = Applying()
+    canary = log.do(StartCanary(KeyOp("a", b"1"), 0, 10, 1000, 1))
+    log.do(SetProtection("a", ProtectionRecord(2)))
+    log.do(SetProtection("a", last))
+
+    log.do(JudgeCanary("a", canary, "promoted", "", CanaryCounts()))
+
+    assert log.state[CANARIES]["a"].state == outcome
