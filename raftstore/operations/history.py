@@ -92,7 +92,8 @@ async def diff(attempt: Attempt, request: requests.Diff) -> replies.Differences:
 
     def find(db: Database) -> tuple[list[Step], str | None]:
         # To a reader without the right, a secret that was written differs, even if only from itself.
-        found = differing(attempt, db, ranges, old, new, attempt.principal.shows_secrets)
+        written, opens = written_between(db, ranges, old, new), attempt.principal.shows_secrets
+        found = (step for step in written if differs(attempt, step, opens_secrets=opens))
         return take_page(found, request.limit, size_of, lambda step: step.key)
 
     page, following = await attempt.query(find, max(old, new))
@@ -122,22 +123,20 @@ async def compact(attempt: Attempt, request: requests.Compact) -> replies.Done:
     return done
 
 
-def differing(
-    attempt: Attempt, db: Database, ranges: list[Span], old: int, new: int, opens: bool
-) -> Iterator[Step]:
+def written_between(db: Database, ranges: list[Span], old: int, new: int) -> Iterator[Step]:
     check_kept(read_summary(db), min(old, new))
-    for step in history.differences(db, ranges, old, new):
-        secrecy = {
-            was_secret(attempt.node.state, step.key, revision_of(at)) for at in (step.id, step.previous_id)
-        }
-        if not (step.value and step.previous):
-            is_same = step.value == step.previous
-        elif secrecy == {False} or (opens and secrecy == {True}):
-            is_same = attempt.opened(step.key, step.value) == attempt.opened(step.key, step.previous)
-        else:
-            is_same = False
-        if not is_same:
-            yield step
+    return history.differences(db, ranges, old, new)
+
+
+def differs(attempt: Attempt, step: Step, *, opens_secrets: bool) -> bool:
+    if not (step.value and step.previous):
+        return step.value != step.previous
+    secrecy = {
+        was_secret(attempt.node.state, step.key, revision_of(at)) for at in (step.id, step.previous_id)
+    }
+    if secrecy == {False} or (opens_secrets and secrecy == {True}):
+        return attempt.opened(step.key, step.value) != attempt.opened(step.key, step.previous)
+    return True
 
 
 def _history_item(attempt: Attempt, db: Database, step: Step) -> replies.HistoryItem:

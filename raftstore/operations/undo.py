@@ -10,7 +10,7 @@ from raftstore.model.errors import Conflict, Forbidden, Invalid, NotFound, TooLa
 from raftstore.model.keys import spans
 from raftstore.model.limits import MAX_KEYS_PER_REVISION, MAX_PAGE_BYTES
 from raftstore.operations.attempt import Attempt, Plan, now_ms, operation
-from raftstore.operations.history import differing, size_of
+from raftstore.operations.history import differs, size_of, written_between
 from raftstore.operations.keys import check_room, plan_put
 from raftstore.operations.paging import take_page
 from raftstore.operations.reads import check_kept, check_revision
@@ -40,8 +40,8 @@ async def revert(attempt: Attempt, request: requests.Revert) -> Plan:
         await attempt.read(lambda state: check_unchanged(state, prefix, seen))
 
     def find(db: Database) -> tuple[list[Step], bool]:
-        steps = differing(attempt, db, spans([prefix]), target, latest, True)
-        return _one_revision(step for step in steps if not _is_already_back(attempt, db, step))
+        steps = written_between(db, spans([prefix]), target, latest)
+        return _one_revision(step for step in steps if _needs_putting_back(attempt, db, step))
 
     steps, has_more = await attempt.query(find, latest)
     if has_more and not request.partial:
@@ -120,6 +120,13 @@ async def _plan_back(attempt: Attempt, steps: list[Step], latest: int) -> WriteK
 
 def _expiry_before(db: Database, step: Step) -> Expiry | None:
     return history.expiry(db, step.key, revision_of(step.previous_id)) if step.previous else None
+
+
+def _needs_putting_back(attempt: Attempt, db: Database, step: Step) -> bool:
+    """The same value does too if it is only temporary now, since its timer would undo the revert."""
+    if differs(attempt, step, opens_secrets=True):
+        return not _is_already_back(attempt, db, step)
+    return step.key in attempt.node.state[TEMPORARIES] and _expiry_before(db, step) is None
 
 
 def _is_already_back(attempt: Attempt, db: Database, step: Step) -> bool:
