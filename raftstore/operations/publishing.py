@@ -1,15 +1,21 @@
 """What the `publish` right allows. It is no way to learn a secret, or to have one stored in clear."""
 
+import asyncio
 import re
+from collections.abc import Iterator
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from raftstore.model.errors import Forbidden
-from raftstore.model.keys import overlap
+from raftstore.model.keys import is_under, overlap
 from raftstore.model.values import decode_value, encode_value
 from raftstore.operations.attempt import Attempt
+from raftstore.state import secrets
+from raftstore.state.approvals import PROPOSALS
 from raftstore.state.protections import PROTECTIONS
 from raftstore.state.schemas import SCHEMAS, is_write_only, version_of
+from raftstore.state.state import State
 
 _ANNOTATIONS = ("description", "default", "writeOnly")
 _FREE_REFERENCE = re.compile(rb'"\$(dynamicRef|recursiveRef|ref)":"(?!#/\$defs/\w+")')
@@ -21,6 +27,7 @@ class Publication:
     def __init__(self, attempt: Attempt, prefix: str, schema: bytes | None) -> None:
         principal, old = attempt.principal, attempt.node.state[SCHEMAS].get(prefix)
         protections = attempt.node.state[PROTECTIONS].copy()
+        self._attempt, self._prefix = attempt, prefix
         self._principal, self._old, self._new = principal, old, schema
         if is_write_only(old) and not is_write_only(schema) and not principal.rights.admin:
             raise Forbidden(
@@ -49,8 +56,28 @@ class Publication:
         if self._keeps_rules:
             return False  # it fits already
         raise Forbidden(
-            f"{key!r} holds a secret, so changing the rules of its schema also needs the secrets permission."
+            f"{key!r} has a secret value, or had one, so changing the rules of its schema also needs the "
+            "secrets permission."
         )
+
+    async def check_dormant_secrets(self) -> None:
+        """A revert or an approval checks these against the schema later, and a dry run does so unseen."""
+        if not self._principal.rights.sees_secrets:
+            found = await self._attempt.read(lambda state: _dormant_secrets(state, self._prefix))
+            if key := await asyncio.to_thread(min, found, default=None):
+                self.may_test(key)
+
+
+def _dormant_secrets(state: State, prefix: str) -> Iterator[str]:
+    """The keys with a secret in the history or in a proposal. Any thread may walk the result."""
+    keys, oldest = list(state[secrets.MARKS]), max(state.summary.oldest_revision - 1, 0)
+    if overlap([prefix], secrets.secret_prefixes(state)):
+        keys += state.keys.deleted
+    proposals = [proposal for proposal in state[PROPOSALS].values() if proposal.state == "open"]
+    return chain(
+        (key for key in keys if is_under(key, prefix) and secrets.was_secret(state, key, oldest)),
+        (op.key for each in proposals for op in each.ops if op.is_sealed and is_under(op.key, prefix)),
+    )
 
 
 def _rules(schema: bytes) -> bytes:

@@ -111,6 +111,7 @@ async def put_schema(attempt: Attempt, request: requests.PutSchema) -> Plan:
     revision, schedule_stamp, ways_back, scheduled, tried = await attempt.read(waiting)
     publication = Publication(attempt, prefix, schema)
     guard = _guard(attempt, prefix, request.if_version or publication.decided_on)
+    await publication.check_dormant_secrets()
     found = await check("way back", ways_back) + await check("scheduled value", scheduled)
     found += await check("canary's value", tried)
     after, hides_plain = None, False

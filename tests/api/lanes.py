@@ -163,9 +163,9 @@ def delete(**what):
     return {"op": "delete", **what}
 
 
-def stored_bytes(node):
+def stored_bytes(node, pattern="*"):
     found = []
-    for path in node.data_dir.rglob("*"):
+    for path in node.data_dir.rglob(pattern):
         with suppress(IsADirectoryError, FileNotFoundError):  # the node trims its log meanwhile
             found.append(path.read_bytes())
     return b"".join(found)
