@@ -81,11 +81,17 @@ def plan_import(
             )
         stale = present.keys() - contents.values.keys() - set(contents.masked) if prune else set()
         secrets = set(store.each(ListSecrets(scope, limit=MAX_PAGE_ITEMS)))
+        # Not by the items' `expires_at`, which a page that is read from the history lacks.
+        temporary = {item.key for item in store.temporary(scope)}
         for key in sorted(contents.values.keys() | stale):
             item = present.get(key)
             if key in contents.values:
-                is_kept_secret = key in secrets or schemas.is_secret(key)
-                _plan_put(plan, Put(key, contents.values[key], key in marked or None), item, is_kept_secret)
+                put = Put(key, contents.values[key], key in marked or None)
+                plan.key_revisions[key] = item.revision if item else 0
+                if _holds(item, put) and not (force and key in temporary):
+                    plan.unchanged += 1
+                else:
+                    _plan_put(plan, put, item, key in secrets or schemas.is_secret(key))
             elif item and not item.secret:
                 previous = UNSET if schemas.is_secret(key) else item.raw
                 plan.differences.append(
@@ -93,7 +99,7 @@ def plan_import(
                 )
                 plan.ops.append(Delete(key))
         if not force:
-            _spare_temporary(store, scope, {difference.key for difference in plan.differences})
+            _spare_temporary(plan, temporary)
         return plan
 
 
@@ -168,11 +174,11 @@ def _matching(globs: Sequence[str], keys: list[str], prefix: str) -> set[str]:
     return found
 
 
+def _holds(item: Item | None, put: Put) -> bool:
+    return bool(item and item.raw and is_same(item.raw, put.value) and (item.secret or not put.secret))
+
+
 def _plan_put(plan: ImportPlan, put: Put, item: Item | None, is_kept_secret: bool) -> None:
-    plan.key_revisions[put.key] = item.revision if item else 0
-    if item and item.raw and is_same(item.raw, put.value) and (item.secret or not put.secret):
-        plan.unchanged += 1
-        return
     difference = Difference(key=put.key, op="put", created=item is None)
     if put.secret or is_kept_secret or (item and item.secret):
         difference.secret = True
@@ -182,14 +188,18 @@ def _plan_put(plan: ImportPlan, put: Put, item: Item | None, is_kept_secret: boo
     plan.ops.append(put)
 
 
-def _spare_temporary(store: Store, scope: str, changed: set[str]) -> None:
-    # Not by the items' `expires_at`, which a page that is read from the history lacks.
-    if keys := [item.key for item in store.temporary(scope) if item.key in changed]:
+def _spare_temporary(plan: ImportPlan, temporary: set[str]) -> None:
+    if keys := [difference.key for difference in plan.differences if difference.key in temporary]:
         raise Conflict(
             f"The import would overwrite the temporary change of {listed(keys)}. "
             "Wait for its end, or choose to overwrite temporary changes.",
             key=keys[0],
             option="force",
+        )
+    if keys := sorted(temporary & plan.key_revisions.keys()):
+        plan.notes.append(
+            f"These keys have the file's value only until their temporary change ends: {listed(keys)}. "
+            "To make it permanent, keep the temporary change, or choose to overwrite temporary changes."
         )
 
 

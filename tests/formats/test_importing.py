@@ -99,6 +99,16 @@ def test_a_temporary_change_is_overwritten_only_by_force(store, prefix, plan, st
     assert stored() == content
 
 
+def test_a_value_that_matches_only_for_a_time_is_named_and_made_permanent_by_force(store, prefix, plan):
+    store.put(f"{prefix}/limit", 10, ttl=3600)
+    spared = plan({"limit": 10})
+    assert not spared.ops and "only until their temporary change ends" in spared.notes[0]
+
+    apply_import(store, plan({"limit": 10}, force=True))
+
+    assert (store.get(f"{prefix}/limit").value, list(store.temporary(prefix))) == (10, [])
+
+
 def test_a_plan_shows_no_secret(store, prefix, plan):
     store.put(f"{prefix}/old", "hunter1", secret=True)
     store.put(f"{prefix}/DB_PASSWORD", "hunter2")
