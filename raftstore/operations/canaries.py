@@ -109,7 +109,7 @@ def _item(attempt: Attempt, canary: CanaryRecord, counts: model.CanaryCounts) ->
         secret=is_secret,
         id=canary.id,
         state=canary.state,
-        reason=canary.reason,
+        reason=canary.reason if is_secret else f"{canary.reason} {canary.quote}".strip(),
         percent=canary.percent,
         seconds=canary.duration_ms / 1000,
         min_requests=canary.min_requests,

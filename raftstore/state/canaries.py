@@ -27,7 +27,8 @@ UNAPPROVED = "The key became protected while it ran, and nobody has approved the
 class CanaryRecord(Timer, frozen=True):
     """Its timer only marks it as due: the leader then waits for the last reports.
 
-    `id` is the log index of its start, and `revision` the cluster's at that moment.
+    `id` is the log index of its start, and `revision` the cluster's at that moment. `quote` is what an
+    application said against the value. It may repeat the value, so it is masked and forgotten with it.
     """
 
     id: int
@@ -40,6 +41,7 @@ class CanaryRecord(Timer, frozen=True):
     is_due: bool = False
     state: CanaryState = "running"
     reason: str = ""
+    quote: str = ""
     ended_ms: int = 0
     promoted_revision: int = 0
     counts: CanaryCounts | None = None
@@ -147,6 +149,7 @@ class JudgeCanary(Action, frozen=True, tag="JudgeCanary"):
     reason: str
     counts: CanaryCounts
     sealed: dict[bytes, bytes] = {}
+    quote: str = ""
 
     def apply(self, state: State, index: int, by: Signature) -> None:
         if (canary := state[CANARIES].get(self.key)) is None or canary.id != self.id or canary.counts:
@@ -155,7 +158,7 @@ class JudgeCanary(Action, frozen=True, tag="JudgeCanary"):
         if canary.state != "running":
             state.set(CANARIES, self.key, canary)
         elif self.verdict != "promoted":
-            _end(state, canary, self.verdict, self.reason, by)
+            _end(state, replace(canary, quote=self.quote), self.verdict, self.reason, by)
         elif obstacle := _obstacle(state, canary):
             _end(state, canary, "inconclusive", obstacle, by)
         else:
@@ -217,7 +220,7 @@ def _on_revision(state: State, ops: list[KeyOp], by: Signature) -> None:
                 reason = f"The key was changed at revision {state.summary.revision}."
                 _end(state, canaries[op.key], "rolled_back", reason, by)
             if (canary := canaries.get(op.key)) and canary.op.value and (op.value is None or op.is_sealed):
-                state.set(CANARIES, op.key, replace(canary, op=replace(canary.op, value=None)))
+                state.set(CANARIES, op.key, replace(canary, op=replace(canary.op, value=None), quote=""))
 
 
 AFTER_REVISION.append(_on_revision)

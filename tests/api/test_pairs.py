@@ -4,6 +4,7 @@ import pytest
 
 from tests.api.lanes import later, stored_bytes
 from tests.api.test_approvals import Team
+from tests.api.test_canaries import start
 
 
 @pytest.mark.parametrize("fields", [{"apply_at": later(9000)}, {"canary": {"seconds": 1}}])
@@ -81,3 +82,18 @@ def test_a_publisher_cannot_guess_at_a_secret_that_a_revert_or_an_approval_would
 
     assert "secrets" in refusal["detail"]
     ci.ok("PUT", f"schemas/{prefix}/other", {"schema": {"pattern": "^h"}})
+
+
+@pytest.mark.parametrize("by_schema", [False, True])
+def test_an_applications_quote_of_a_canarys_value_is_masked_once_the_key_is_secret(fast, prefix, by_schema):
+    canary = start(fast, prefix, "hunter2")
+    canary.report(objection="It cannot be hunter2.")
+    assert "hunter2" in canary.verdict()["reason"]
+
+    if by_schema:
+        fast.ok("PUT", f"schemas/{prefix}", {"schema": {"writeOnly": True}})
+    else:
+        fast.put(prefix, "other", secret=True)
+
+    assert "hunter2" not in fast.granted(read=[prefix]).send("GET", "canaries").text
+    assert "hunter2" not in fast.send("GET", "audit", subject=prefix).text

@@ -37,7 +37,7 @@ ACTIONS = {
     "StartCanary": "op schemas_stamp percent duration_ms min_requests if_revision",
     "StopCanary": "key id",
     "PromoteCanary": "op schemas_stamp id",
-    "JudgeCanary": "key id verdict reason counts sealed",
+    "JudgeCanary": "key id verdict reason counts sealed quote",
     "RecordBackup": "",
     "SetWebhook": "name stamp sealed prefix format",
     "RemoveWebhook": "name stamp",

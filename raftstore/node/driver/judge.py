@@ -10,7 +10,6 @@ from raftstore.model.canaries import (
     ReportReceipt,
     SendReport,
     TrialReceipt,
-    TrialReport,
 )
 from raftstore.model.keys import covered_by
 from raftstore.model.limits import DEFAULT_PAGE_ITEMS
@@ -62,7 +61,8 @@ class Judge:
             if (canary := state[RUNNING].get(report.key)) and canary.id == report.id:
                 board = self._board(canary, now_ms)
                 if report.objection:
-                    board.objection = _objection(state, canary, author, report)
+                    board.objection = f"An application ({author}) cannot parse the new value."
+                    board.quote = report.objection
                 is_late = canary.is_due and report.wants_value
                 if (author, sent.worker) in board.workers or not (is_late or self._workers >= MAX_WORKERS):
                     receipts.append(board.take(author, sent, report, now_ms, pause_ms))
@@ -104,7 +104,8 @@ class Judge:
                 op, sealed = canary.op, {}
                 if verdict[0] == "promoted" and op.value and secrets.needs_sealing(state, op):
                     sealed[secrets.digest(op)] = seal(key, op.value)
-                return JudgeCanary(key, canary.id, *verdict, board.counts, sealed)
+                quote = "" if is_hidden(state, canary) else board.quote
+                return JudgeCanary(key, canary.id, *verdict, board.counts, sealed, quote)
         self._round_ms = now_ms + ROUND_MS + (self._workers + len(self._rejected)) * ROUND_MS_PER_WORKER
         return None
 
@@ -123,9 +124,3 @@ class Judge:
         if rejected and 0 < len(rejected.reasons) <= MAX_REJECTIONS - self._rejections:
             self._rejected[name] = rejected
             self._rejections += len(rejected.reasons)
-
-
-def _objection(state: State, canary: CanaryRecord, author: str, report: TrialReport) -> str:
-    """An application's words may quote the value, and a reason is never masked."""
-    words = "" if is_hidden(state, canary) else report.objection
-    return f"An application ({author}) cannot parse the new value. {words}".strip()

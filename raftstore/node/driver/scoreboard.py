@@ -47,7 +47,7 @@ class Scoreboard:
         self.id, self._percent, self._min_requests = canary.id, canary.percent, canary.min_requests
         # By account, and the process's own name.
         self.workers: dict[tuple[str, str], _Worker] = {}
-        self.counts, self.objection = CanaryCounts(), ""
+        self.counts, self.objection, self.quote = CanaryCounts(), "", ""
         # The visitors with the old value, and those with the new one.
         self._failed: tuple[set[int], set[int]] = set(), set()
         self._hanging_room = MAX_FAILED_VISITORS
