@@ -5,11 +5,10 @@ from typing import Any
 
 from django.http import HttpResponse
 
-from cluster_admin.parts.changes import as_plain_text, show_change
+from cluster_admin.parts.changes import listed, show_change
 from cluster_admin.parts.declarations import Declarations
 from cluster_admin.parts.fields import CommentForm
 from cluster_admin.parts.page_request import PAGE_ROWS, PageRequest
-from cluster_admin.parts.reviewing import DRAWN_KEYS
 from cluster_admin.parts.routing import route
 from raftstore.model import errors, requests
 
@@ -61,9 +60,7 @@ def review(page: PageRequest) -> HttpResponse:
         "proposal",
         f"Proposal {number}",
         item=item,
-        changes=changes[:DRAWN_KEYS],
-        more_count=len(changes[DRAWN_KEYS:]),
-        more_changes=as_plain_text(changes[DRAWN_KEYS:]),
+        **listed(changes),
         form=form,
         may_review=item.state == "open" and item.may_review and not item.is_own,
         may_delete=page.rights.admin or (item.is_own and item.state in ("open", "outdated")),

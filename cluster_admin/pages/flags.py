@@ -16,14 +16,13 @@ from cluster_admin.parts.routing import route
 from cluster_admin.parts.rule_draft import RuleDraft
 from cluster_admin.parts.rule_forms import TrialForm
 from cluster_admin.parts.rule_words import audience
-from cluster_admin.parts.wording import when, who
+from cluster_admin.parts.wording import who
 from raftstore.config.contexts import BUILT_IN
 from raftstore.model import errors, requests
 from raftstore.model.keys import check_key
 from raftstore.model.replies import Item
 from raftstore.model.rules import FALSE, TRUE, Stored, StoredRules, as_rules, parse_stored, switched_off
 from raftstore.model.targeting import Targeting
-from raftstore.model.times import show_duration
 
 # A flag that has been the same for everyone this long can probably leave the code.
 SETTLED_AFTER = timedelta(days=90)
@@ -153,7 +152,6 @@ def change(page: PageRequest) -> HttpResponse:
         form=timing,
         trial=trial,
         outcome=outcome,
-        action=action,
         attributes=dict.fromkeys([*BUILT_IN, *draft.attributes]),
         may_write=page.rights.may_write(key),
         back=back,
@@ -180,14 +178,9 @@ def _tried(state: FlagState, rules: StoredRules, trial: TrialForm) -> str:
 
 def _review(page: PageRequest, state: FlagState, value: Raw, timing: TimingForm) -> HttpResponse | None:
     """None if the cluster refuses the value, which the page then says."""
-    lasts, apply_at = timing.cleaned_data["lasts"], timing.cleaned_data["apply_at"]
-    # The steps of a ramp are scheduled together, so none can expect today's revision.
-    guard, ttl = None if apply_at else state.revision, lasts.total_seconds() if lasts else None
-    request = requests.PutKey(value, state.key, guard, ttl=ttl, apply_at=apply_at)
-    notes = _notes(state, value)
-    notes += [f"It starts on {when(apply_at)}."] if apply_at else []
-    notes += [f"It lasts {show_duration(lasts)}."] if lasts else []
-    plan = Plan("Review the change", request, "Schedule" if apply_at else "Save", notes)
+    request = timing.timed(requests.PutKey(value, state.key, state.revision))
+    notes = [*_notes(state, value), timing.describe()]
+    plan = Plan("Review the change", request, "Schedule" if request.apply_at else "Save", notes)
     try:
         dry_run(page, plan)
     except (*PASSING, errors.Unauthenticated):

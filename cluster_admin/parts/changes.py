@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.utils.html import escape
 from django.utils.safestring import mark_safe
@@ -12,6 +12,8 @@ from cluster_admin.parts.declarations import UNDECLARED, Declaration
 from raftstore.formats.differences import SHORT_CHARS, Line, Segment, compare, compare_change
 from raftstore.model.replies import Difference
 
+# Further keys are listed as plain text, which keeps the page light.
+DRAWN_KEYS = 200
 EXCERPT_LINES = 10
 EXCERPT_CHARS = 300
 _SIGNS = {"removed": "−", "added": "+", "same": " ", "gap": " "}
@@ -77,7 +79,13 @@ def show_change(
     return shown
 
 
-def as_plain_text(changes: Iterable[ShownChange]) -> str:
+def listed(changes: list[ShownChange]) -> dict[str, Any]:
+    """What the template `parts/changes.html` needs."""
+    more = changes[DRAWN_KEYS:]
+    return {"changes": changes[:DRAWN_KEYS], "more_count": len(more), "more_changes": _as_plain_text(more)}
+
+
+def _as_plain_text(changes: Iterable[ShownChange]) -> str:
     def describe(change: ShownChange) -> str:
         step = " → ".join(filter(None, [change.before, change.after]))
         head = f"{change.kind} {change.key}  {'(secret)' if change.is_secret else step}"

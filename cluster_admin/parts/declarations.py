@@ -2,7 +2,10 @@
 
 from contextlib import suppress
 from datetime import datetime
+from functools import cached_property
 from typing import Any, NamedTuple
+
+import msgspec
 
 from cluster_admin.parts.rule_words import in_words
 from cluster_admin.parts.wording import when
@@ -105,31 +108,35 @@ class Declaration(NamedTuple):
 UNDECLARED = Declaration({})
 
 
+class _Marks(msgspec.Struct, rename={"declared": "x-raftstore-declared", "flag": FLAG, "targeted": TARGETED}):
+    """Reading only these is far cheaper than decoding a whole schema."""
+
+    declared: Any = None
+    flag: Any = None
+    targeted: Any = None
+
+
 class Declarations:
+    """There may be thousands of schemas, and a page shows few keys. So each is decoded when it is needed."""
+
     def __init__(self, store: Store, prefix: str) -> None:
-        schemas = {item.prefix: item.schema for item in store.call(ListSchemas(prefix)).items}
-        self._schemas = {
-            name: _resolve(schema) for name, schema in schemas.items() if isinstance(schema, dict)
-        }
+        self._items = {item.prefix: item for item in store.call(ListSchemas(prefix)).items}
+        self._decoded: dict[str, dict[str, Any]] = {}
 
     @property
     def keys(self) -> list[str]:
         """Those that an application has declared."""
-        return [key for key, schema in self._schemas.items() if schema.get("x-raftstore-declared") is True]
+        return [key for key, marks in self._marks.items() if marks.declared is True]
 
     @property
     def targeted_keys(self) -> list[str]:
         """The flags and the targeted values."""
-        return [
-            key
-            for key, schema in self._schemas.items()
-            if key and True in (schema.get(FLAG), schema.get(TARGETED))
-        ]
+        return [key for key, marks in self._marks.items() if key and True in (marks.flag, marks.targeted)]
 
     def of(self, key: str) -> Declaration:
-        own, rules = self._schemas.get(key, {}), dict[str, Any]()
+        own, rules = self._schema(key), dict[str, Any]()
         for prefix in prefixes_of(key):
-            schema = self._schemas.get(prefix, {})
+            schema = self._schema(prefix)
             rules = schema | rules | ({"writeOnly": True} if schema.get("writeOnly") is True else {})
         has_default = "default" in own and rules.get("writeOnly") is not True
         return Declaration(
@@ -138,6 +145,19 @@ class Declarations:
             bytes(encode_value(own["default"])) if has_default else None,
             own.get("x-raftstore-declared") is True,
         )
+
+    @cached_property
+    def _marks(self) -> dict[str, _Marks]:
+        decode = msgspec.json.Decoder(_Marks | bool).decode
+        return {
+            key: marks for key, item in self._items.items() if isinstance(marks := decode(item.raw), _Marks)
+        }
+
+    def _schema(self, prefix: str) -> dict[str, Any]:
+        if prefix not in self._decoded:
+            schema = self._items[prefix].schema if prefix in self._items else None
+            self._decoded[prefix] = _resolve(schema) if isinstance(schema, dict) else {}
+        return self._decoded[prefix]
 
 
 def _resolve(schema: dict[str, Any]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 from django import forms
 from django.contrib import messages
 from django.http import HttpResponse
+from msgspec.structs import replace
 
 from cluster_admin.parts.changes import Remark
 from cluster_admin.parts.declarations import Declarations
@@ -31,6 +32,18 @@ class TimingForm(forms.Form):
     )
     apply_at = MomentField("Leave it empty to apply it now.", label="Not before")
 
+    def timed(self, request: requests.PutKey) -> requests.PutKey:
+        """A scheduled change has no guard in the cluster, since any edit until its time would cancel it."""
+        lasts, apply_at = self.cleaned_data["lasts"], self.cleaned_data["apply_at"]
+        guard, ttl = None if apply_at else request.if_revision, lasts.total_seconds() if lasts else None
+        return replace(request, if_revision=guard, ttl=ttl, apply_at=apply_at)
+
+    def describe(self) -> str:
+        lasts, apply_at = self.cleaned_data["lasts"], self.cleaned_data["apply_at"]
+        start = f"on {when(apply_at)}, and replaces the value at that time" if apply_at else "when you save"
+        end = f" After {show_duration(lasts)}, the previous value is restored." if lasts else ""
+        return f"This takes effect {start}.{end}"
+
 
 def find_key(page: PageRequest, key: str) -> replies.Item | None:
     try:
@@ -53,7 +66,7 @@ def edit_keys(
         return show(edit.context())
     if edit.is_valid() and (answer := edit.already_scheduled()):
         return answer
-    # A scheduled change has no guard in the cluster, since any edit until its time would then cancel it.
+    # The cluster does not guard a scheduled change, so its conflicts are looked for here.
     if not (edit.is_scheduled and edit.show_conflicts()):
         if saved := save_reviewed(page):
             return _announce(page, *saved, back)
@@ -164,19 +177,14 @@ class _Edit:
     def _request(self) -> requests.Write[Any]:
         ops = [form.op for form in self.changed if form.op]
         checks = [requests.Check(key=f.label, revision=f.cleaned_data["revision"]) for f in self.changed]
-        lasts, apply_at = (self.timing.cleaned_data[name] for name in ("lasts", "apply_at"))
         if len(ops) != 1 or not isinstance(put := ops[0], requests.Put):
             return requests.Txn(ops, checks)
-        revision, ttl = None if apply_at else checks[0].revision, lasts.total_seconds() if lasts else None
-        return requests.PutKey(put.value, put.key, revision, put.secret, ttl, apply_at)
+        return self.timing.timed(requests.PutKey(put.value, put.key, checks[0].revision, put.secret))
 
     def _notes(self) -> list[str]:
-        lasts, apply_at = (self.timing.cleaned_data[name] for name in ("lasts", "apply_at"))
         if len(self.changed) > 1:
-            return [f"These {len(self.changed)} keys change together, as soon as you save."]
-        start = f"on {when(apply_at)}, whatever the key holds then" if apply_at else "as soon as you save"
-        end = f" After {show_duration(lasts)}, the key goes back by itself." if lasts else ""
-        return [f"This takes effect {start}.{end}"]
+            return [f"These {len(self.changed)} keys change together when you save."]
+        return [self.timing.describe()]
 
     def _nothing_to_save(self) -> HttpResponse:
         """A value that is there already may be the person's own, from a save whose outcome was unknown."""

@@ -11,7 +11,7 @@ from django.http import HttpResponse
 from django.utils.module_loading import import_string
 from msgspec.structs import replace
 
-from cluster_admin.parts.changes import Remark, ShownChange, as_plain_text, show_change
+from cluster_admin.parts.changes import Remark, ShownChange, listed, show_change
 from cluster_admin.parts.declarations import Declarations
 from cluster_admin.parts.fields import CommentForm
 from cluster_admin.parts.page_request import PASSING, PageRequest
@@ -21,9 +21,6 @@ from raftstore.model import errors, replies, requests
 from raftstore.model.canary_options import CanaryOptions
 from raftstore.model.keys import is_under
 from raftstore.model.limits import KIB, MAX_BODY_BYTES
-
-# Further keys are listed as plain text, which keeps the page light.
-DRAWN_KEYS = 200
 
 
 @dataclass
@@ -152,9 +149,7 @@ def review_page(page: PageRequest, plan: Plan, *, template: str = "review", **co
         template,
         plan.title,
         plan=plan,
-        changes=plan.changes[:DRAWN_KEYS],
-        more_count=len(plan.changes[DRAWN_KEYS:]),
-        more_changes=as_plain_text(plan.changes[DRAWN_KEYS:]),
+        **listed(plan.changes),
         form=None if is_empty else form,
         carried=carried,
         **context,

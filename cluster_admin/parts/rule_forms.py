@@ -9,9 +9,8 @@ from django import forms
 from django.http import QueryDict
 from msgspec import Raw
 
-from cluster_admin.parts.declarations import Declaration
 from cluster_admin.parts.editors import Editor
-from cluster_admin.parts.editors.basic import NumberEditor
+from cluster_admin.parts.editors.basic import PERCENT, NumberEditor, parse_percent
 from cluster_admin.parts.fields import AS_TYPED, TextField, as_field_error
 from cluster_admin.parts.rule_words import OPERATOR_WORDS, conditions_of
 from raftstore.model.conditions import VERSION_PATTERN
@@ -19,9 +18,9 @@ from raftstore.model.context import Context
 from raftstore.model.errors import Invalid
 from raftstore.model.rules import StoredRule
 
-_PERCENT = NumberEditor(Declaration({"minimum": 0, "maximum": 100}))
 _LISTED = re.compile(r'"(?:[^"\\\n]|\\.)*"(?=\s*(?:[,\n]|$))|[^,\s](?:[^,\n]*[^,\s])?')
 _YES_OR_NO = ("staff", "superuser", "authenticated")
+MAX_TRIED_ATTRIBUTES = 100
 
 
 class ValueForm(forms.Form):
@@ -45,7 +44,7 @@ class ValueForm(forms.Form):
 
 
 class RuleForm(ValueForm):
-    percent = _PERCENT.fields()["value"]
+    percent = PERCENT.fields()["value"]
     by = forms.CharField(required=False, label="Counted by", widget=forms.TextInput({"list": "attributes"}))
 
     def __init__(
@@ -76,6 +75,35 @@ class RuleForm(ValueForm):
             [self[f"{n}{row}"] for n in ("attribute", "operator", "values")] for row in range(self.row_count)
         ]
 
+    @property
+    def attributes(self) -> list[str]:
+        names = [*(f"attribute{row}" for row in range(self.row_count)), "by"]
+        return [text for name in names if (text := self._text(name).strip())]
+
+    @property
+    def folded_name(self) -> str:
+        return self.add_prefix("folded")
+
+    @property
+    def folded(self) -> str:
+        """All its inputs, as the value of one."""
+        return json.dumps({self.add_prefix(name): self._text(name) for name in self.fields})
+
+    @property
+    def summary(self) -> str:
+        """Whom it matches, as typed. It need not be valid."""
+        conditions = [
+            f"{name} {OPERATOR_WORDS.get(self._text(f'operator{row}'), 'is')} {self._text(f'values{row}')}"
+            for row in range(self.row_count)
+            if (name := self._text(f"attribute{row}"))
+        ]
+        share = f"{self._text('percent')}% of everyone" if self._text("percent") else "Everyone"
+        return " whose ".join(filter(None, [share, " and ".join(conditions)]))
+
+    def _text(self, name: str) -> str:
+        value = self.data.get(self.add_prefix(name)) if self.is_bound else self.initial.get(name)
+        return "" if value is None else str(value)
+
     def rule(self) -> StoredRule:
         data, when = self.cleaned_data, dict[str, Any]()
         for row in range(self.row_count):
@@ -88,8 +116,7 @@ class RuleForm(ValueForm):
         percent = None
         if data["percent"]:
             with as_field_error("percent"):
-                if not 0 <= (percent := json.loads(_PERCENT.to_json(data["percent"]))) <= 100:
-                    raise _PERCENT.refusal()
+                percent = json.loads(parse_percent(data["percent"]))
         if not when and percent is None:
             raise forms.ValidationError({"percent": "Give a condition or a percentage. 100 is everyone."})
         return StoredRule(when=when, percent=percent, by=data["by"] or "id", value=self.value())
@@ -102,7 +129,8 @@ class TrialForm(forms.Form):
 
     def __init__(self, data: QueryDict | None, attributes: Iterable[str]) -> None:
         super().__init__(data)
-        for name in dict.fromkeys(["id", *(name for name in attributes if name != "user_id")]):
+        names = dict.fromkeys(["id", *(name for name in attributes if name != "user_id")])
+        for name in list(names)[:MAX_TRIED_ATTRIBUTES]:
             if name in _YES_OR_NO:
                 choices = {"false": "No", "true": "Yes"}
                 self.fields[name] = forms.ChoiceField(required=False, label=name, choices=choices)

@@ -9,7 +9,7 @@ from typing import Any
 
 from django.contrib.admin import AdminSite
 from django.contrib.auth.decorators import login_not_required
-from django.core.exceptions import RequestDataTooBig
+from django.core.exceptions import RequestDataTooBig, TooManyFieldsSent
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.utils import timezone
 from django.utils.cache import add_never_cache_headers
@@ -68,7 +68,7 @@ def as_view(show: PageFunction, site: AdminSite, gate: Gate, section: Any = None
         page = PageRequest(request, site, gate, section and section.opts)
         try:
             zone = reader_zone(request)
-        except RequestDataTooBig:
+        except (RequestDataTooBig, TooManyFieldsSent):
             request.POST = QueryDict()
             too_large = "The form is larger than this site takes. Go back, and send less at a time."
             response = failure_page(page, errors.TooLarge(too_large))

@@ -91,6 +91,37 @@ def test_opening_and_saving_keeps_the_meaning_of_every_kind_of_rule(admin, store
     assert store.get(key).value == rules | {"otherwise": "2.50"}
 
 
+def test_more_rules_than_django_takes_fields_are_edited_one_at_a_time(admin, store, key):
+    rules = [{"when": {f"a{n}": [f"v{number}"] for n in range(4)}, "value": True} for number in range(100)]
+    store.put(key, {"rules": rules})
+    page = admin.open("flag/change/", key=key)
+    assert "Everyone whose a0 is one of v99 and a1" in page and "Add rule" not in page.buttons
+
+    page = page.press("Edit rule 100", r0_values0="first").press("Edit rule 50", r99_percent="101")
+    assert "r49-percent" in page.controls and "r98-percent" not in page.controls
+    refused = page.press("Review")
+    assert "at most 100" in refused
+    refused.press("Review", r99_percent="5").press("Back to editing").press("Review").press("Save")
+
+    rules[0]["when"]["a0"], rules[99]["percent"] = ["first"], 5
+    assert store.get(key).value["rules"] == rules
+
+
+def test_a_folded_rule_with_a_mistake_is_opened(admin, store, key):
+    store.put(key, {"rules": [{"percent": number} for number in range(60)]})
+    page = admin.open("flag/change/", key=key).press("Edit rule 55", r49_percent="101")
+    assert "r49-percent" not in page.controls
+
+    assert page.press("Review").controls["r49-percent"]["aria-invalid"] == "true"
+    assert "The form is incomplete" in page.press("Review", r49_folded="[")
+
+
+def test_a_form_with_too_many_fields_is_refused_in_words(admin):
+    reply = admin.http.post("flag/change/", data=dict.fromkeys(map(str, range(1001)), ""))
+
+    assert (reply.status_code, "Go back" in reply.text) == (413, True)
+
+
 @pytest.mark.parametrize(
     ("typed", "message"),
     [

@@ -65,6 +65,6 @@ def test_the_dashboard_follows_the_cluster_to_its_end(browser, cluster):
 
     tab.open("cluster/")
     here.kill()
-    tab.sees("This page has lost its node")
+    tab.sees("This page cannot reach its node")
     expect(tab.page.locator(".rs-summary")).to_be_hidden()
     expect(tab.page.get_by_role("link", name=f"Open {other.name}")).to_be_visible()

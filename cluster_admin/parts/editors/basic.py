@@ -104,6 +104,15 @@ class NumberEditor(OneInputEditor):
         return "integer" in self.declaration.types and "number" not in self.declaration.types
 
 
+PERCENT = NumberEditor(Declaration({"minimum": 0, "maximum": 100}))
+
+
+def parse_percent(text: str) -> bytes:
+    if not 0 <= float(raw := PERCENT.to_json(text)) <= 100:
+        raise PERCENT.refusal()
+    return raw
+
+
 class DecimalEditor(NumberEditor):
     """A number in a string, which keeps its last zero in any reader."""
 

@@ -5,12 +5,9 @@ import re
 import msgspec
 from django import forms
 
-from cluster_admin.parts.declarations import Declaration
-from cluster_admin.parts.editors.basic import Editor, NumberEditor, Shown
+from cluster_admin.parts.editors.basic import PERCENT, Editor, Shown, parse_percent
 from cluster_admin.parts.fields import TextField, as_field_error
 from raftstore.model.values import encode_value
-
-_PERCENT = NumberEditor(Declaration({"minimum": 0, "maximum": 100}))
 
 
 class _Audience(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -23,7 +20,7 @@ class _Audience(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
 class FlagEditor(Editor):
     def fields(self) -> dict[str, forms.Field]:
         states = {"off": "Off", "on": "On for everyone", "some": "On for some"}
-        percent = _PERCENT.fields()["value"]
+        percent = PERCENT.fields()["value"]
         percent.help_text = "Of all users, from 0 to 100. Raising it only adds users."
         return {
             "state": forms.ChoiceField(choices=states, initial="off"),
@@ -42,7 +39,7 @@ class FlagEditor(Editor):
             return None
         lists = {"users": list(map(str, audience.users)), "groups": audience.groups}
         shown = {name: ", ".join(items) for name, items in lists.items()}
-        percent = _PERCENT.to_text(bytes(audience.percent)) if audience.percent else ""
+        percent = PERCENT.to_text(bytes(audience.percent)) if audience.percent else ""
         if percent is None or any(_names(shown[name]) != lists[name] for name in lists):
             return None
         return shown | {"state": "some", "percent": percent, "staff": audience.staff}
@@ -55,9 +52,7 @@ class FlagEditor(Editor):
         )
         if shown["percent"]:
             with as_field_error("percent"):
-                audience.percent = msgspec.Raw(_PERCENT.to_json(shown["percent"]))
-                if not 0 <= float(bytes(audience.percent)) <= 100:
-                    raise _PERCENT.refusal()
+                audience.percent = msgspec.Raw(parse_percent(shown["percent"]))
         if audience == _Audience():
             raise forms.ValidationError({"state": "Say for whom it is on, or choose Off."})
         return bytes(encode_value(audience))
