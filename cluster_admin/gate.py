@@ -74,14 +74,10 @@ class HostGate:
 
     def refusal(self, request: HttpRequest, is_allowed: Callable[[Rights], object], what: str) -> str:
         if not is_allowed(_rights_of(request.user)):
-            return f"Your account does not have the permission to {what}."
+            return f"Your account does not have permission to {what}."
         if not _can_write():
-            return (
-                f"Nobody can {what} here: these pages are read-only, since RAFTSTORE_ADMIN_TOKEN is not set."
-            )
-        return (
-            f"You have the permission to {what}, but this project's token, RAFTSTORE_ADMIN_TOKEN, does not."
-        )
+            return f"Nobody can {what} here. These pages are read-only, as RAFTSTORE_ADMIN_TOKEN is not set."
+        return f"You have permission to {what}, but this project's token (RAFTSTORE_ADMIN_TOKEN) does not."
 
 
 def _can_write() -> bool:

@@ -25,7 +25,7 @@ def absent_groups(names: Collection[str]) -> list[str]:
 def _prefixes(group: object, given: object) -> list[str]:
     where = f"RAFTSTORE_GROUP_PREFIXES[{group!r}]"
     if not isinstance(group, str):
-        raise Invalid(f"{where} must be under a group's name.")
+        raise Invalid(f"{where} cannot be used, because a group's name must be a string.")
     if not (isinstance(given, list | tuple | set | frozenset) and all(isinstance(p, str) for p in given)):
         raise Invalid(f"{where} is not a list of prefixes.")
     try:

@@ -22,7 +22,7 @@ EVERY_KEY = "/"
 class PrefixesField(TextField):
     def __init__(self, label: str, meaning: str = "") -> None:
         super().__init__(
-            rows=2, label=label, help_text=f"One prefix on each line, or / for every key. {meaning}"
+            rows=2, label=label, help_text=f"Enter one prefix per line, or / for everything. {meaning}"
         )
 
     def prepare_value(self, value: Any) -> Any:
@@ -43,23 +43,23 @@ class NameField(forms.CharField):
 
 class RightsForm(forms.Form):
     read = PrefixesField("May read")
-    write = PrefixesField("May write", "Writing includes reading.")
-    publish = PrefixesField("May publish schemas", "It includes reading.")
-    approve = PrefixesField("May approve", "A token may do so only for the people that it names.")
+    write = PrefixesField("May write", "Includes permission to read.")
+    publish = PrefixesField("May publish schemas", "Includes permission to read.")
+    approve = PrefixesField("May approve", "A token can only approve on behalf of a named person.")
     emergency = forms.BooleanField(required=False, label="May skip approval in an emergency")
-    lock = PrefixesField("May use locks", "These are names of locks, not of keys.")
+    lock = PrefixesField("May use locks", "These prefixes apply to lock names, not to keys.")
     secrets = forms.BooleanField(required=False, label="May see secret values")
     backup = forms.BooleanField(required=False, label="May download backups")
     admin = forms.BooleanField(
         required=False,
         label="Administrator",
-        help_text="May do everything. A token still needs the two rights for approvals.",
+        help_text="May do everything. For a token, approving and skipping approval are still separate.",
     )
 
 
 class TokenForm(RightsForm):
     field_order = ["name"]
-    name = NameField(help_text="The history shows it as the author.")
+    name = NameField(help_text="The history shows this name as the author of the token's changes.")
     expires_at = MomentField("Leave it empty for a token that does not expire.", max_years=100)
     # When the newest token was made as the form was opened. A later one may be this form's own.
     newest = forms.FloatField(widget=forms.HiddenInput)
@@ -69,7 +69,7 @@ class PasswordForm(forms.Form):
     password = forms.CharField(
         strip=False,
         widget=forms.PasswordInput({"autocomplete": "new-password"}),
-        help_text="At least 8 characters, and not a common one.",
+        help_text="Use at least 8 characters. Common passwords are not accepted.",
     )
     password_again = forms.CharField(
         strip=False, widget=forms.PasswordInput({"autocomplete": "new-password"})
@@ -78,7 +78,7 @@ class PasswordForm(forms.Form):
     def clean(self) -> None:
         again = self.cleaned_data.pop("password_again", None)
         if not self.errors and again != self.cleaned_data["password"]:
-            self.add_error("password_again", "The two passwords differ.")
+            self.add_error("password_again", "The two passwords do not match.")
 
 
 class NewUserForm(PasswordForm, RightsForm):
@@ -92,7 +92,9 @@ class SetPasswordForm(PasswordForm):
 
 class UserForm(RightsForm):
     field_order = ["active"]
-    active = forms.BooleanField(required=False, help_text="Unticking it ends their sessions on every node.")
+    active = forms.BooleanField(
+        required=False, help_text="Untick this to log the user out and block their login."
+    )
     if_version = forms.CharField(widget=forms.HiddenInput)
     # The fields as they were first shown, to tell what the person has changed.
     seen = forms.JSONField(widget=forms.HiddenInput)
@@ -122,7 +124,7 @@ def add_token(page: PageRequest) -> HttpResponse:
         except errors.StoreError as error:
             page.fail(error, form)
         else:
-            note = "Copy it now. The cluster keeps only its hash, so it cannot be shown again."
+            note = "Copy the token now. The cluster does not store it, so it cannot be shown again."
             return page.render("shown_once", title, note=note, secret=token, back=back)
     return page.render("form", "Add token", form=form, button="Create", back=back)
 
@@ -133,7 +135,7 @@ def revoke_token(page: PageRequest) -> HttpResponse:
 
     def plan() -> Plan:
         token = _named(page, requests.ListTokens(), "token")
-        note = "Whatever uses it is refused from now on, and its watches end. This cannot be undone."
+        note = "Every application or script that uses it loses access at once. This cannot be undone."
         request = requests.RevokeToken(name, if_version=token.version)
         return Plan(
             f"Revoke the token “{name}”?", request, "Revoke", [_about(token), note], is_dangerous=True
@@ -180,8 +182,8 @@ def change_user(page: PageRequest) -> HttpResponse:
                 now, {field: data[field] for field in seen if sent.get(field, seen[field]) != seen[field]}
             )
             raise errors.Conflict(
-                f"The user changed after you opened this page. {_about(now)} The form now has that change "
-                "together with yours: check it, and save again."
+                f"The user changed after you opened this page. {_about(now)} The form now shows that "
+                "change together with yours. Check it, and save again."
             ) from None
         return f"The user “{name}” is saved."
 
@@ -233,10 +235,9 @@ def _named(page: PageRequest, request: requests.ListTokens | requests.ListUsers,
 
 
 def _about(account: AccountInfo) -> str:
-    state = "active" if account.active else "not active"
-    return (
-        f"It was created on {when(account.created_at)}, and is {state}. Rights: {account.rights.describe()}."
-    )
+    state = "active" if account.active else "inactive"
+    created, permissions = when(account.created_at), account.rights.describe()
+    return f"The account was created on {created}, and is {state}. Permissions: {permissions}."
 
 
 def _user_form(user: AccountInfo, typed: dict[str, Any]) -> UserForm:
@@ -246,4 +247,4 @@ def _user_form(user: AccountInfo, typed: dict[str, Any]) -> UserForm:
 
 def _refuse_lock_out(page: PageRequest, name: str) -> None:
     if page.gate.is_node and name == page.username:
-        raise errors.Invalid("That would lock you out. Another administrator can do it.")
+        raise errors.Invalid("That would lock you out. Ask another administrator to do it.")

@@ -10,6 +10,7 @@ from cluster_admin.parts.declarations import Declarations
 from cluster_admin.parts.fields import CommentForm
 from cluster_admin.parts.page_request import PAGE_ROWS, PageRequest
 from cluster_admin.parts.routing import route
+from cluster_admin.parts.wording import count
 from raftstore.model import errors, requests
 
 
@@ -38,10 +39,11 @@ def review(page: PageRequest) -> HttpResponse:
                 page.require(lambda rights: rights.approve, "approve changes")
                 approval = page.write(requests.Approve(number, **data))
                 if approval.approvals_missing:
-                    return f"You have approved it. It needs {approval.approvals_missing} more."
+                    missing = count(approval.approvals_missing, "more approval")
+                    return f"You have approved the proposal. It needs {missing}."
                 if approval.summary:
-                    return f"Approved. {approval.summary}"
-                return f"Approved, and applied at revision {approval.revision}."
+                    return f"The proposal is approved. {approval.summary}"
+                return f"The proposal is approved, and was applied as revision {approval.revision}."
             case "reject":
                 page.require(lambda rights: rights.approve, "reject changes")
                 page.write(requests.Reject(number, **data))

@@ -44,15 +44,15 @@ def end(page: PageRequest) -> HttpResponse:
     def plan() -> Plan:
         item = page.canary(key)
         if (item.state, item.id) != ("running", page.revision("id")):
-            raise errors.NotFound("That canary has ended already.")
+            raise errors.NotFound("That canary has already ended.")
         request, changes = EndCanary(key, keep, item.id), [_change(page, item)]
         if keep:
-            note = "Everyone gets the new value now, without waiting for the verdict:"
+            note = "Everyone gets the new value now, without waiting for the result:"
             return Plan("Promote this canary now?", request, "Promote now", [note], changes)
-        note = "Everyone goes back to the current value, and this change is not made:"
-        return Plan("Roll this canary back?", request, "Roll back", [note], changes, is_dangerous=True)
+        note = "Everyone gets the old value again. This change is not made:"
+        return Plan("Roll back this canary?", request, "Roll back", [note], changes, is_dangerous=True)
 
-    outcome = f"“{key}” {'has the new value now' if keep else 'keeps its value'}."
+    outcome = f"“{key}” {'now has the new value' if keep else 'keeps its old value'}."
     return confirm(page, plan, lambda _: outcome, page.url("canary_change", key=key))
 
 

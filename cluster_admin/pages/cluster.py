@@ -27,14 +27,14 @@ def live(page: PageRequest) -> HttpResponse:
 
 @route("cluster", "transfer")
 def transfer(page: PageRequest) -> HttpResponse:
-    page.require(lambda rights: rights.admin, "move the leadership")
+    page.require(lambda rights: rights.admin, "change the leader")
     name = page.param("name")
 
     def plan() -> Plan:
         status, _ = _member(page, name)
         notes = [
-            f"{status.leader or 'The leader'} brings {name} up to date and hands over, in a new term.",
-            "Writes wait meanwhile, usually for some milliseconds. None is lost, and watches go on.",
+            f"{status.leader or 'The leader'} brings {name} up to date, and then hands over to it.",
+            "Writes usually pause for a few milliseconds. No write is lost, and applications stay connected.",
         ]
         return Plan(f"Make {name} the leader?", requests.TransferLeadership(name), "Transfer", notes)
 
@@ -46,7 +46,7 @@ def transfer(page: PageRequest) -> HttpResponse:
 
 @route("cluster", "remove")
 def remove(page: PageRequest) -> HttpResponse:
-    page.require(lambda rights: rights.admin, "remove members")
+    page.require(lambda rights: rights.admin, "remove nodes")
     name, back = page.param("name"), page.url("cluster_changelist")
 
     def plan() -> Plan:
@@ -66,7 +66,7 @@ def _member(page: PageRequest, name: str) -> tuple[ClusterStatus, NodeStatus]:
     for node in status.nodes:
         if node.name == name:
             return status, node
-    raise errors.NotFound(f"The cluster has no member named {name!r}.")
+    raise errors.NotFound(f"The cluster has no node named “{name}”.")
 
 
 def _after_removal(status: ClusterStatus, member: NodeStatus) -> list[str]:
@@ -74,13 +74,13 @@ def _after_removal(status: ClusterStatus, member: NodeStatus) -> list[str]:
     running = sum(node.reachable for node in voters)
     spare = running - (len(voters) // 2 + 1)
     if spare < 0:
-        outlook = "That is no quorum, so the cluster will refuse."
+        outlook = "That is too few for a quorum, so the cluster will refuse to remove it."
     else:
         outlook = f"The cluster will survive {spare or 'no'} more failure{'' if spare == 1 else 's'}."
     return [
-        f"{member.name} stops for good. To come back it must join again, with an empty data directory.",
+        f"{member.name} stops permanently. To bring it back, join it again with an empty data directory.",
         *(["It is the leader, so another node takes over."] if member.name == status.leader else []),
-        f"Voters left: {len(voters)}, of which {running} answer. {outlook}",
+        f"Voting nodes left: {len(voters)}, with {running} reachable. {outlook}",
     ]
 
 

@@ -11,7 +11,7 @@ from raftstore.model import errors, requests
 from raftstore.model.keys import check_prefix
 from raftstore.model.limits import MAX_KEYS_PER_REVISION
 
-NOTE = "Applications go back to the defaults that they declare. The history keeps the values."
+NOTE = "Applications will use their default values instead. The deleted values stay in the history."
 
 
 @route("key", "delete")
@@ -27,8 +27,8 @@ def delete(page: PageRequest) -> HttpResponse:
         folder = page.call(requests.ListFolder(prefix, limit=1))
         if folder.keys > MAX_KEYS_PER_REVISION:
             raise errors.TooLarge(
-                f"The folder has {folder.keys:,} keys, and one change deletes at most "
-                f"{MAX_KEYS_PER_REVISION:,}. Delete the folders in it one at a time."
+                f"The folder has {folder.keys:,} keys, and one change can delete at most "
+                f"{MAX_KEYS_PER_REVISION:,}. Delete its subfolders one at a time."
             )
         unchanged = requests.Check(prefix=prefix, revision=folder.revision)
         txn = requests.Txn([requests.Delete(prefix=prefix)], [unchanged])
@@ -37,7 +37,7 @@ def delete(page: PageRequest) -> HttpResponse:
     return confirm(
         page,
         plan,
-        lambda done: f"Deleted as revision {done.revision}. It can be undone in the history.",
+        lambda done: f"Deleted as revision {done.revision}. You can undo this in the history.",
         page.url("key_changelist", prefix=dirname(key) if key else prefix),
         prefix=dirname(key) if key else prefix,
     )

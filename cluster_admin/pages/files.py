@@ -22,26 +22,27 @@ class UploadForm(forms.Form):
     file = forms.FileField(
         required=False, help_text="JSON, YAML, TOML, .env, .properties, .ini, or a dump of Consul or etcd."
     )
-    prefix = prefix_field("The file's keys go under it.")
+    prefix = prefix_field("The folder to import the keys into.")
     format = forms.ChoiceField(
-        required=False, choices=[("", "By the file's name"), *((name, name) for name in formats.FORMATS)]
+        required=False,
+        choices=[("", "Detect from the file name"), *((name, name) for name in formats.FORMATS)],
     )
     secret_globs = forms.CharField(
-        required=False, label="Secrets", help_text="Keys to store as secrets, such as: *password* *_token"
+        required=False, label="Secrets", help_text="Keys to store as secrets. Example: *password* *_token"
     )
     profiles = forms.CharField(
-        required=False, help_text="For a Spring file, the active profiles, such as: prod eu"
+        required=False, help_text="The active profiles of a Spring file. Example: prod eu"
     )
-    lowercase = forms.BooleanField(required=False, label="Turn names into lower case")
-    prune = forms.BooleanField(required=False, label="Delete the prefix's keys that the file does not have")
+    lowercase = forms.BooleanField(required=False, label="Convert key names to lower case")
+    prune = forms.BooleanField(required=False, label="Delete keys in the folder that are not in the file")
     force = forms.BooleanField(required=False, label="Overwrite temporary changes")
 
 
 class ExportForm(forms.Form):
-    prefix = prefix_field("Leave it empty for every key.")
+    prefix = prefix_field("The folder to export. Leave it empty to export every key.")
     format = forms.ChoiceField(
         choices=[(name, name) for name in formats.EXPORT_FORMATS],
-        help_text="JSON and YAML import back exactly. Secrets are masked, and an import leaves them alone.",
+        help_text="Choose JSON or YAML if you want to import the file again. Secret values are left out.",
     )
 
 
@@ -56,7 +57,7 @@ def import_file(page: PageRequest) -> HttpResponse:
     # A small file goes along from page to page, so that it need not be chosen again.
     if file and len(file[1]) <= form_limit_bytes() // 8:
         kept["chosen"] = [file]
-        form.fields["file"].help_text = f"“{file[0]}” is kept. Choose a file only to replace it."
+        form.fields["file"].help_text = f"“{file[0]}” is still selected. You can choose another file."
     if form.is_valid() and page.request.POST.get("step") != "edit":
         page.data.setlist("chosen", kept.get("chosen", []))
         try:
@@ -111,13 +112,11 @@ def _review(page: PageRequest, name: str, content: bytes, given: dict[str, Any],
     )
     notes = [
         f"{added:,} to add, {len(changes) - added - deleted:,} to change, {deleted:,} to delete and "
-        f"{found.unchanged:,} unchanged. All of it becomes one revision.",
+        f"{found.unchanged:,} unchanged. The import is saved as one revision.",
         *found.notes,
     ]
     if masked := len(found.masked) - len(found.missing):
-        notes.append(
-            f"The file only has a mask for {count(masked, 'secret')}, which the import leaves alone."
-        )
+        notes.append(f"The import skips {count(masked, 'secret')}, because the file has only a placeholder.")
     [txn] = transactions(found, f"Import {name}", batches=False)
     plan = Plan(f"Import “{name}”?", txn, "Import", notes)
     dry_run(page, plan)

@@ -52,7 +52,11 @@ class FlagState:
 
     @property
     def words(self) -> str:
-        return "Cannot be shown here" if self.stored is None else self.declaration.describe(self.stored)
+        return (
+            "This value cannot be shown here"
+            if self.stored is None
+            else self.declaration.describe(self.stored)
+        )
 
     @cached_property
     def reach(self) -> str:
@@ -133,7 +137,9 @@ def change(page: PageRequest) -> HttpResponse:
     timing, trial, outcome = TimingForm(data), TrialForm(data, draft.attributes), ""
     if is_stale := data is not None and data.get("revision") != str(state.revision):
         person = who(state.item) if state.item else "Someone"
-        page.problem = f"{person} changed this while you were editing. Saving will replace: {state.words}."
+        page.problem = (
+            f"{person} changed this while you were editing. Saving will replace their version: {state.words}."
+        )
     if action in ("try", "review") and (rules := draft.read()):
         if action == "try":
             outcome = _tried(state, rules, trial)
@@ -164,16 +170,16 @@ def _state_of(page: PageRequest, key: str) -> FlagState:
 
 def _notes(state: FlagState, value: Raw) -> list[str]:
     afterwards = state.declaration.describe(parse_stored(value, is_flag=state.declaration.is_flag))
-    return [f"Now: {state.words}.", f"Afterwards: {afterwards}."]
+    return [f"Currently: {state.words}.", f"After this change: {afterwards}."]
 
 
 def _tried(state: FlagState, rules: StoredRules, trial: TrialForm) -> str:
     targeting = Targeting(state.key, rules, state.declaration.plain.label, is_flag=state.declaration.is_flag)
     value, reason, number = targeting.evaluate(trial.context())
     if number:
-        return f"They get {value}, by rule {number}: {audience(rules.rules, number - 1)}."
+        return f"This person gets {value}, from rule {number}: {audience(rules.rules, number - 1)}."
     why = "the rules are switched off" if reason == "DISABLED" else "no rule matches"
-    return f"They get {value}, because {why}."
+    return f"This person gets {value}, because {why}."
 
 
 def _review(page: PageRequest, state: FlagState, value: Raw, timing: TimingForm) -> HttpResponse | None:

@@ -1,4 +1,4 @@
-"""The feed of changes, one revision in full, undoing one, and putting a prefix back."""
+"""The feed of changes, one revision in full, undoing one, and reverting a prefix."""
 
 from datetime import datetime
 from posixpath import commonpath
@@ -79,20 +79,23 @@ def undo(page: PageRequest) -> HttpResponse:
     def plan() -> Plan:
         touched = page.call(requests.History(since=str(revision), until=str(revision), limit=1000)).items
         if not touched:
-            raise errors.NotFound(f"You may see no revision {revision}, or a compaction has removed it.")
+            raise errors.NotFound(
+                f"Revision {revision} was not found. A compaction may have removed it, or you may not have "
+                "permission to see it."
+            )
         scope = commonpath([item.key for item in touched])
         other_ways = {
-            f"Put {_name(scope)} back to how it was before revision {revision}": page.url(
+            f"Revert {_name(scope)} to how it was before revision {revision}": page.url(
                 "history_restore", prefix=scope, revision=revision - 1
             ),
             "See what has changed since": page.url("history_changelist", prefix=scope),
         }
         request = requests.Revert(revision, comment=f"Undo revision {revision}")
-        notes = ["This makes a new revision, which can be undone too."]
+        notes = ["The undo is saved as a new revision, so you can undo it too."]
         return Plan(f"Undo revision {revision}?", request, "Undo", notes, other_ways=other_ways)
 
     def done(reply: replies.Done) -> str:
-        return f"Revision {revision} is undone, as revision {reply.revision}."
+        return f"Undid revision {revision}. The result is saved as revision {reply.revision}."
 
     return confirm(page, plan, done, page.url("history_changelist"))
 
@@ -104,14 +107,14 @@ def restore(page: PageRequest) -> HttpResponse:
     def plan() -> Plan:
         latest, comment = (
             page.call(requests.ListFolder(prefix, limit=1)).revision,
-            f"Back to revision {target}",
+            f"Revert to revision {target}",
         )
         request = requests.Revert(prefix=prefix, to_revision=target, if_revision=latest, comment=comment)
-        notes = ["These keys change, in one new revision."]
-        return Plan(f"Put {_name(prefix)} back to revision {target}?", request, "Put back", notes)
+        notes = ["These changes are saved together, as one new revision."]
+        return Plan(f"Revert {_name(prefix)} to revision {target}?", request, "Revert", notes)
 
     def done(reply: replies.Done) -> str:
-        return f"Put {_name(prefix)} back to revision {target}, as revision {reply.revision}."
+        return f"Reverted {_name(prefix)} to revision {target}. This is saved as revision {reply.revision}."
 
     return confirm(page, plan, done, page.url("history_changelist", prefix=prefix), template="restore")
 

@@ -20,7 +20,7 @@ FOLDERS = 12
 @route("overview")
 def home(page: PageRequest) -> HttpResponse:
     if not page.rights.readable:
-        page.notice = "You may not read any keys yet, so no changes are listed. Ask an administrator."
+        page.notice = "You do not have permission to read any keys. Ask an administrator for access."
     declarations = Declarations(page, "")
     recent = page.call(requests.History(fold=CHANGES_OF_EACH, limit=REVISIONS * CHANGES_OF_EACH)).items
     pending = upcoming_changes(page, "", declarations, is_excerpt=True)

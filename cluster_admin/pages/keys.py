@@ -55,7 +55,7 @@ class NewKeyForm(forms.Form):
     key = forms.CharField(
         strip=False,
         widget=forms.TextInput({"autofocus": True, **AS_TYPED}),
-        help_text="Segments joined by slashes, such as shop/page_size. The value comes next.",
+        help_text="Use slashes for folders, as in shop/page_size. You enter the value on the next page.",
     )
 
     def clean_key(self) -> str:
@@ -121,7 +121,7 @@ def add(page: PageRequest) -> HttpResponse:
     if form.is_valid():
         if page.rights.may_write(key := form.cleaned_data["key"]):
             if find_key(page, key):
-                messages.warning(page.request, "This key exists already. You are changing it.")
+                messages.warning(page.request, "This key already exists. You can edit it here.")
             return HttpResponseRedirect(page.url("key_change", key=key))
         form.add_error("key", f"You can add keys only under {', '.join(page.rights.writable)}.")
     back = page.url("key_changelist", prefix=prefix)

@@ -19,7 +19,7 @@ def overview(page: PageRequest) -> HttpResponse:
 @route("lock", "free")
 def free(page: PageRequest) -> HttpResponse:
     name = page.param("name")
-    page.require(lambda rights: rights.admin, "free a lock")
+    page.require(lambda rights: rights.admin, "release a lock")
 
     def plan() -> Plan:
         held = next((item for item in page.call(ListLocks(name, limit=1)).items if item.name == name), None)
@@ -27,10 +27,11 @@ def free(page: PageRequest) -> HttpResponse:
             raise errors.NotFound(f"Nobody holds the lock “{name}” any more.")
         notes = [
             f"{held.held_by} has held it since {when(held.since)}{f', on {held.host}' * bool(held.host)}.",
-            f"If the holder has died, the lock frees itself within {held.ttl:g} seconds. If it is alive, "
-            "it goes on working until its next renewal, while another may already have the lock.",
+            f"If the holder has crashed, you can just wait: the lock expires within {held.ttl:g} seconds.",
+            "If the holder is still running, it only notices when it next renews the lock. Until then, two "
+            "workers may do the same job.",
         ]
         request = ReleaseLock(name, force=True, token=held.token)
-        return Plan(f"Free the lock “{name}”?", request, "Free lock", notes, is_dangerous=True)
+        return Plan(f"Release the lock “{name}”?", request, "Release lock", notes, is_dangerous=True)
 
-    return confirm(page, plan, lambda _: f"The lock “{name}” is freed.", page.url("lock_changelist"))
+    return confirm(page, plan, lambda _: f"The lock “{name}” is released.", page.url("lock_changelist"))

@@ -43,9 +43,9 @@ def resume(page: PageRequest) -> HttpResponse:
         found, request = _find(page, page.param("id")), requests.ResumeScheduled(page.param("id"))
         is_overdue = found.at <= datetime.now(UTC)
         note = (
-            "Its time has passed, so it happens at once:"
+            "Its time has passed, so it takes effect immediately:"
             if is_overdue
-            else f"It happens on {when(found.at)}:"
+            else f"It takes effect on {when(found.at)}:"
         )
         return Plan("Resume this scheduled change?", request, "Resume", [note], [found.change])
 
@@ -62,14 +62,14 @@ def end(page: PageRequest) -> HttpResponse:
         found.earlier = None
         request = requests.EndTemporary(key, keep, found.current.revision if found.current else 0)
         if keep:
-            note = f"The key keeps its current value, and this change on {when(found.at)} does not happen:"
+            note = f"The key keeps its current value. This change, due on {when(found.at)}, is cancelled:"
             return Plan(
                 "Make the temporary value permanent?", request, "Make permanent", [note], [found.change]
             )
-        note = f"This happens now, instead of on {when(found.at)}:"
+        note = f"The previous value is restored now, instead of on {when(found.at)}:"
         return Plan("End the temporary change now?", request, "End now", [note], [found.change])
 
-    outcome = f"The temporary value of “{key}” is {'permanent now' if keep else 'taken back'}."
+    outcome = f"“{key}” {'keeps its value permanently' if keep else 'has its previous value again'}."
     return confirm(page, plan, lambda _: outcome, page.url("pending_changelist", prefix=page.param("prefix")))
 
 

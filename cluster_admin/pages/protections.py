@@ -16,14 +16,14 @@ from raftstore.model.limits import MAX_APPROVALS
 
 class ProtectionForm(CommentForm):
     field_order = ["prefix", "approvals", "comment_required"]
-    prefix = prefix_field("Every key at or under it is protected. Its scheduled changes are paused.")
+    prefix = prefix_field("The key or folder to protect. Changes already scheduled there are paused.")
     approvals = forms.IntegerField(
         min_value=0,
         max_value=MAX_APPROVALS,
         initial=1,
-        help_text="How many other people must agree to a change.",
+        help_text="How many other people must approve a change.",
     )
-    comment_required = forms.BooleanField(required=False, label="Every change must say why")
+    comment_required = forms.BooleanField(required=False, label="Require a comment with every change")
     # Of the protection that this one replaces.
     version = forms.CharField(initial="none", widget=forms.HiddenInput)
 
@@ -51,7 +51,7 @@ def edit(page: PageRequest) -> HttpResponse:
             page.write(requests.PutProtection(if_version=data.pop("version"), **data))
         except errors.Conflict as error:
             page.data["version"] = error.facts.get("version", "none")
-            raise errors.Conflict(f"{error.detail} Save again to replace that.") from None
+            raise errors.Conflict(f"{error.detail} Save again to use your settings instead.") from None
         return f"“{data['prefix'] or 'Every key'}” is protected."
 
     return page.submit(form, act, back) or page.render(
@@ -73,7 +73,7 @@ def delete(page: PageRequest) -> HttpResponse:
         request = requests.DeleteProtection(prefix, page.call(requests.GetProtection(prefix)).version)
         title, note = (
             f"Remove the protection of “{prefix or 'every key'}”?",
-            "Changes under it then apply at once.",
+            "Changes will take effect without approval.",
         )
         return Plan(title, request, "Remove", [note], is_dangerous=True)
 

@@ -20,7 +20,7 @@ from raftstore.model.values import check_value
 
 class SchemaForm(CommentForm):
     field_order = ["prefix", "schema"]
-    prefix = prefix_field("Every key at or under it must meet the schema.")
+    prefix = prefix_field("The key or folder whose values must match the schema.")
     schema = TextField(
         rows=14, required=True, help_text='JSON Schema, such as {"type": "integer", "minimum": 1}.'
     )
@@ -117,6 +117,6 @@ def _rebase(page: PageRequest, prefix: str, mine: Raw) -> ShownChange:
 
 def _why_stale(conflict: ShownChange, is_new: bool) -> str:
     if conflict.kind == "added":
-        return "The schema was deleted after you opened this page. Save again to bring it back."
+        return "The schema was deleted after you opened this page. Save again to create it again."
     what = "This prefix already has a schema" if is_new else "The schema changed after you opened this page"
     return f"{what}. Save again to replace it with yours."

@@ -20,7 +20,7 @@ def reveal(page: PageRequest) -> HttpResponse:
     return page.render(
         "shown_once",
         f"Secret value of {key}",
-        note=f"As of revision {item.revision}. The audit log records that you have seen it.",
+        note=f"This is the value from revision {item.revision}. The audit log records that you have seen it.",
         secret=as_text(raw) or indented(raw),
         back=back,
     )

@@ -18,7 +18,7 @@ class WebhookForm(forms.Form):
     url = forms.CharField(
         label="URL",
         widget=forms.PasswordInput({"autocomplete": "off"}),
-        help_text="Paste the receiver's address. It is kept as a secret, and is not shown again.",
+        help_text="The address to send events to. It is stored as a secret, and is not shown again.",
     )
     format = forms.ChoiceField(choices={"json": "JSON, for your own service", "slack": "A message for Slack"})
     prefix = prefix_field("Only changes under this prefix are sent. Leave it empty for every key.")
@@ -45,7 +45,7 @@ def add_webhook(page: PageRequest) -> HttpResponse:
 def replace_webhook(page: PageRequest) -> HttpResponse:
     webhook = page.webhook(page.param("name"))
     form = page.form(WebhookForm, format=webhook.format, prefix=webhook.prefix, if_version=webhook.version)
-    form.fields["url"].help_text = "Paste the address again, or a new one. Saving makes a new signing secret."
+    form.fields["url"].help_text = "Enter the same URL or a new one. Saving creates a new signing secret."
     if saved := _save(page, form, name=webhook.name):
         return saved
     page.data["if_version"] = webhook.version
@@ -78,15 +78,15 @@ def resume_webhook(page: PageRequest) -> HttpResponse:
     def plan() -> Plan:
         webhook = page.webhook(name)
         notes = [
-            f"The events that followed revision {webhook.revision} "
-            + ("are dropped. It goes on with the next change." if skip else "are sent now, in order.")
+            f"The events after revision {webhook.revision} "
+            + ("are never sent. Delivery starts with the next change." if skip else "are sent now, in order.")
         ]
         if webhook.state == "paused":
             notes.append(
-                "This cluster was restored or recovered. If it is only a copy, delete the webhook instead: "
-                "its receiver would take this cluster's changes for those of the original."
+                "This cluster was restored or recovered. If it is only a copy, delete the webhook instead. "
+                "Otherwise the receiver will mistake this cluster's changes for those of the original."
             )
-        title = f"Skip what waits for “{name}”?" if skip else f"Resume the webhook “{name}”?"
+        title = f"Skip the unsent events of “{name}”?" if skip else f"Resume the webhook “{name}”?"
         return Plan(
             title, requests.ResumeWebhook(name, skip), "Skip" if skip else "Resume", notes, is_dangerous=skip
         )
@@ -100,7 +100,7 @@ def delete_webhook(page: PageRequest) -> HttpResponse:
 
     def plan() -> Plan:
         request = requests.DeleteWebhook(name, page.webhook(name).version)
-        note = "Nothing more is sent to it, not even the events that wait. This cannot be undone."
+        note = "No more events are sent, including any that are still waiting. This cannot be undone."
         return Plan(f"Delete the webhook “{name}”?", request, "Delete", [note], is_dangerous=True)
 
     return confirm(page, plan, lambda _: f"The webhook “{name}” is deleted.", _list(page))
@@ -119,7 +119,7 @@ def _save(page: PageRequest, form: WebhookForm, **given: Any) -> HttpResponse | 
         return page.leave(
             _list(page), f"The webhook “{request.name}” is saved. Send a test to check its URL."
         )
-    note = "Give this signing secret to the receiver, so that it can verify deliveries. It is shown only now."
+    note = "Copy this signing secret now. It is not shown again. The receiver needs it to verify deliveries."
     return page.render(
         "shown_once", f"The webhook “{request.name}”", note=note, secret=secret, back=_list(page)
     )

@@ -16,7 +16,7 @@ class ZoneForm(forms.Form):
         required=False,
         label="Time zone",
         choices=lambda: [("", "Automatic"), *((name, name) for name in sorted(available_timezones()))],
-        help_text="Times are shown and typed in it, in this browser.",
+        help_text="Used for the times that you see and enter. It applies to this browser only.",
     )
 
 

@@ -22,6 +22,7 @@ _SIGNS = {"removed": "−", "added": "+", "same": " ", "gap": " "}
 class Remark(NamedTuple):
     text: str
     url: str = ""
+    link_text: str = "See pending changes"
 
 
 @dataclass
@@ -59,7 +60,7 @@ def show_change(
     """The whole difference, unless only an excerpt is wanted."""
     if not (change.secret or change.created or change.raw_previous):  # from an abridged dry run
         lines = compare(change.key, None, change.raw).lines if change.raw else []
-        left_out = Remark("Its current value is left out, since the values are too large to show together.")
+        left_out = Remark("The current value is not shown, because this change is too large.")
         return ShownChange(change.key, "changed" if lines else "deleted", lines=lines, remarks=[left_out])
     comparison = compare_change(change)
     is_secret = comparison.is_secret or declaration.is_secret

@@ -28,9 +28,10 @@ ShowForms = Callable[[dict[str, Any]], HttpResponse]
 
 class TimingForm(forms.Form):
     lasts = DurationField(
-        label="Only for", help_text="Then the key goes back. Leave it empty to keep the change."
+        label="Only for",
+        help_text="The previous value is then restored. Leave it empty for a permanent change.",
     )
-    apply_at = MomentField("Leave it empty to apply it now.", label="Not before")
+    apply_at = MomentField("Leave it empty to apply the change now.", label="Start at")
 
     def timed(self, request: requests.PutKey) -> requests.PutKey:
         """A scheduled change has no guard in the cluster, since any edit until its time would cancel it."""
@@ -117,7 +118,9 @@ class _Edit:
             return self._nothing_to_save()
         if any(self.timing.cleaned_data.values()) and not isinstance(self._request(), requests.PutKey):
             field = "apply_at" if self.is_scheduled else "lasts"
-            self.timing.add_error(field, "Only a new value for one key can be timed. Change one at a time.")
+            self.timing.add_error(
+                field, "This works only for a new value of one key. Change one key at a time."
+            )
             return None
         plan = Plan("Review the change", self._request(), "Save", self._notes())
         # The cluster names one refused key at a time.
@@ -140,9 +143,9 @@ class _Edit:
                 if form.item
                 else "It was deleted"
             )
-            form.refuse(f"{by}, after you opened this page. Review again to replace that with yours.")
+            form.refuse(f"{by}, after you opened this page. Review again to save your value instead.")
         if stale and "unsure" not in self.page.request.POST:
-            self.page.problem = "Nothing was saved, because something changed meanwhile."
+            self.page.problem = "Nothing was saved, because someone else made a change first."
         return bool(stale)
 
     def already_scheduled(self) -> HttpResponse | None:
@@ -155,7 +158,7 @@ class _Edit:
                 known = f"{who(item)} has already scheduled a change to “{item.key}” for {when(moment)}."
                 if not item.secret and (item.raw, item.ttl) == (request.value, request.ttl):
                     pending = self.page.url("pending_changelist", prefix=item.key)
-                    return self.page.leave(pending, f"{known} It is the same, so it was not added again.")
+                    return self.page.leave(pending, f"{known} Yours is the same, so it was not added.")
                 self.timing.add_error("apply_at", f"{known} Cancel that one first, or choose another time.")
         return None
 

@@ -6,19 +6,19 @@ from cluster_admin.parts.page_request import PASSING, PageRequest
 from raftstore.model import errors
 
 _TITLES: dict[type[errors.StoreError], str] = {
-    errors.Invalid: "That cannot be done as asked",
+    errors.Invalid: "That request is not valid",
     errors.Unauthenticated: "Your session has ended",
     errors.Forbidden: "That is not allowed",
     errors.ApprovalRequired: "That needs approval",
     errors.UpgradePending: "The cluster is not fully upgraded",
     errors.NotFound: "That does not exist",
-    errors.Conflict: "Something has changed meanwhile",
+    errors.Conflict: "Something changed after you opened the page",
     errors.Compacted: "The history no longer goes back that far",
     errors.TooLarge: "That is too large",
     errors.SchemaViolation: "A value is not allowed",
     errors.Overloaded: "The cluster is busy",
-    errors.Unavailable: "The cluster does not answer",
-    errors.OutcomeUnknown: "The cluster does not answer",
+    errors.Unavailable: "The cluster is not responding",
+    errors.OutcomeUnknown: "The cluster is not responding",
     errors.QuotaExceeded: "The store is full",
 }
 

@@ -79,7 +79,7 @@ class MomentField(forms.CharField):
 
     def get_bound_field(self, form: forms.BaseForm, field_name: str) -> forms.BoundField:
         bound, zone = super().get_bound_field(form, field_name), timezone.get_current_timezone()
-        bound.help_text = f"{self.help_text} In {zone}, where it is now {datetime.now(zone):%H:%M}."
+        bound.help_text = f"{self.help_text} It is now {datetime.now(zone):%H:%M} in {zone}."
         return bound
 
     def clean(self, value: Any) -> datetime | None:
@@ -88,7 +88,7 @@ class MomentField(forms.CharField):
         with as_field_error():
             moment = parse_time(text, timezone.get_current_timezone(), ahead=True).first
         if moment <= datetime.now(UTC):
-            raise forms.ValidationError("That time has passed.")
+            raise forms.ValidationError("Enter a time in the future.")
         if moment > datetime.now(UTC) + timedelta(days=365 * self.max_years):
             raise forms.ValidationError(f"Must be at most {self.max_years} years from now.")
         return moment
@@ -108,7 +108,9 @@ class PeriodField(forms.CharField):
 
 class CommentForm(forms.Form):
     comment = forms.CharField(
-        required=False, max_length=MAX_COMMENT_CHARS, help_text="Say why. It is kept with the change."
+        required=False,
+        max_length=MAX_COMMENT_CHARS,
+        help_text="The reason for this change, for others to read later.",
     )
 
 

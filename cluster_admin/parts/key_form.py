@@ -55,7 +55,7 @@ class KeyForm(forms.Form):
         self._controls = self._editor.fields()
         self.fields |= self._controls
         if is_alone:
-            meaning = "Encrypted on disk, and shown only to those who may reveal secrets."
+            meaning = "Encrypts the value. Only people with permission to reveal secrets can see it."
             self.fields["secret"] = forms.BooleanField(required=False, help_text=meaning)
         else:
             self.fields["remove"] = forms.BooleanField(required=False)

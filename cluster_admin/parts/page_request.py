@@ -34,10 +34,10 @@ PAGE_ROWS = 50
 PASSING = (errors.Unavailable, errors.Overloaded, errors.OutcomeUnknown)
 _PLUMBING = ("csrfmiddlewaretoken", "once", "unsure", "shown_zone", "kept", "reviewed", "step")
 _UNKNOWN = (
-    "The outcome is unknown: the change may have been applied, or may yet be. "
-    "It is safe to send it again from this page, since it takes effect only once."
+    "The outcome is unknown. The change may have been applied, or may still be applied. "
+    "You can safely send it again from this page. It takes effect only once."
 )
-_REPEAT_REFUSED = "This repeat was not applied, but your first attempt may have been. The history shows it."
+_REPEAT_REFUSED = "This attempt was not applied, but your first one may have been. Check the history."
 
 
 def page_url(request: HttpRequest, name: str, /, **query: Any) -> str:
@@ -79,7 +79,7 @@ class PageRequest(Store):
             self.require(lambda rights: rights.writable, "change keys")
         is_write = isinstance(request, requests.Write) and not getattr(request, "dry_run", False)
         if is_write and not self.is_confirmed:
-            raise errors.Forbidden("The page that sent this is out of date. Open it again.")
+            raise errors.Forbidden("The page that you submitted is out of date. Open it again.")
         return self.connection.store.call(request, idempotency_key=idempotency_key)
 
     def write(self, request: requests.Write[R]) -> R:
@@ -101,7 +101,7 @@ class PageRequest(Store):
     def revision(self, name: str = "revision") -> int:
         text = self.param(name)
         if not (text.isascii() and text.isdigit() and len(text) < 20 and int(text) <= MAX_REVISION):
-            raise errors.Invalid(f"“{text[:40]}” is not the number of a revision.")
+            raise errors.Invalid(f"“{text[:40]}” is not a valid revision or ID.")
         return int(text)
 
     def url(self, name: str, /, **query: Any) -> str:

@@ -79,7 +79,7 @@ def confirm(
         raise
     except errors.StoreError as error:
         key = error.facts.get("key") if isinstance(error, errors.Conflict) else None
-        page.problem = f"This cannot be done. {f'“{key}” has been changed since.' if key else error.detail}"
+        page.problem = f"This cannot be done. {f'“{key}” has changed since then.' if key else error.detail}"
         return page.render(template, plan.title, other_ways=plan.other_ways, back=back, **context)
     return review_page(page, plan, back=back, template=template, **context)
 
@@ -144,7 +144,7 @@ def review_page(page: PageRequest, plan: Plan, *, template: str = "review", **co
     )
     carried = [("reviewed", seal(request, page.username)), *page.keep()]
     if sum(len(value) for _, value in carried) > form_limit_bytes():
-        raise errors.TooLarge("The change is too large to pass through a browser. Make it in smaller parts.")
+        raise errors.TooLarge("The change is too large for the admin. Split it into smaller changes.")
     return page.render(
         template,
         plan.title,
@@ -157,7 +157,7 @@ def review_page(page: PageRequest, plan: Plan, *, template: str = "review", **co
 
 
 def _ask_for_approval(page: PageRequest, plan: Plan) -> None:
-    """Under a protection, Save becomes a proposal. A way back needs none."""
+    """Under a protection, Save becomes a proposal. Ending a temporary change or a canary needs none."""
     request, keys = plan.request, [change.key for change in plan.changes]
     if not (keys and isinstance(request, requests.Reviewable) and getattr(request, "keep", True)):
         return
@@ -166,10 +166,10 @@ def _ask_for_approval(page: PageRequest, plan: Plan) -> None:
     ]
     if approvals := max((each.approvals for each in found), default=0):
         people = "another person has" if approvals == 1 else f"{approvals} other people have"
-        plan.notes = [f"This is protected. It takes effect once {people} approved it.", *plan.notes]
+        plan.notes = [f"This change needs approval. It is applied once {people} approved it.", *plan.notes]
         plan.request, plan.button = replace(request, propose=True), "Ask for approval"
     if any(each.comment_required for each in found):
-        plan.notes = [*plan.notes, "Say why in the comment. It is required here."]
+        plan.notes = [*plan.notes, "This change requires a comment that explains it."]
 
 
 def _remark_on_pending(
@@ -180,17 +180,20 @@ def _remark_on_pending(
     for item in sorted(scheduled, key=lambda item: item.apply_at):
         if item.key in shown and item.status == "pending" and not item.obstacle:
             value = "a secret value" if item.secret else declarations.of(item.key).label(item.raw or b"null")
-            effect = "comes first" if starts_at and item.apply_at < starts_at else "will replace this"
+            effect = "comes before yours" if starts_at and item.apply_at < starts_at else "will replace yours"
             text = f"A scheduled change {effect}: {value} on {when(item.apply_at)}, by {who(item)}."
             shown[item.key].remarks.append(Remark(text, page.url("pending_changelist", prefix=item.key)))
     for canary in page.canaries(scope, state="running"):
         if canary.key in shown and not (starts_at and canary.ends_at <= starts_at):
-            text = f"{who(canary)} is trying another value. This change ends its canary."
-            shown[canary.key].remarks.append(Remark(text, page.url("canary_change", key=canary.key)))
+            text = f"{who(canary)} is trying another value in a canary. Your change ends that canary."
+            url = page.url("canary_change", key=canary.key)
+            shown[canary.key].remarks.append(Remark(text, url, "See the canary"))
     for back in page.temporary(scope):
         if back.key in shown and not (starts_at and back.expires_at <= starts_at):
             effect = (
-                "It will still go back to its earlier value." if ttl else "This change replaces that end."
+                "When your change ends, the value from before both changes is restored."
+                if ttl
+                else "Your change is permanent, so the earlier value will not be restored."
             )
             text = f"The current value is temporary, until {when(back.expires_at)}. {effect}"
             shown[back.key].remarks.append(Remark(text, page.url("pending_changelist", prefix=back.key)))

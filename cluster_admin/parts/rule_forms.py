@@ -45,15 +45,14 @@ class ValueForm(forms.Form):
 
 class RuleForm(ValueForm):
     percent = PERCENT.fields()["value"]
-    by = forms.CharField(required=False, label="Counted by", widget=forms.TextInput({"list": "attributes"}))
+    by = forms.CharField(required=False, label="Split by", widget=forms.TextInput({"list": "attributes"}))
 
     def __init__(
         self, data: QueryDict | None, slot: int, editor: Editor, rule: StoredRule, row_count: int
     ) -> None:
         """`slot` names its inputs, and stays the same when rules are moved."""
-        super().__init__(data, f"r{slot}", editor, rule.value, "Gets")
+        super().__init__(data, f"r{slot}", editor, rule.value, "Value")
         self.slot, self.row_count = slot, row_count
-        self.fields["percent"].label = "Percent"
         self.fields["percent"].widget.attrs["placeholder"] = "100"
         self.initial.update(
             {"percent": "" if rule.percent is None else f"{rule.percent:.15g}", "by": rule.by}
@@ -62,7 +61,7 @@ class RuleForm(ValueForm):
             names = forms.TextInput({"list": "attributes", "placeholder": "such as country", **AS_TYPED})
             self.fields |= {
                 f"attribute{row}": forms.CharField(required=False, label="Attribute", widget=names),
-                f"operator{row}": forms.ChoiceField(required=False, label="Test", choices=OPERATOR_WORDS),
+                f"operator{row}": forms.ChoiceField(required=False, label="Operator", choices=OPERATOR_WORDS),
                 f"values{row}": TextField(rows=1, label="Values"),
             }
         for row, (attribute, operator, operands) in enumerate(conditions_of(rule)):
@@ -109,7 +108,7 @@ class RuleForm(ValueForm):
         for row in range(self.row_count):
             attribute, operands = data[f"attribute{row}"], split_values(data[f"values{row}"])
             if operands and not attribute:
-                raise forms.ValidationError({f"attribute{row}": "Say which attribute has these values."})
+                raise forms.ValidationError({f"attribute{row}": "Enter the attribute to compare."})
             if attribute:
                 with as_field_error(f"values{row}"):
                     _add_condition(when, attribute, data[f"operator{row}"] or "in", operands)
@@ -118,7 +117,7 @@ class RuleForm(ValueForm):
             with as_field_error("percent"):
                 percent = json.loads(parse_percent(data["percent"]))
         if not when and percent is None:
-            raise forms.ValidationError({"percent": "Give a condition or a percentage. 100 is everyone."})
+            raise forms.ValidationError({"percent": "Add a condition or a percentage. Use 100 for everyone."})
         return StoredRule(when=when, percent=percent, by=data["by"] or "id", value=self.value())
 
 
@@ -175,14 +174,14 @@ def _add_condition(when: dict[str, Any], attribute: str, operator: str, operands
     if attribute not in when:
         when[attribute] = operand if operator == "in" else {operator: operand}
     elif operator == "in" or isinstance(when[attribute], list) or operator in when[attribute]:
-        raise Invalid(f"This rule already tests {attribute}. Put the values in one row, or add another rule.")
+        raise Invalid(f"This rule already checks {attribute}. Put the values in one row, or add a rule.")
     else:
         when[attribute][operator] = operand
 
 
 def _operand(operator: str, operands: list[str]) -> Any:
     if not operands:
-        raise Invalid("Enter a value, or empty the attribute to remove this condition.")
+        raise Invalid("Enter a value, or clear the attribute to remove this condition.")
     if operator in ("in", "not_in"):
         return [{"true": True, "false": False}.get(text, text) for text in operands]
     if operator in ("starts_with", "ends_with", "contains"):

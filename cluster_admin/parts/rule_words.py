@@ -13,7 +13,7 @@ MAX_NAMED = 3
 OPERATOR_WORDS = {
     "in": "is one of",
     "not_in": "is none of",
-    "present": "is present",
+    "present": "has any value",
     "starts_with": "starts with",
     "ends_with": "ends with",
     "contains": "contains",

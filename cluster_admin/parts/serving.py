@@ -25,7 +25,7 @@ from raftstore.model import errors
 
 PageFunction = Callable[[PageRequest], HttpResponse]
 View = Callable[[HttpRequest], HttpResponse]
-_NOT_SAVED = "Nothing has been saved yet. What you typed is here: check it, and send it again."
+_NOT_SAVED = "Nothing has been saved yet. Check what you entered below, and submit it again."
 
 
 def as_view(show: PageFunction, site: AdminSite, gate: Gate, section: Any = None) -> View:
@@ -38,9 +38,7 @@ def as_view(show: PageFunction, site: AdminSite, gate: Gate, section: Any = None
                 raise errors.Forbidden(gate.refusal(request, section.may_view, "see this page"))
             return show(page)
         except Proposed as proposed:
-            message = (
-                "Nothing has changed yet. The change waits for approval: send a reviewer this page's address."
-            )
+            message = "Your change is waiting for approval. Send the link to this page to a reviewer."
             return page.leave(page.url("proposal_change", id=proposed.id), message)
         except CanaryStarted as started:
             return page.leave(page.url("canary_change", key=started.key), "The canary has started.")
@@ -57,7 +55,7 @@ def as_view(show: PageFunction, site: AdminSite, gate: Gate, section: Any = None
             page.is_confirmed = page.is_post
             return logged_in(request, page)
         if "once" not in request.POST or not is_own_form(request):
-            refusal = "The form did not come from this site, or a proxy changed its Host. Nothing was saved."
+            refusal = "Not saved. The form came from another site, or a proxy changed its Host header."
             return failure_page(page, errors.Forbidden(refusal))
         return _resume(page, logged_in, has_token)
 
@@ -70,7 +68,7 @@ def as_view(show: PageFunction, site: AdminSite, gate: Gate, section: Any = None
             zone = reader_zone(request)
         except (RequestDataTooBig, TooManyFieldsSent):
             request.POST = QueryDict()
-            too_large = "The form is larger than this site takes. Go back, and send less at a time."
+            too_large = "The form is too large for this site. Go back, and submit less at a time."
             response = failure_page(page, errors.TooLarge(too_large))
         else:
             with timezone.override(zone):

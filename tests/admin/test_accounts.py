@@ -75,7 +75,7 @@ def test_a_user_has_only_their_prefixes(person, store, prefix):
 
 def test_a_user_is_added_and_deleted(admin, store, prefix):
     form = admin.open("account/add/")
-    assert "differ" in form.press("Save", name=prefix, password=PASSWORD, password_again="other")
+    assert "do not match" in form.press("Save", name=prefix, password=PASSWORD, password_again="other")
     common = form.press("Save", name=prefix, password="password", password_again="password")
     assert "Password: This password is too common" in common
 

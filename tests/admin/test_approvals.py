@@ -39,7 +39,7 @@ def test_save_becomes_a_proposal_that_another_person_approves_in_one_step(admin,
 
     shown = admin.open("proposal/", state="open").follow(key)
     assert all(text in shown for text in ("old", "new", "<b>Why</b>")) and "<b>Why" not in shown.html
-    assert "Approved, and applied" in shown.press("Approve")
+    assert "approved, and was applied" in shown.press("Approve")
 
     assert store.get(key).value == "new"
     assert "approved by admin" in admin.open("history/", prefix=prefix)
@@ -77,7 +77,7 @@ def test_deleting_undoing_and_importing_ask_for_approval_too(editor, store, key,
         editor.open("history/undo/", revision=store.get(key).revision),
         editor.open("key/import/").press("Preview", files=file, prefix=prefix),
     ):
-        assert "waits for approval" in asking.press("Ask for approval")
+        assert "waiting for approval" in asking.press("Ask for approval")
 
     assert (len(list(store.proposals(prefix))), store.get(key).value) == (3, "old")
 

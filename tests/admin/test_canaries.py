@@ -17,11 +17,11 @@ def review(admin, key, value="<b>new", **timing):
 def test_a_change_is_tried_first_and_its_page_shows_both_sides_and_then_the_verdict(admin, store, key):
     shown = review(admin, key).press("Try it on 10% first", comment="Careful")
     assert all(
-        text in shown for text in ("on 10% of visitors", "No application takes part", "<b>new", "Careful")
+        text in shown for text in ("on 10% of visitors", "No application is taking part", "<b>new", "Careful")
     )
     assert "<b>new" not in shown.html and store.get(key).value == "old"
     assert "See the canary" in admin.open("overview/")
-    assert "ends its canary" in review(admin, key, "other")
+    assert "ends that canary. See the canary" in review(admin, key, "other")
 
     failures = TrialReport(
         key=key, id=store.canary(key).id, requests=(40, 4), failures=(0, 3), failed=[0, 1, 2]
@@ -31,6 +31,8 @@ def test_a_change_is_tried_first_and_its_page_shows_both_sides_and_then_the_verd
     live = wait_until(lambda: "Rolled back" in (page := admin.open("canary/live/", key=key)) and page)
     assert "fails more often" in live and "New 10% 4 3 (75.0%) 3 Old 90% 40 0 (0.0%) 0" in live
     assert "rolled back" in admin.open("canary/")
+    log = admin.open("audit/", action="canary", subject=key)
+    assert f"admin started a canary on {key}" in log and f"rolled back the canary on {key}" in log
 
 
 def test_it_is_promoted_or_rolled_back_by_hand_and_an_old_tab_ends_no_other(admin, store, key):
@@ -39,7 +41,7 @@ def test_it_is_promoted_or_rolled_back_by_hand_and_an_old_tab_ends_no_other(admi
     assert "rolled it back" in first.follow("Roll back").press("Roll back")
     second = review(admin, key, "second").press("Try it on 10% first")
 
-    assert "has ended already" in stale.press("Promote now")
+    assert "has already ended" in stale.press("Promote now")
     assert "Promoted" in second.follow("Promote now").press("Promote now")
     assert store.get(key).value == "second"
 

@@ -224,7 +224,7 @@ def test_review_refuses_every_value_that_save_would(admin, store, prefix):
 
     page = admin.open("key/", prefix=prefix).press("Review", k0_value="red", k1_value="1", k2_value="10")
 
-    summary = page.text.partition("Please correct these first.")[2].partition("Setting Value")[0]
+    summary = page.text.partition("Please correct these errors.")[2].partition("Setting Value")[0]
     assert all(text in summary for text in ("A colour.", "#ff8800", "at most 9"))
     assert tuple(url for _, url in page.links if url.startswith("#id_")) == ("#id_k0-value", "#id_k2-value")
     assert page.text.count("at most 9") == 2
@@ -265,7 +265,7 @@ def test_a_default_is_shown_and_can_be_pinned(admin, store, key):
 
 def test_a_flag_has_its_own_form(admin, store, key):
     store.set_schema(key, DECLARED | {"x-raftstore-flag": True, "default": False})
-    assert "Say for whom" in edit(admin, key).press("Review", k0_state="some")
+    assert "Enter a percentage" in edit(admin, key).press("Review", k0_state="some")
     assert "at most 100" in edit(admin, key).press("Review", k0_state="some", k0_percent="101")
 
     edit(admin, key).press("Review", k0_state="some", k0_percent="2.5", k0_users="ann, bob\n").press("Save")
@@ -331,20 +331,22 @@ def test_a_change_can_be_for_later_and_is_scheduled_once(admin, store, prefix, k
     store.put(key, "now")
     tomorrow = (datetime.now(UTC) + timedelta(days=1)).replace(second=0, microsecond=0)
     form, typed = edit(admin, key), {"k0_value": "later", "apply_at": f"{tomorrow:%Y-%m-%dT%H:%M}"}
-    assert "That time has passed." in form.press("Review", k0_value="later", apply_at="2020-01-01T00:00")
+    assert "Enter a time in the future." in form.press(
+        "Review", k0_value="later", apply_at="2020-01-01T00:00"
+    )
     assert "at most 10 years" in form.press("Review", k0_value="later", apply_at="2999-01-01T00:00")
     assert "at most 3650 d" in form.press("Review", k0_value="later", lasts="9999999 days")
 
     review = form.press("Review", **typed)
     review.press("Save")
 
-    assert "not added again" in review.press("Save", comment="Once more")
-    assert "not added again" in form.press("Review", **typed)
+    assert "was not added" in review.press("Save", comment="Once more")
+    assert "was not added" in form.press("Review", **typed)
     assert "Cancel that one first" in form.press("Review", **typed | {"k0_value": "other"})
     [waiting] = store.call(requests.ListScheduled(prefix)).items
     assert (waiting.apply_at, waiting.value, store.get(key).value) == (tomorrow, "later", "now")
     assert "k scheduled" in admin.open("key/", prefix=prefix)
-    assert 'will replace this: "later"' in edit(admin, key).press("Review", k0_value="meanwhile")
+    assert 'will replace yours: "later"' in edit(admin, key).press("Review", k0_value="meanwhile")
 
 
 def test_a_value_that_is_saved_again_blames_nobody(admin, store, key):
@@ -387,7 +389,7 @@ def test_the_largest_value_can_be_edited_and_keeps_other_pages_small(admin, stor
 
     assert store.get(key).value == f"{text}new"
     history = admin.open("history/", key=key)
-    assert "Show the whole difference" in history
+    assert "Show the full change" in history
     assert max(len(history.html), len(listed.html)) < 30_000
     assert "1 MiB" in edit(admin, key).press("Review", k0_value=text + "x" * 100)
 
@@ -426,7 +428,7 @@ def test_a_setting_is_reset_together_with_other_changes(admin, store, prefix):
     store.set_schema(f"{prefix}/a", DECLARED | {"default": 5})
     store.txn({f"{prefix}/{name}": 1 for name in "abc"})
     form = admin.open("key/", prefix=prefix)
-    assert "Only a new value for one key" in form.press("Review", k0_remove="on", lasts="1h")
+    assert "only for a new value of one key" in form.press("Review", k0_remove="on", lasts="1h")
 
     review = form.press("Review", k0_remove="on", k1_value="2", k2_remove="on")
     review.press("Save")

@@ -65,10 +65,12 @@ def test_rules_are_built_from_rows_tried_and_saved(admin, store, key):
     page = page.press("Add rule", r0_attribute0="staff", r0_values0="true")
     page = page.press("Move up", r1_attribute0="country", r1_values0="DE", r1_percent="10")
 
-    assert "They get On, by rule 2: all staff." in page.press("Try it", try_staff="true")
-    assert "They get Off, because no rule matches." in page.press("Try it", try_id="7", try_country="FR")
+    assert "This person gets On, from rule 2: all staff." in page.press("Try it", try_staff="true")
+    assert "This person gets Off, because no rule matches." in page.press(
+        "Try it", try_id="7", try_country="FR"
+    )
     review = page.press("Review")
-    assert "Afterwards: On for 10% in DE, and all staff." in review
+    assert "After this change: On for 10% in DE, and all staff." in review
     review.press("Back to editing").press("Review").press("Save")
     assert store.get(key).value == ROLLOUT
     assert "On for 10% in DE" in admin.open("key/", prefix=key.rpartition("/")[0])
@@ -125,9 +127,9 @@ def test_a_form_with_too_many_fields_is_refused_in_words(admin):
 @pytest.mark.parametrize(
     ("typed", "message"),
     [
-        ({}, "Give a condition or a percentage"),
+        ({}, "Add a condition or a percentage"),
         ({"r0_percent": "101"}, "at most 100"),
-        ({"r0_values0": "DE"}, "Say which attribute"),
+        ({"r0_values0": "DE"}, "Enter the attribute"),
         ({"r0_attribute0": "country"}, "Enter a value"),
         ({"r0_attribute0": "seats", "r0_operator0": ">", "r0_values0": "many"}, "Enter a number"),
         ({"r0_attribute0": "app", "r0_operator0": "version<", "r0_values0": "new"}, "Enter one version"),

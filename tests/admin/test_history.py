@@ -78,26 +78,26 @@ def test_an_undo_that_would_be_refused_says_so_and_offers_another_way(admin, sto
 
     refused = admin.open("history/undo/", revision=revision)
 
-    assert f"“{key}” has been changed since." in refused
+    assert f"“{key}” has changed since then." in refused
     assert "Undo" not in refused.buttons
     assert "Undo" not in preview.press("Undo").buttons
-    other_way = refused.follow(f"Put “{key}” back to how it was before revision {revision}")
+    other_way = refused.follow(f"Revert “{key}” to how it was before revision {revision}")
     assert "80 → 10" in other_way
-    other_way.press("Put back")
+    other_way.press("Revert")
     assert store.get(key).value == 10
 
 
-def test_a_prefix_is_put_back_as_previewed(admin, store, prefix):
+def test_a_prefix_is_reverted_as_previewed(admin, store, prefix):
     then = store.txn({f"{prefix}/a": 1, f"{prefix}/gone": 1})
     store.txn({f"{prefix}/a": 2, f"{prefix}/new": 1}, [f"{prefix}/gone"])
     preview = admin.open("history/restore/", prefix=prefix, revision=then)
     assert f"changed {prefix}/a 2 → 1 added {prefix}/gone 1 deleted {prefix}/new 1" in preview
     store.put(f"{prefix}/a", 3)
 
-    again = preview.press("Put back")
+    again = preview.press("Revert")
     assert "not applied" in again
     assert "3 → 1" in again
-    again.press("Put back")
+    again.press("Revert")
 
     assert values(store, prefix) == {"a": 1, "gone": 1}
 
@@ -106,7 +106,7 @@ def test_putting_back_what_is_the_same_offers_nothing(admin, store, prefix):
     page = admin.open("history/restore/", prefix=prefix, revision=store.put(prefix, 1).revision)
 
     assert "This would change nothing." in page
-    assert "Put back" not in page.buttons
+    assert "Revert" not in page.buttons
 
 
 def test_pending_changes_are_in_order_of_time_with_whole_differences(admin, store, prefix):
@@ -146,7 +146,7 @@ def test_a_change_whose_author_is_revoked_is_not_promised(admin, shared_cluster,
     accepted = shared_cluster.client(store.create_token(prefix, write=prefix)).schedule(prefix, 1, TOMORROW)
     store.revoke_token(prefix)
 
-    assert f"This will not happen. token:{prefix} has been revoked" in admin.open("pending/", prefix=prefix)
+    assert f"This will fail. token:{prefix} has been revoked" in admin.open("pending/", prefix=prefix)
     assert "Something needs attention" in admin.open("../")
     assert "will replace" not in admin.open("key/change/", key=prefix).press("Review", k0_value="v")
     store.cancel_scheduled(accepted.id)
@@ -175,5 +175,5 @@ def test_a_review_too_large_to_be_whole_says_what_it_leaves_out():
     )
 
     assert (deleted.kind, changed.kind, changed.lines[0].text) == ("deleted", "changed", "1")
-    assert "left out" in deleted.remarks[0].text
+    assert "not shown" in deleted.remarks[0].text
     assert not (deleted.is_secret or changed.is_secret)

@@ -96,7 +96,7 @@ def test_without_an_admin_token_the_pages_are_read_only(host, store, token, pref
 
 def test_a_missing_right_is_blamed_on_whoever_lacks_it(host, store, prefix):
     root, editor = host.visitor("root"), host.visitor("editors")
-    assert "Your account does not have the permission" in editor.open("schema/add/")
+    assert "Your account does not have permission" in editor.open("schema/add/")
 
     host.set(RAFTSTORE_ADMIN_TOKEN=store.create_token(prefix, write=prefix))
 
@@ -122,7 +122,7 @@ def test_with_no_node_the_pages_say_so_and_keep_what_was_typed(host, shared_clus
 
     failure = review.press("Save")
 
-    assert "The cluster does not answer The change was not applied." in failure
+    assert "The cluster is not responding The change was not applied." in failure
     assert root.open("../").status == root.open("../auth/user/").status == 200
     host.set(RAFTSTORE_URL=shared_cluster.env["RAFTSTORE_URL"])
     failure.press("Send again")

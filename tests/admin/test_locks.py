@@ -9,15 +9,15 @@ def test_an_administrator_sees_who_holds_a_lock_and_frees_it(admin, store, prefi
         page = admin.open("lock/", prefix=prefix)
         assert name in page and str(held.token) in page and "/<script>" not in page.response.text
 
-        assert "is freed" in page.follow("Free").press("Free lock")
+        assert "is released" in page.follow("Release").press("Release lock")
 
     assert "No lock is held" in admin.open("lock/", prefix=prefix)
-    assert "freed the lock" in admin.open("audit/", subject=prefix)
+    assert "released the lock" in admin.open("audit/", subject=prefix)
 
 
 def test_a_page_that_is_out_of_date_frees_no_later_grant(admin, store, prefix):
     with store.lock(prefix):
-        review = admin.open("lock/", prefix=prefix).follow("Free")
+        review = admin.open("lock/", prefix=prefix).follow("Release")
 
     with store.lock(prefix):
-        assert "Something changed" in review.press("Free lock")
+        assert "Something changed" in review.press("Release lock")

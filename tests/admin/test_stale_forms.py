@@ -25,7 +25,7 @@ def test_an_old_form_does_not_bring_a_deactivated_user_back(admin, store, prefix
     store.call(requests.UpdateUser(prefix, active=False, read=("theirs",)))
 
     conflict = form.press("Save", write="mine")
-    assert "is not active" in conflict
+    assert "is inactive" in conflict
     assert "not applied" in deletion.press("Delete")
     conflict.press("Save")
 
@@ -42,7 +42,7 @@ def test_an_old_page_does_not_revoke_a_newer_token_of_that_name(admin, shared_cl
     again = question.press("Revoke")
 
     assert "not applied" in again
-    assert "Rights: read newer." in again
+    assert "Permissions: read newer." in again
     assert newer.list("newer").items == []
 
 
@@ -77,7 +77,7 @@ def test_a_schema_is_added_changed_and_deleted(admin, store, prefix):
     again = deletion.press("Delete")
     assert "not applied" in again
     again.press("Delete")
-    assert "No schemas here" in admin.open("schema/", q=prefix)
+    assert "No schemas found" in admin.open("schema/", q=prefix)
 
 
 def test_a_schema_that_was_deleted_meanwhile_keeps_what_was_typed(admin, store, prefix):

@@ -171,9 +171,9 @@ def test_a_change_for_a_while_later_on_is_cancelled(tab, site, prefix):
     site.store.put(f"{prefix}/a", 1)
     tab.open("key/", prefix=prefix)
     tab.row(f"{prefix}/a").fill("2")
-    tab.page.get_by_text("For a while, or later").click()
+    tab.page.get_by_text("Temporary or scheduled").click()
     tab.fill("Only for", "30 min")
-    tab.fill("Not before", f"{start + OFFSET:%Y-%m-%dT%H:%M}")
+    tab.fill("Start at", f"{start + OFFSET:%Y-%m-%dT%H:%M}")
     tab.press("Review")
     tab.press("Save")
     assert [(item.ttl, item.apply_at) for item in site.store.scheduled(prefix)] == [(1800, start)]

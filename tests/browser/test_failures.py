@@ -18,12 +18,12 @@ def test_the_dashboard_follows_the_cluster_to_its_end(browser, cluster):
     focused.focus()
     with here.client().watch("shop"):
         expect(tab.page.locator("#applications")).to_contain_text(f"on {here.name}")
-    expect(tab.page.locator("#applications")).to_contain_text("lost")
+    expect(tab.page.locator("#applications")).to_contain_text("disconnected")
     expect(focused).to_be_focused()
 
     doomed = next(node for node in cluster.followers() if node is not here)
     tab.follow(f"Make leader: {doomed.name}")
-    tab.sees("None is lost")
+    tab.sees("No write is lost")
     tab.press("Transfer")
     tab.sees(f"The leader is now {doomed.name}")
 
@@ -36,9 +36,9 @@ def test_the_dashboard_follows_the_cluster_to_its_end(browser, cluster):
 
     [other] = [node for node in cluster.running if node is not here]
     tab.follow(f"Remove {other.name}")
-    tab.sees("That is no quorum")
+    tab.sees("too few for a quorum")
     tab.open("cluster/remove/", name=doomed.name)
-    tab.sees("Voters left: 2, of which 2 answer")
+    tab.sees("Voting nodes left: 2, with 2 reachable")
     tab.press("Remove")
     expect(tab.page.locator(".rs-node")).to_have_count(2)
 
@@ -53,7 +53,7 @@ def test_the_dashboard_follows_the_cluster_to_its_end(browser, cluster):
     assert "raft_member remove" not in tab.page.content()
     assert "Keys" in Visitor(here.url).log_in(cluster.username, cluster.password)
     tab.open("key/change/", key="shop/size")
-    tab.sees("This is one node's own copy")
+    tab.sees("The values shown may be out of date")
     reviewing.press("Save")
     reviewing.sees("The change was not applied.")
     reviewing.check_accessibility()

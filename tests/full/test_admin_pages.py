@@ -72,7 +72,7 @@ def test_a_save_of_unknown_outcome_takes_effect_once(context, shop, host, prefix
         tab.open("key/change/", key=prefix)
         tab.fill("Value", "2")
         if is_scheduled:
-            tab.fill("Not before", f"{datetime.now(UTC).year + 2}-06-01T09:00")
+            tab.fill("Start at", f"{datetime.now(UTC).year + 2}-06-01T09:00")
         tab.press("Review")
         tab.press("Save")
         tab.sees("The outcome is unknown")

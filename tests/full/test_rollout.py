@@ -63,7 +63,7 @@ def test_visitors_follow_a_rollout_and_an_ab_test_from_the_admin(browser, node, 
         admin.follow(key)
         admin.press("Add rule")
         admin.fill("Percent", "50")
-        admin.field("Gets").select_option(label=gets)
+        admin.field("Value").select_option(label=gets)
         admin.fill("id", VISITORS[0])
         admin.press("Try it")
 
@@ -71,12 +71,12 @@ def test_visitors_follow_a_rollout_and_an_ab_test_from_the_admin(browser, node, 
     admin.log_in(node.username, node.password)
 
     add_half("shop/new_checkout", "On")
-    admin.sees("They get On, by rule 1: 50%.")
+    admin.sees("This person gets On, from rule 1: 50%.")
     admin.check_accessibility()
     admin.press("Review")
     save("Save")
     add_half("shop/layout", "list")
-    admin.sees("They get grid, because no rule matches.")
+    admin.sees("This person gets grid, because no rule matches.")
     admin.press("Review")
     save("Save")
 

@@ -31,7 +31,7 @@ class Editor:
         self.declaration, self.rules = declaration, declaration.rules
 
     def fields(self) -> dict[str, forms.Field]:
-        return {"value": TextField(rows=1, help_text="JSON.")}
+        return {"value": TextField(rows=1, help_text="Enter the value as JSON.")}
 
     def show(self, raw: bytes) -> Shown | None:
         """None if this editor cannot hold the value exactly."""
@@ -47,7 +47,7 @@ class OneInputEditor(Editor):
     def fields(self) -> dict[str, forms.Field]:
         widget, hint = self.widget(), f"{self.describe()}."
         if "null" in self.declaration.types:
-            widget.attrs["placeholder"], hint = "None", f"{hint} Leave it empty for none."
+            widget.attrs["placeholder"], hint = "None", f"{hint} Leave it empty for no value."
         return {"value": forms.CharField(required=False, widget=widget, help_text=hint)}
 
     def show(self, raw: bytes) -> Shown | None:
@@ -129,7 +129,7 @@ class TextEditor(Editor):
         like = f", such as {examples[0]}" if isinstance(examples, list) and examples else ""
         fields: dict[str, forms.Field] = {"value": TextField(rows=1, help_text=f"Text{like}.")}
         if self._may_be_null:
-            fields["null"] = forms.BooleanField(required=False, label="None if empty")
+            fields["null"] = forms.BooleanField(required=False, label="Empty means no value (None)")
         return fields
 
     def show(self, raw: bytes) -> Shown | None:
@@ -160,7 +160,7 @@ class LineEditor(TextEditor):
 
 class ListEditor(Editor):
     def fields(self) -> dict[str, forms.Field]:
-        return {"value": TextField(rows=1, help_text="One on each line.")}
+        return {"value": TextField(rows=1, help_text="One item per line.")}
 
     def show(self, raw: bytes) -> Shown | None:
         items = decode_value(raw)

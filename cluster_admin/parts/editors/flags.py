@@ -21,12 +21,12 @@ class FlagEditor(Editor):
     def fields(self) -> dict[str, forms.Field]:
         states = {"off": "Off", "on": "On for everyone", "some": "On for some"}
         percent = PERCENT.fields()["value"]
-        percent.help_text = "Of all users, from 0 to 100. Raising it only adds users."
+        percent.help_text = "The share of users, from 0 to 100. Raising it never removes a user."
         return {
             "state": forms.ChoiceField(choices=states, initial="off"),
             "percent": percent,
-            "users": TextField(rows=1, help_text="Names or ids, separated by commas."),
-            "groups": TextField(rows=1, help_text="Names, separated by commas."),
+            "users": TextField(rows=1, help_text="Usernames or IDs, separated by commas."),
+            "groups": TextField(rows=1, help_text="Group names, separated by commas."),
             "staff": forms.BooleanField(required=False, label="All staff"),
         }
 
@@ -54,7 +54,7 @@ class FlagEditor(Editor):
             with as_field_error("percent"):
                 audience.percent = msgspec.Raw(parse_percent(shown["percent"]))
         if audience == _Audience():
-            raise forms.ValidationError({"state": "Say for whom it is on, or choose Off."})
+            raise forms.ValidationError({"state": "Enter a percentage, users or groups, or choose Off."})
         return bytes(encode_value(audience))
 
 

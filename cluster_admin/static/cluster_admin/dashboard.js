@@ -23,14 +23,14 @@ function update(old, fresh) {
 async function refresh() {
   try {
     const reply = await fetch(live.dataset.url, { redirect: "manual", signal: AbortSignal.timeout(TIMEOUT_MS) });
-    if (reply.type === "opaqueredirect") return "Your session has ended, so log in again.";
-    if (!reply.ok) return `The answer was HTTP ${reply.status}.`;
+    if (reply.type === "opaqueredirect") return "Your session has ended. Please log in again.";
+    if (!reply.ok) return `The server responded with HTTP ${reply.status}.`;
     const fresh = document.createElement("template");
     fresh.innerHTML = await reply.text();
     update(live, fresh.content);
     heardAt = new Date();
   } catch {
-    return "There is no answer.";
+    return "The server did not respond.";
   }
 }
 
@@ -53,6 +53,6 @@ async function tick() {
 pause.hidden = false;
 pause.addEventListener("click", () => {
   isPaused = !isPaused;
-  pause.textContent = isPaused ? "Paused: resume" : "Pause updates";
+  pause.textContent = isPaused ? "Resume updates" : "Pause updates";
 });
 setTimeout(tick, INTERVAL_MS);
