@@ -8,18 +8,9 @@ from django.core.management import CommandError, call_command
 from raftstore.model import requests
 from raftstore.model.errors import Forbidden, Unauthenticated
 from raftstore.project.throttle import FORGET_AFTER_S, FREE_ATTEMPTS, FREE_SHARED_ATTEMPTS, LoginThrottle
-from tests.admin.visitor import Visitor
+from tests.admin.visitor import PASSWORD, Visitor
 
-PASSWORD, NEW_PASSWORD = "a long first password", "a long second password"
-
-
-@pytest.fixture
-def person(shared_cluster, store, prefix):
-    """Logged in under the name `prefix`, with rights only there."""
-    store.call(requests.CreateUser(prefix, PASSWORD, read=(f"{prefix}/r",), write=(f"{prefix}/w",)))
-    visitor = Visitor(shared_cluster.nodes[0].url)
-    visitor.log_in(prefix, PASSWORD)
-    return visitor
+NEW_PASSWORD = "a long second password"
 
 
 def is_in(visitor):
@@ -56,6 +47,7 @@ def test_a_session_works_on_every_node_and_ends_on_all(shared_cluster, admin, pe
 
 
 def test_a_user_has_only_their_prefixes(person, store, prefix):
+    store.call(requests.UpdateUser(prefix, read=(f"{prefix}/r",), write=(f"{prefix}/w",)))
     store.txn({f"{prefix}/{name}/k": f"value of {name}" for name in ("r", "w", "w2")})
 
     folders = [name for name, _ in person.open("key/", prefix=prefix).links if name.endswith("/")]

@@ -1,11 +1,5 @@
 import pytest
 
-from raftstore.model import requests
-from tests.admin.host import Host
-from tests.admin.visitor import Visitor
-
-PASSWORD = "a long enough password"
-
 
 @pytest.fixture
 def key(admin, store, prefix):
@@ -15,20 +9,12 @@ def key(admin, store, prefix):
     store.unprotect(prefix)
 
 
-@pytest.fixture
-def editor(shared_cluster, store, prefix):
-    store.call(requests.CreateUser(prefix, PASSWORD, write=(prefix,)))
-    visitor = Visitor(shared_cluster.nodes[0].url)
-    visitor.log_in(prefix, PASSWORD)
-    return visitor
-
-
 def review(visitor, key, value="new"):
     return visitor.open("key/change/", key=key).press("Review", k0_value=value)
 
 
-def test_save_becomes_a_proposal_that_another_person_approves_in_one_step(admin, editor, store, key, prefix):
-    asking = review(editor, key)
+def test_save_becomes_a_proposal_that_another_person_approves_in_one_step(admin, person, store, key, prefix):
+    asking = review(person, key)
     assert asking.buttons.keys() & {"Save", "Ask for approval", "Emergency: skip approval"} == {
         "Ask for approval"
     }
@@ -46,17 +32,17 @@ def test_save_becomes_a_proposal_that_another_person_approves_in_one_step(admin,
     assert "no longer open" in shown.press("Reject")
 
 
-def test_a_rejection_shows_its_reason_and_an_outdated_proposal_cannot_be_approved(admin, editor, key):
-    first, second = (review(editor, key, value).press("Ask for approval") for value in "ab")
+def test_a_rejection_shows_its_reason_and_an_outdated_proposal_cannot_be_approved(admin, person, key):
+    first, second = (review(person, key, value).press("Ask for approval") for value in "ab")
     admin.open(f"proposal/change/?{first.url.query.decode()}").press("Reject", comment="Too soon")
-    assert "admin rejected it: Too soon" in editor.open(first.url)
+    assert "admin rejected it: Too soon" in person.open(first.url)
     stale = admin.open(f"proposal/change/?{second.url.query.decode()}")
 
     review(admin, key).press("Emergency: skip approval", comment="Outage")
 
     refused = stale.press("Approve")
     assert "can no longer be approved" in refused and "Approve" not in refused.buttons
-    assert "deleted" in editor.open(second.url).press("Withdraw")
+    assert "deleted" in person.open(second.url).press("Withdraw")
 
 
 def test_an_emergency_needs_a_comment_and_is_marked(admin, store, key, prefix):
@@ -70,12 +56,12 @@ def test_an_emergency_needs_a_comment_and_is_marked(admin, store, key, prefix):
     assert f"made an emergency change to {key}" in admin.open("audit/")
 
 
-def test_deleting_undoing_and_importing_ask_for_approval_too(editor, store, key, prefix):
+def test_deleting_undoing_and_importing_ask_for_approval_too(person, store, key, prefix):
     file = {"file": ("a.json", b'{"k": "imported"}')}
     for asking in (
-        editor.open("key/delete/", key=key),
-        editor.open("history/undo/", revision=store.get(key).revision),
-        editor.open("key/import/").press("Preview", files=file, prefix=prefix),
+        person.open("key/delete/", key=key),
+        person.open("history/undo/", revision=store.get(key).revision),
+        person.open("key/import/").press("Preview", files=file, prefix=prefix),
     ):
         assert "waiting for approval" in asking.press("Ask for approval")
 
@@ -94,23 +80,22 @@ def test_a_required_comment_is_asked_for_and_a_stale_form_changes_no_protection(
     assert store.get(key).value == "new"
 
 
-def test_in_a_project_people_approve_through_a_token_that_has_the_right(shared_cluster, store, key, tmp_path):
+def test_in_a_project_people_approve_through_a_token_that_has_the_right(
+    shared_cluster, store, key, host_process
+):
+    host = host_process
     tokens = [
         store.create_token(f"{key[:-2]}-{n}", admin=True, approve=approve)
         for n, approve in enumerate([(), ("",)])
     ]
-    with Host(tmp_path) as host:
-        host.set(RAFTSTORE_URL=shared_cluster.env["RAFTSTORE_URL"], RAFTSTORE_ADMIN_TOKEN=tokens[0])
-        editor, root = host.visitor("editors"), host.visitor("root")
-        url = review(editor, key).press("Ask for approval").url
-        assert "Approve" not in root.open(url).buttons
-        host.set(RAFTSTORE_ADMIN_TOKEN=tokens[1])
-        assert (
-            "Approve"
-            not in editor.open(url).buttons.keys() | host.visitor("viewers").open(url).buttons.keys()
-        )
+    host.set(RAFTSTORE_URL=shared_cluster.env["RAFTSTORE_URL"], RAFTSTORE_ADMIN_TOKEN=tokens[0])
+    editor, viewer, root = map(host.visitor, ("editors", "viewers", "root"))
+    url = review(editor, key).press("Ask for approval").url
+    assert "Approve" not in root.open(url).buttons
+    host.set(RAFTSTORE_ADMIN_TOKEN=tokens[1])
+    assert "Approve" not in editor.open(url).buttons.keys() | viewer.open(url).buttons.keys()
 
-        root.open(url).press("Approve")
+    root.open(url).press("Approve")
 
     change = next(store.history(key))
     assert (change.value, change.on_behalf_of, change.approved_by) == ("new", "editors", ("root",))

@@ -105,7 +105,7 @@ def test_an_export_imports_back_unchanged(admin, store, prefix):
 def test_markup_is_shown_as_text(admin, store, prefix):
     name = MARKUP.replace("/", "")
     store.set_schema(key := f"{prefix}/{MARKUP}", {"description": MARKUP, "default": MARKUP}, comment=MARKUP)
-    store.put(key, MARKUP, comment=MARKUP, ttl=600)
+    store.put(key, MARKUP, comment=MARKUP, ttl=36_000)
     store.call(requests.CreateToken(f"{name}{prefix}", read=(key,)))
 
     pages = [

@@ -26,9 +26,13 @@ def test_a_change_is_tried_first_and_its_page_shows_both_sides_and_then_the_verd
     failures = TrialReport(
         key=key, id=store.canary(key).id, requests=(40, 4), failures=(0, 3), failed=[0, 1, 2]
     )
-    store.call(SendReport("w", 1, [failures]))
 
-    live = wait_until(lambda: "Rolled back" in (page := admin.open("canary/live/", key=key)) and page)
+    def verdict():
+        """Reports are repeated, as a worker's are, since only the leader's memory holds them."""
+        store.call(SendReport("w", 1, [failures]))
+        return "Rolled back" in (page := admin.open("canary/live/", key=key)) and page
+
+    live = wait_until(verdict)
     assert "fails more often" in live and "New 10% 4 3 (75.0%) 3 Old 90% 40 0 (0.0%) 0" in live
     assert "rolled back" in admin.open("canary/")
     log = admin.open("audit/", action="canary", subject=key)
@@ -57,12 +61,9 @@ def test_under_a_protection_it_is_proposed_and_a_timed_change_cannot_be_tried(ad
 
 
 def test_pages_name_the_applications_that_reject_a_value(admin, store, key, prefix):
-    store.call(SendReport("w", 1, [], {key: "It is <b>wrong."}, store.get(key).revision, host="web1"))
+    report = SendReport("w", 1, [], {key: "It is <b>wrong."}, store.get(key).revision, host="web1")
 
-    for page in (
-        admin.open("overview/"),
-        admin.open("key/", prefix=prefix),
-        admin.open("key/change/", key=key),
-    ):
-        assert "1 worker of token:admin on web1. It is <b>wrong." in page
+    for path in ("overview/", "key/", "key/change/"):
+        store.call(report)  # it lapses unless it is repeated
+        assert "1 worker of token:admin on web1. It is <b>wrong." in admin.open(path, prefix=prefix, key=key)
     store.delete(key)

@@ -1,6 +1,7 @@
 import ssl
 
 import httpx
+import pytest
 from django.core.management import call_command
 
 from tests.admin.visitor import Visitor
@@ -49,23 +50,29 @@ class TlsEndingProxy(httpx.HTTPTransport):
         )
 
 
-def test_behind_a_proxy_a_browser_logs_in_at_the_proxys_address(tmp_path):
-    with Cluster(tmp_path) as cluster:
-        [node] = cluster.form(1, "--behind-proxy").nodes
-        visitor = Visitor("https://config.test", transport=TlsEndingProxy(node))
+@pytest.fixture(scope="module")
+def proxied(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("proxied")) as cluster:
+        yield cluster.form(1, "--behind-proxy")
 
-        page = visitor.log_in(cluster.username, cluster.password)
+
+@pytest.fixture
+def visitor(proxied):
+    return Visitor("https://config.test", transport=TlsEndingProxy(proxied.nodes[0]))
+
+
+def test_behind_a_proxy_a_browser_logs_in_at_the_proxys_address(proxied, visitor):
+    page = visitor.log_in(proxied.username, proxied.password)
 
     assert "Welcome" in page
     assert page.response.url == "https://config.test/admin/"
     assert [cookie.secure for cookie in visitor.http.cookies.jar] == [True] * 2
 
 
-def test_a_new_cluster_invites_a_first_key_and_a_compacted_one_says_what_is_gone(tmp_path):
-    with Cluster(tmp_path) as cluster:
-        visitor, store = Visitor(cluster.form(1).nodes[0].url), cluster.client()
-        assert "Nothing has changed yet." in visitor.log_in(cluster.username, cluster.password)
-        store.compact([store.put("k", n).revision for n in range(3)][-1])
+def test_a_new_cluster_invites_a_first_key_and_a_compacted_one_says_what_is_gone(proxied, visitor):
+    store = proxied.client()
+    assert "Nothing has changed yet." in visitor.log_in(proxied.username, proxied.password)
+    store.compact([store.put("k", n).revision for n in range(3)][-1])
 
-        assert "before revision 3 was removed by a compaction" in visitor.open("history/", revision=1)
-        assert "compaction" in visitor.open("history/undo/", revision=1)
+    assert "before revision 3 was removed by a compaction" in visitor.open("history/", revision=1)
+    assert "compaction" in visitor.open("history/undo/", revision=1)

@@ -396,7 +396,7 @@ def test_the_largest_value_can_be_edited_and_keeps_other_pages_small(admin, stor
 
 def test_a_secret_reaches_a_page_only_by_a_reveal_on_record(admin, store, prefix, key):
     edit(admin, key).press("Review", k0_value="hidden-one", k0_secret="on").press("Save")
-    revision = store.put(key, "hidden-two", ttl=600).revision
+    revision = store.put(key, "hidden-two", ttl=36_000).revision
 
     pages = [edit(admin, key), admin.open("key/reveal/", key=key), admin.open("key/delete/", key=key)]
     pages += [admin.open(path, prefix=prefix) for path in ("key/", "history/", "pending/", "key/change/")]

@@ -17,7 +17,10 @@ def test_the_home_page_says_what_changed_and_what_will(admin, store, prefix):
     store.put(prefix, 1)
     store.put(prefix, 2, ttl=50, comment="For a moment")
 
-    for page in (admin.open("../"), admin.open("./")):
+    pages = admin.open("../"), admin.open("./")
+    store.put(prefix, 3)  # or its end would make a revision in the middle of another test
+
+    for page in pages:
         lately, _, coming = page.text.partition("Coming up")
         assert "healthy and survives" in lately
         assert f"For a moment changed {prefix} 1 → 2" in lately
@@ -114,7 +117,7 @@ def test_pending_changes_are_in_order_of_time_with_whole_differences(admin, stor
     store.put(prefix, f"{text}now")
     store.schedule(prefix, f"{text}third", TOMORROW + timedelta(hours=1))
     store.schedule(prefix, f"{text}second", TOMORROW)
-    store.put(f"{prefix}/sale", "first", ttl=600)
+    store.put(f"{prefix}/sale", "first", ttl=36_000)
 
     page = admin.open("pending/", prefix=prefix)
 
@@ -125,7 +128,7 @@ def test_pending_changes_are_in_order_of_time_with_whole_differences(admin, stor
 @pytest.mark.parametrize(("action", "expected"), [("End now", "usual"), ("Make permanent", "sale")])
 def test_a_temporary_change_is_ended(admin, store, prefix, action, expected):
     store.put(prefix, "usual")
-    store.put(prefix, "sale", ttl=600)
+    store.put(prefix, "sale", ttl=36_000)
 
     assert "Nothing is pending" in admin.open("pending/", prefix=prefix).follow(action).press(action)
     assert (store.get(prefix).value, store.get(prefix).expires_at) == (expected, None)

@@ -6,15 +6,8 @@ import pytest
 
 from raftstore.model import requests
 from raftstore.model.errors import Unavailable
-from tests.admin.host import Host
 from tests.admin.relay import losing_one_write, relay
 from tests.cluster.harness import free_port
-
-
-@pytest.fixture(scope="module")
-def process(tmp_path_factory):
-    with Host(tmp_path_factory.mktemp("host")) as host:
-        yield host
 
 
 @pytest.fixture(scope="module")
@@ -23,11 +16,11 @@ def token(store):
 
 
 @pytest.fixture
-def host(process, shared_cluster, token):
-    process.set(
+def host(host_process, shared_cluster, token):
+    host_process.set(
         RAFTSTORE_URL=shared_cluster.env["RAFTSTORE_URL"], RAFTSTORE_ADMIN_TOKEN=token, RAFTSTORE_TOKEN=""
     )
-    return process
+    return host_process
 
 
 def test_history_names_the_person_and_the_token(host, store, prefix):

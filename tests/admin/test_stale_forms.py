@@ -1,18 +1,8 @@
 """A form that was opened before something changed: the thing itself, the session, or the CSRF token."""
 
-import pytest
-
 from raftstore.model import requests
-from tests.admin.test_accounts import PASSWORD, is_in
-from tests.admin.visitor import Visitor
-
-
-@pytest.fixture
-def person(shared_cluster, store, prefix):
-    store.call(requests.CreateUser(prefix, PASSWORD, write=(prefix,)))
-    visitor = Visitor(shared_cluster.nodes[0].url)
-    visitor.log_in(prefix, PASSWORD)
-    return visitor
+from tests.admin.test_accounts import is_in
+from tests.admin.visitor import PASSWORD
 
 
 def user(store, name):

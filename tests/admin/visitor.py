@@ -4,6 +4,8 @@ from html.parser import HTMLParser
 
 import httpx
 
+PASSWORD = "a long first password"
+
 
 class Page(HTMLParser):
     def __init__(self, visitor, response):

@@ -1,9 +1,17 @@
 """One cluster's bad day, watched from the admin."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.admin.visitor import Visitor
 from tests.browser.tab import Tab
+from tests.cluster.harness import Cluster, wait_until
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with Cluster(tmp_path) as cluster:
+        yield cluster.found(3)
 
 
 def test_the_dashboard_follows_the_cluster_to_its_end(browser, cluster):
@@ -54,6 +62,8 @@ def test_the_dashboard_follows_the_cluster_to_its_end(browser, cluster):
     assert "Keys" in Visitor(here.url).log_in(cluster.username, cluster.password)
     tab.open("key/change/", key="shop/size")
     tab.sees("The values shown may be out of date")
+    # While the node still knows a leader, it passes the write on, and the outcome is unknown instead.
+    wait_until(lambda: (status := here.status()) and not status["leader"], "no leader")
     reviewing.press("Save")
     reviewing.sees("The change was not applied.")
     reviewing.check_accessibility()

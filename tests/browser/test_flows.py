@@ -95,7 +95,7 @@ def test_enter_sends_a_secret_and_adds_nothing_to_it(tab, store, prefix):
 
 def test_long_names_and_markup_fit_a_dark_phone(tab, store, prefix):
     store.txn({f"{prefix}/{'long' * 50}": MARKUP * 20, f"{prefix}/folder/a": {"a": 1, "b": 2}})
-    store.put(f"{prefix}/folder/a", {"a": 1, "b": 3}, ttl=600, comment=MARKUP)
+    store.put(f"{prefix}/folder/a", {"a": 1, "b": 3}, ttl=36_000, comment=MARKUP)
     tab.look("dark", 375)
 
     for path in ("overview/", "key/", "history/"):

@@ -29,14 +29,16 @@ def shop(cluster, folder):
 @contextmanager
 def traffic(get):
     """Each request is from a new visitor. Gives the counts of the statuses."""
-    statuses, is_over = Counter(), threading.Event()
+    statuses, is_over, counting = Counter(), threading.Event(), threading.Lock()
 
     def send(number):
         start = time.monotonic()
         for sent in range(number, RATE * MOST_S, SENDERS):
             if is_over.wait(start + sent / RATE - time.monotonic()):
                 return
-            statuses[get("/checkout", headers={"Cookie": "none=1"}).status_code] += 1
+            status = get("/checkout", headers={"Cookie": "none=1"}).status_code
+            with counting:
+                statuses[status] += 1
 
     senders = [threading.Thread(target=send, args=(number,)) for number in range(SENDERS)]
     for sender in senders:

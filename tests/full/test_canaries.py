@@ -57,13 +57,15 @@ def test_a_value_that_makes_every_request_fail_is_rolled_back(nodes, get, kill_a
 
     assert (canary.state, "fails more often" in canary.reason) == ("rolled_back", True)
     assert 3 <= canary.new.failures <= statuses[500]
-    wait_until(lambda: all(get("/checkout", headers={"Cookie": "none=1"}).is_success for _ in range(60)))
+    # So many that a worker which still gave the value to a tenth of its visitors could not go unseen.
+    wait_until(lambda: all(get("/checkout", headers={"Cookie": "none=1"}).is_success for _ in range(300)))
 
 
 @pytest.mark.parametrize(("value", "kill_after_s"), [("5.10", None), ("5.20", 2.5)])
 def test_a_good_value_is_promoted(nodes, get, value, kill_after_s):
+    """Most visitors get it, so that enough of them do on a slow machine too."""
     with traffic(get) as statuses:
-        canary, _ = try_out(nodes, value, seconds=3, min_requests=5, kill_after_s=kill_after_s)
+        canary, _ = try_out(nodes, value, percent=90, seconds=3, min_requests=5, kill_after_s=kill_after_s)
 
     assert (canary.state, list(statuses), nodes.client().get(KEY).value) == ("promoted", [200], value)
 
