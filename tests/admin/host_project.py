@@ -12,6 +12,8 @@ from django.core.management import call_command
 from django.http import JsonResponse
 from django.urls import path
 
+from tests.manual import examples
+
 PASSWORD = "the host's own password"
 # Each group's permissions. Each also has one user, of the same name.
 GROUPS = {
@@ -87,6 +89,7 @@ def main(port, folder):
     configure(Path(folder))
     from django.contrib import admin
 
+    exec(examples("admin-pages.md", "python"), {})
     urlpatterns.extend([path("admin/", admin.site.urls), path("control", control), path("limits", limit)])
     call_command("migrate", verbosity=0)
     make_people()

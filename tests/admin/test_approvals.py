@@ -80,9 +80,7 @@ def test_a_required_comment_is_asked_for_and_a_stale_form_changes_no_protection(
     assert store.get(key).value == "new"
 
 
-def test_in_a_project_people_approve_through_a_token_that_has_the_right(
-    shared_cluster, store, key, host_process
-):
+def test_in_a_project_people_approve_through_a_token_that_may(shared_cluster, store, key, host_process):
     host = host_process
     tokens = [
         store.create_token(f"{key[:-2]}-{n}", admin=True, approve=approve)

@@ -34,6 +34,13 @@ def test_history_names_the_person_and_the_token(host, store, prefix):
     assert "editors via token:host-admin" in editor.open("key/", q=prefix)
 
 
+def test_the_manuals_example_of_a_new_page_works(host, store, prefix):
+    store.put(prefix, "full")
+
+    assert "Saved as revision" in host.visitor("editors").open("key/empty/", key=prefix).press("Empty")
+    assert store.get(prefix).value == ""
+
+
 def test_djangos_permissions_decide(host, store, prefix):
     store.put(prefix, "hidden-value", secret=True)
     outsider, viewer, editor, root = map(host.visitor, ("outsiders", "viewers", "editors", "root"))
