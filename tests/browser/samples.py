@@ -138,6 +138,9 @@ def tour(tab, store, prefix):
     tab.open("key/change/", key=f"{prefix}/payment_key")
     tab.press("Reveal")
     yield "reveal"
+    store.put(flag, {"rules": [{"when": {"tenant": [f"shop-{n}"]}, "percent": 50} for n in range(54)]})
+    tab.open("flag/change/", key=flag)
+    yield "many rules"
     tab.open("key/change/", key=size)
     tab.page.context.clear_cookies(name=re.compile("session"))
     tab.press("Review")
