@@ -16,10 +16,15 @@ def read(page):
     return (DOCS / page).read_text()
 
 
-def blocks(page, *languages, under=None):
-    """The fenced blocks in these languages, or all of them, in order. `under` is a section's anchor."""
+def fences(page, under=None):
+    """The language and content of each fenced block, in order. `under` is the anchor of a section."""
     tokens = _parse(page) if under is None else _section(page, under)
-    return [t.content for t in tokens if t.type == "fence" and (not languages or t.info in languages)]
+    return [(token.info, token.content) for token in tokens if token.type == "fence"]
+
+
+def blocks(page, *languages, under=None):
+    """The content of the blocks in these languages, or of all."""
+    return [text for language, text in fences(page, under) if not languages or language in languages]
 
 
 def examples(page, *languages, under=None):
