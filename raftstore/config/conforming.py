@@ -4,6 +4,7 @@ Only the keywords that `type_schemas` writes are known here, which spares applic
 is the same value as msgspec spells it: `7` for the integer `7.0`, and `"10:00:00"` for the time `"10:00"`.
 """
 
+import math
 from collections.abc import Callable, Sized
 from decimal import Decimal
 from fractions import Fraction
@@ -36,6 +37,11 @@ _JSON_TYPES = {
     dict: "object",
 }
 _PYTHON_NAMES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}
+_SIZES: dict[type, tuple[str, str]] = {
+    str: ("Length", "characters"),
+    list: ("Items", "items"),
+    dict: ("Properties", "entries"),
+}
 
 
 class _MisfitAt(Misfit):
@@ -63,34 +69,57 @@ class Conformer:
         self._search = self._pattern and patterns.for_reader(self._pattern).search
         self._row = [child(member) for member in schema.get("prefixItems", ())]
         self._members = {name: child(member) for name, member in schema.get("properties", {}).items()}
-        self._parts = {
-            name: child(schema[name])
+        self._items, self._names, self._others = (
+            child(schema.get(name)) if schema else self
             for name in ("items", "propertyNames", "additionalProperties")
-            if name in schema
+        )
+        self._required = dict.fromkeys(schema.get("required", ()))
+        self._sizes = {
+            kind: (schema.get(f"min{keyword}", 0), schema.get(f"max{keyword}", math.inf), unit)
+            for kind, (keyword, unit) in _SIZES.items()
         }
+        self._as_is = self._types_without_rules()
+        self._is_any_float = schema.get(FORMAT) == "float" and len(schema) == 2 and "number" in self._types
+
+    def _types_without_rules(self) -> frozenset[type]:
+        """Any value of these types is allowed as it is. Large values consist mostly of them."""
+        schema = self._schema
+        if not schema:
+            return frozenset(_JSON_TYPES)
+        if "$ref" in schema or self._options or self._choices:
+            return frozenset()
+        has_rules = {
+            bool: False,
+            type(None): False,
+            int: self._scalar or self._bounds,
+            str: self._scalar or self._search or "minLength" in schema or "maxLength" in schema,
+        }
+        return frozenset(kind for kind in has_rules if not has_rules[kind] and self._takes_type_of(kind()))
 
     def conform_json(self, raw: bytes) -> bytes:
         """Raises Misfit."""
         return msgspec.json.encode(self.conform(_decode(raw))) if self._schema else raw
 
     def conform(self, value: Any) -> Any:
-        if not self._schema:
+        if (kind := type(value)) in self._as_is:
             return value
+        if kind is Raw and self._is_any_float and 0 < abs(number := float(bytes(value))) < math.inf:
+            return number
         if reference := self._schema.get("$ref"):
             return self._definitions[reference].conform(value)
         if not self._takes_type_of(value):
-            expected = " | ".join(_PYTHON_NAMES.get(kind, kind) for kind in self._types)
-            found = _JSON_TYPES[type(value)]
+            expected = " | ".join(_PYTHON_NAMES.get(name, name) for name in self._types)
+            found = _JSON_TYPES[kind]
             raise Misfit(f"Expected `{expected}`, got `{_PYTHON_NAMES.get(found, found)}`.")
         if self._options:
             return self._first_option(value)
-        if type(value) is list:
+        if kind is list:
             return self._array(value)
-        if type(value) is dict:
+        if kind is dict:
             return self._object(value)
-        if type(value) is str:
+        if kind is str:
             self._check_text(value)
-        elif type(value) in (int, Raw):
+        elif kind in (int, Raw):
             value = self._number(value)
         if self._choices:
             if (identity := _identity(value)) not in self._choices:
@@ -127,39 +156,45 @@ class Conformer:
         return number if self._scalar else value
 
     def _check_text(self, text: str) -> None:
-        self._check_size(text, "Length", "characters")
+        self._check_size(text)
         if self._search and not self._search(text):
             raise Misfit(f"Must match the pattern {self._pattern}")
 
     def _array(self, items: list[Any]) -> list[Any]:
-        self._check_size(items, "Items", "items")
-        rest = self._parts.get("items", _ANYTHING)
-        conformed = [
-            (self._row[index] if index < len(self._row) else rest)._at(index, item)
-            for index, item in enumerate(items)
-        ]
+        self._check_size(items)
+        row, rest, conformed = self._row, self._items, items
+        if row or not rest._as_is.issuperset(map(type, items)):
+            conformed = [
+                (row[index] if index < len(row) else rest)._at(index, item)
+                for index, item in enumerate(items)
+            ]
         if self._schema.get("uniqueItems") and len(set(map(_identity, items))) < len(items):
             raise Misfit("Must not repeat an item.")
         return conformed
 
     def _object(self, members: dict[str, Any]) -> dict[str, Any]:
-        self._check_size(members, "Properties", "entries")
+        self._check_size(members)
         # In the schema's order, so that a wrong tag ends the work on one option of a union at once.
         known = {
-            name: rule._at(name, members[name]) for name, rule in self._members.items() if name in members
+            name: member if type(member := members[name]) in rule._as_is else rule._at(name, member)
+            for name, rule in self._members.items()
+            if name in members
         }
+        if len(known) == len(members) and self._required.keys() <= members.keys():
+            return known
         others = [name for name in members if name not in known]
         if others and self._schema.get("additionalProperties") is False:
             raise Misfit(f"Has no field {others[0]!r}. Its fields are {', '.join(self._members)}.")
-        if missing := [name for name in self._schema.get("required", ()) if name not in members]:
+        if missing := [name for name in self._required if name not in members]:
             raise Misfit(f"Must have the field {missing[0]!r}.")
-        names, rest = (self._parts.get(part, _ANYTHING) for part in ("propertyNames", "additionalProperties"))
+        names, rest = self._names, self._others
         return known | {names._at(name, name): rest._at(name, members[name]) for name in others}
 
-    def _check_size(self, value: Sized, keyword: str, unit: str) -> None:
-        if len(value) < (least := self._schema.get(f"min{keyword}", 0)):
+    def _check_size(self, value: Sized) -> None:
+        least, most, unit = self._sizes[type(value)]
+        if len(value) < least:
             raise Misfit(f"Must have at least {least} {unit}.")
-        if len(value) > (most := self._schema.get(f"max{keyword}", len(value))):
+        if len(value) > most:
             raise Misfit(f"Must have at most {most} {unit}.")
 
     def _at(self, step: int | str, value: Any) -> Any:

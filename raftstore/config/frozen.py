@@ -4,12 +4,14 @@ import dataclasses
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from functools import cache
 from typing import Any, NoReturn
 from uuid import UUID
 
 from msgspec import Struct
 
-_IMMUTABLE = (str, int, float, type(None), bytes, Decimal, date, time, timedelta, Enum, UUID, frozenset)
+_PLAIN = frozenset({str, int, float, bool, type(None)})
+_IMMUTABLE = (*_PLAIN, bytes, Decimal, date, time, timedelta, Enum, UUID, frozenset)
 
 
 class CannotFreeze(Exception):
@@ -48,10 +50,18 @@ class ReadOnlySet(set[Any]):
 
 def freeze(value: Any) -> Any:
     """Takes over a freshly decoded value."""
-    if isinstance(value, _IMMUTABLE):
+    kind: type = type(value)
+    if kind in _PLAIN:
         return value
     if isinstance(value, list):
-        return ReadOnlyList(map(freeze, value))
+        return ReadOnlyList(value if _PLAIN.issuperset(map(type, value)) else map(freeze, value))
+    if (names := _frozen_dataclass_fields(kind)) is not None:
+        for name in names:
+            if type(member := getattr(value, name)) not in _PLAIN:
+                object.__setattr__(value, name, freeze(member))
+        return value
+    if isinstance(value, _IMMUTABLE):
+        return value
     if isinstance(value, dict):
         return ReadOnlyDict({name: freeze(member) for name, member in value.items()})
     if isinstance(value, set):
@@ -61,8 +71,12 @@ def freeze(value: Any) -> Any:
     if isinstance(value, Struct) and value.__struct_config__.frozen:
         members = {name: freeze(getattr(value, name)) for name in value.__struct_fields__}
         return type(value)(**members)
-    if dataclasses.is_dataclass(value) and value.__dataclass_params__.frozen:  # type: ignore[union-attr]
-        for field in dataclasses.fields(value):
-            object.__setattr__(value, field.name, freeze(getattr(value, field.name)))
-        return value
     raise CannotFreeze
+
+
+@cache
+def _frozen_dataclass_fields(cls: Any) -> list[str] | None:
+    is_frozen = hasattr(cls, "__dataclass_params__") and cls.__dataclass_params__.frozen
+    return (
+        [field.name for field in dataclasses.fields(cls)] if is_frozen and not issubclass(cls, Enum) else None
+    )
