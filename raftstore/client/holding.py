@@ -114,7 +114,7 @@ class Tenure:
     def __init__(self, terms: LockTerms, network: Network, send: Send, timeout_s: float) -> None:
         self._terms, self._network, self._send, self._timeout_s = terms, network, send, timeout_s
         self._holder = secrets.token_hex(16)
-        self._renew_at = 0.0
+        self._renew_at, self._is_releasing = 0.0, False
 
     @property
     def until_renewal_s(self) -> float:
@@ -158,7 +158,8 @@ class Tenure:
         try:
             await self._send(RenewLock(self._holder, held.name), min(held.remaining, self._timeout_s))
         except Conflict:
-            held.end(TAKEN_AWAY)
+            if not self._is_releasing:  # the release may overtake a renewal that is on its way
+                held.end(TAKEN_AWAY)
         except StoreError as error:
             self._renew_at = self._network.now() + (
                 RETRY_PAUSE_S if isinstance(error, PASSING) else ttl_s / 10
@@ -171,7 +172,7 @@ class Tenure:
 
     async def release(self, held: HeldLock) -> bool:
         """Says whether it had been lost. It is released even then, since the cluster may think otherwise."""
-        left_s, cause = held.remaining, "it has been released"
+        left_s, cause, self._is_releasing = held.remaining, "it has been released", True
         try:
             await self._send(
                 ReleaseLock(held.name, self._holder), min(max(left_s, GIVE_UP_S), self._timeout_s)
