@@ -1,5 +1,6 @@
 """Finds all that a project declares."""
 
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -25,6 +26,12 @@ def declared_fields() -> list[Field]:
 def find_targeted(key: str) -> Targeted[Any] | None:
     """The flag or targeted value that the project declares under this key."""
     if key not in memory.by_key:
-        declared_fields()
+        _discover_once(tuple(settings.INSTALLED_APPS))
     fields = (field for field in memory.by_key.get(key, ()) if isinstance(field, TargetedField))
     return next((getattr(field.owner, field.name) for field in fields), None)
+
+
+@cache
+def _discover_once(apps: tuple[str, ...]) -> None:
+    """Code may ask for an unknown flag in every request, and a search for modules reads the disk."""
+    declared_fields()

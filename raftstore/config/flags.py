@@ -60,7 +60,10 @@ class Targeted(Generic[T]):
         """For async code, which may not query for a request's user or a user's groups."""
         current = self._read(None)
         is_instant = (
-            isinstance(who, str | int | None) or isinstance(current, bool) or not current.needs_context
+            isinstance(current, bool)
+            or not current.needs_context
+            or isinstance(who, str | int | None)
+            or (type(who) is Context and who.is_plain())
         )
         if is_instant and not flag_evaluated.receivers:
             return self.value_for(who)

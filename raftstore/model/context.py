@@ -8,6 +8,7 @@ from typing import Any
 
 # Rules compare text, so 42 and "42" are the same. None is a missing attribute.
 Attribute = str | frozenset[str] | None
+_PLAIN = frozenset({str, int, float, bool, type(None)})
 
 
 class Context:
@@ -36,6 +37,13 @@ class Context:
             found = as_attribute(given() if callable(given) else given)
             self._known[name] = None if found == "" and name in ("id", "user_id") else found
         return self._known[name]
+
+    def is_plain(self) -> bool:
+        """Whether every attribute can be read without running the application's code, such as a query."""
+        return all(
+            _PLAIN.issuperset(map(type, given if type(given) in (list, tuple, set, frozenset) else [given]))
+            for given in self._given.values()
+        )
 
     def lasting_id(self) -> Attribute:
         """The id, for a percentage. A request's visitor is given one here."""

@@ -3,6 +3,7 @@ from decimal import Decimal
 from typing import Literal
 
 import pytest
+from asgiref.sync import sync_to_async
 from django.contrib.auth.models import AnonymousUser, User
 from django.core import checks
 from django.http import HttpResponse, StreamingHttpResponse
@@ -112,6 +113,19 @@ def test_a_rule_that_needs_no_user_loads_none_also_in_async_code(shop, rf, setti
 
     with shop.override(new=only(True, False, country=["DE"])):
         assert asyncio.run(view()) == (True, True, False)
+
+
+def test_async_code_needs_a_thread_only_for_attributes_that_may_query(shop, monkeypatch):
+    def in_a_thread(function):
+        sent.append(function)
+        return sync_to_async(function)
+
+    sent = []
+    monkeypatch.setattr("raftstore.config.flags.sync_to_async", in_a_thread)
+    with shop.override(new=only(True, False, tenant=["1"])):
+        for tenant, threads in (("1", 0), ([1, 2], 0), (lambda: 1, 1), ([ANN], 2)):
+            assert asyncio.run(shop.new.aenabled_for(Context(7, tenant=tenant)))
+            assert len(sent) == threads
 
 
 def test_a_context_function_that_cannot_be_imported_fails_the_system_check(settings):
