@@ -80,7 +80,7 @@ class RaftstoreProvider(AbstractProvider):
             raise ProviderNotReadyError(str(error)) from None
         value = for_openfeature(decision.value.raw, value_schema(targeted.field.schema))
         if type(value) not in kinds:
-            raise TypeMismatchError(f"The value of {key!r} is not of the type {kinds[0].__name__}.")
+            raise TypeMismatchError(f"The value of {key!r} is not of type {kinds[0].__name__}.")
         return FlagResolutionDetails(
             value, reason=Reason(decision.reason), variant=variant_of(decision, value)
         )

@@ -83,8 +83,8 @@ class AsyncClient(BaseClient[AwaitingNetwork], AsyncStore):
                 await turns.acquire()
         except TimeoutError:
             raise Overloaded(
-                f"The request was not sent: the client makes {MAX_CALLS} calls at a time, and earlier ones "
-                "used up the timeout."
+                f"The request was not sent. The client makes {MAX_CALLS} calls at a time, and this one timed "
+                "out while waiting for its turn. Make fewer calls at once, or raise the timeout."
             ) from None
         try:
             return await self._send(request, idempotency_key, deadline - self._network.now())

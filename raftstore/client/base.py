@@ -47,7 +47,9 @@ class BaseClient(Generic[N]):
             raise Invalid("Give the URL of at least one node.")
         token = token.strip()
         if not (token and token.isascii() and token.isprintable()):
-            raise Invalid("The token is empty, or holds characters that no token has.")
+            raise Invalid(
+                "The token is empty or contains invalid characters. Check that it was copied correctly."
+            )
         if not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
             raise Invalid(f"The timeout must be a number of seconds above 0, not {timeout!r}.")
         label = os.environ.get("RAFTSTORE_LABEL", "") if label is None else label
@@ -118,7 +120,9 @@ class BaseClient(Generic[N]):
 
     async def _send(self, request: Request[R], idempotency_key: str | None, timeout_s: float) -> R:
         if isinstance(request.reply_type, str):
-            raise Invalid("That reply is a stream. Use the client's `watch` or `backup`.")
+            raise Invalid(
+                "This request returns a stream. Use the client's watch() or backup() method instead."
+            )
         headers = self._headers
         if isinstance(request, requests.Write):
             key = quote(idempotency_key) if idempotency_key else secrets.token_hex(16)
@@ -147,7 +151,9 @@ class BaseClient(Generic[N]):
         )
         if "content-length" not in answer.response.headers:
             await answer.response.aclose()
-            raise StoreError(f"{answer.url} did not give the backup's size. Does a proxy change the reply?")
+            raise StoreError(
+                f"{answer.url} did not send the backup's size. Check that no proxy removes Content-Length."
+            )
         return Download(answer)
 
 
@@ -161,4 +167,4 @@ class Download:
             return await self.response.read()
         except OutcomeUnknown as error:
             cause = error.detail.removesuffix(".")
-            raise Unavailable(f"The backup from {self._url} broke off: {cause}. Try again.") from None
+            raise Unavailable(f"The backup from {self._url} was interrupted: {cause}. Try again.") from None

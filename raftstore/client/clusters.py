@@ -59,7 +59,7 @@ class Choice:
         if isinstance(chosen := self._best(named, len(answers)), StoreError):
             return dict.fromkeys(answers, chosen) | faults
         self.strangers = {
-            url: Unavailable(f"It belongs to {answer}, and not to {chosen}.")
+            url: Unavailable(f"The node belongs to {answer}, but this client uses {chosen}.")
             for url, answer in answers.items()
             if isinstance(answer, ListedCluster)
             and (url in faults or answer.cluster_id not in ("", chosen.cluster_id))
@@ -73,7 +73,7 @@ class Choice:
         if self._label and answer.label != self._label:
             found = f"is labelled {answer.label!r}" if answer.label else "has no label"
             return WrongCluster(
-                f"The cluster {found}, but {self._label!r} is required. Check the URL, or RAFTSTORE_LABEL."
+                f"The cluster {found}, but {self._label!r} is required. Check the URL and RAFTSTORE_LABEL."
             )
         if self._wanted_id and answer.cluster_id and not answer.continues(self._wanted_id):
             return WrongCluster(
@@ -98,10 +98,13 @@ class Choice:
         if self.cluster_id:
             heirs = [heir for heir in heirs if heir.continues(self.cluster_id) or 2 * votes(heir) > listed]
         if not heirs:
-            return Unavailable(f"It belongs to {named[0]}, and this client uses cluster {self.cluster_id}.")
+            return Unavailable(
+                f"The node belongs to {named[0]}, but this client uses cluster {self.cluster_id}."
+            )
         best, *others = sorted(heirs, key=votes, reverse=True)
         if others and votes(others[0]) == votes(best):
             return Unavailable(
-                f"As many nodes name {best} as {others[0]}. List the nodes of one cluster only."
+                f"The listed nodes are split evenly between {best} and {others[0]}. "
+                "List the nodes of one cluster only."
             )
         return best

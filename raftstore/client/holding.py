@@ -39,7 +39,7 @@ BEATS_PER_RENEWAL = 8
 WAIT_STEP_S = 2
 RETRY_PAUSE_S = 0.05
 GIVE_UP_S = 1
-TAKEN_AWAY = "it ran out, or an administrator freed it"
+TAKEN_AWAY = "it expired, or an administrator released it"
 
 
 class LockTerms:
@@ -48,15 +48,15 @@ class LockTerms:
         self.wait_s = inf if wait is None else seconds("wait", wait)
         if not MIN_LOCK_TTL_S <= self.ttl_s <= MAX_LOCK_TTL_S:
             raise Invalid(
-                f"A lock's ttl is from {MIN_LOCK_TTL_S} to {MAX_LOCK_TTL_S} seconds, not {self.ttl_s:g}. "
-                "It renews itself, so the ttl need not cover the work."
+                f"The ttl must be from {MIN_LOCK_TTL_S} to {MAX_LOCK_TTL_S} seconds, not {self.ttl_s:g}. "
+                "The lock is renewed automatically, so the work can take longer than the ttl."
             )
 
 
 def seconds(what: str, given: Seconds) -> float:
     number = given.total_seconds() if isinstance(given, timedelta) else given
     if isinstance(number, bool) or not (isinstance(number, int | float) and number >= 0):
-        raise Invalid(f"`{what}` must be a timedelta or a number of seconds from 0 up, not {given!r}.")
+        raise Invalid(f"`{what}` must be a timedelta or a number of seconds, 0 or more, not {given!r}.")
     return number
 
 
@@ -78,7 +78,7 @@ class HeldLock:
         if left_s <= 0:
             self.end("it could not be renewed in time")
         elif self.is_inherited:
-            self.end("it belongs to the process that this one was forked from")
+            self.end("it belongs to the parent process")
         return 0 if self._loss else left_s
 
     @property
@@ -135,7 +135,7 @@ class Tenure:
                     raise
                 continue
             except OutcomeUnknown as error:
-                raise Unavailable(f"The lock {terms.name!r} was not obtained. {error.detail}") from None
+                raise Unavailable(f"The lock {terms.name!r} could not be acquired. {error.detail}") from None
             # Much of the lease may have passed in line. Asking again renews it.
             if now() - sent_at < terms.ttl_s * RENEW_AFTER:
                 break
@@ -148,7 +148,8 @@ class Tenure:
                     break
             if now() >= deadline + self._timeout_s:
                 raise Unavailable(
-                    f"The cluster answers too slowly for a lock with a ttl of {terms.ttl_s:g} s."
+                    f"The cluster answers too slowly for a lock with a ttl of {terms.ttl_s:g} s. "
+                    "Use a longer ttl."
                 )
         self._plan_renewal(sent_at)
         return HeldLock(terms.name, grant.token, now, sent_at + terms.ttl_s * LOST_AFTER)
@@ -180,7 +181,9 @@ class Tenure:
         except Conflict:
             left_s, cause = 0, TAKEN_AWAY
         except StoreError as error:
-            logger.warning("The lock %r could not be released, and is left to run out. %s", held.name, error)
+            logger.warning(
+                "The lock %r could not be released. It will expire after its ttl. %s", held.name, error
+            )
         finally:
             held.end(cause)
         return not left_s

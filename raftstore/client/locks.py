@@ -36,7 +36,7 @@ class Lock:
 
     def __enter__(self) -> HeldLock:
         if self._blocking is None:
-            raise TypeError("Enter the lock of an AsyncClient with `async with`.")
+            raise TypeError("This lock comes from an AsyncClient. Use `async with` instead of `with`.")
         held = (entry := self._blocking()).__enter__()
         self._entries.append((threading.current_thread(), entry))
         return held
@@ -46,7 +46,7 @@ class Lock:
 
     async def __aenter__(self) -> HeldLock:
         if self._awaiting is None:
-            raise TypeError("Enter the lock of a Client with `with`, or use an AsyncClient.")
+            raise TypeError("This lock comes from a Client. Use `with`, or get the lock from an AsyncClient.")
         held = await (entry := self._awaiting()).__aenter__()
         self._entries.append((asyncio.current_task(), entry))
         return held

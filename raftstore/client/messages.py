@@ -78,7 +78,7 @@ def encode_request(request: requests.Request[Any]) -> tuple[str, bytes]:
             return path + "?" * bool(given) + urlencode(given, doseq=True), b""
         body = msgspec.json.encode(fields)
     except UnicodeError:
-        raise errors.Invalid("The request holds text that is not valid Unicode.") from None
+        raise errors.Invalid("The request contains a string that is not valid Unicode.") from None
     if len(body) > MAX_BODY_BYTES:
         raise errors.TooLarge(f"The request is {len(body):,} bytes; the limit is {MAX_BODY_BYTES:,} (8 MiB).")
     return path, body
@@ -97,7 +97,7 @@ def decode_problem(url: str, status: int, headers: Mapping[str, str], content: b
             return StoreError.from_problem(msgspec.json.decode(content, type=dict[str, Any]))
     # A proxy that failed may well have passed the request on.
     kind = NoReply if status >= 500 else StoreError
-    return kind(f"{urlsplit(url).netloc} answered HTTP {status}, unlike a node.")
+    return kind(f"{urlsplit(url).netloc} answered HTTP {status}, and not like a raftstore node.")
 
 
 def is_hopeless(causes: Collection[StoreError]) -> bool:
@@ -123,11 +123,12 @@ def final_error(request: requests.Request[Any], error: StoreError, is_unknown: b
     """What to raise for the last answer. `is_unknown` says that an earlier attempt may have been applied."""
     if is_unknown and isinstance(request, requests.CreateToken):
         return errors.OutcomeUnknown(
-            f"The token {request.name!r} may have been made, but the reply was lost. Revoke it and try again."
+            f"The token {request.name!r} may have been created, but the reply was lost. "
+            "Revoke it and try again."
         )
     has_failed_midway = isinstance(error, errors.Internal) and can_take_effect(request)
     if has_failed_midway or (is_unknown and not isinstance(error, _SETTLING)):
         return errors.OutcomeUnknown(
-            f"The write may or may not have been applied; read the key to find out. {error.detail}"
+            f"The write may or may not have been applied. Read the key to find out. {error.detail}"
         )
     return error

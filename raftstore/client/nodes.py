@@ -126,7 +126,7 @@ class Nodes:
         # A fleet that starts together would otherwise leave an idle connection on every node.
         errand = _Errand(_WHICH_CLUSTER, {"Connection": "close"}, timeout_s, until)
         jobs = {url: network.start(self._ask_cluster(url, errand)) for url in self.urls}
-        silence, started = messages.NotSent("It does not answer."), network.now()
+        silence, started = messages.NotSent("The node did not answer."), network.now()
         try:
             while True:
                 waiting = [job for job in jobs.values() if not job.done()]
@@ -235,7 +235,7 @@ class Nodes:
         async with aclosing(response):
             while part := await response.read():
                 if parts and now() > read_by:
-                    raise messages.NoReply("The reply came too slowly.")
+                    raise messages.NoReply("The reply did not arrive in full before the timeout.")
                 parts.append(part)
         if not is_good:
             raise messages.decode_problem(url, response.status, response.headers, b"".join(parts))

@@ -35,16 +35,16 @@ class Transport:
         try:
             yield
         except NOT_CONNECTED as failure:
-            cause = str(failure) or "No connection was made in time"
+            cause = str(failure) or "The connection attempt timed out"
             if "CERTIFICATE_VERIFY_FAILED" not in cause:
                 raise NotSent(cause) from None
             if self._ca_file:
                 raise Untrusted(f"{cause}. It was checked against the CA in {self._ca_file}.") from None
-            raise Untrusted(f"{cause}. For a private CA, name its file in RAFTSTORE_CA_FILE.") from None
+            raise Untrusted(f"{cause}. If you use a private CA, set RAFTSTORE_CA_FILE to its file.") from None
         except httpcore.TimeoutException:
-            raise NoReply("It timed out.") from None
+            raise NoReply("The request timed out.") from None
         except (httpcore.NetworkError, httpcore.ProtocolError) as failure:
-            raise NoReply(str(failure) or "The connection broke.") from None
+            raise NoReply(str(failure) or "The connection was lost.") from None
 
     def _request(self, call: HttpCall) -> httpcore.Request:
         headers = {

@@ -90,7 +90,7 @@ class Subscription:
                 self._nodes.move_on(self.url)
                 if self._progress and now() - heard_at > SILENCE_S + self._timeout_s:
                     raise Unavailable(
-                        f"{self.url} takes the watch but sends nothing. Does a proxy buffer it?"
+                        f"{self.url} accepted the watch but sent nothing. Check that no proxy buffers it."
                     )
             elif not self._is_closed and (event := self._accept(fields)):
                 return event
@@ -121,7 +121,10 @@ class Subscription:
             raise StoreError(f"{url} did not answer like a raftstore node.")
         if known_id not in (None, cluster_id):
             await response.aclose()
-            raise Compacted(f"The cluster was {known_id} and is now {cluster_id}. Read the keys again.")
+            raise Compacted(
+                f"The cluster's id has changed from {known_id} to {cluster_id}, as it does after a restore. "
+                "Read the keys again and start a new watch."
+            )
         self.cluster_id, self.revision = cluster_id, int(response.headers[requests.REVISION_HEADER.lower()])
         self.url, self._stream = url, EventStream(response)
 

@@ -135,7 +135,7 @@ class Cache:
         except (OSError, InvalidTag, ValueError) as error:
             if path not in self._reported:
                 self._reported.add(path)
-                log.warning("The cache file %s is ignored: %s.", path, str(error) or "it is damaged")
+                log.warning("Ignoring the cache file %s: %s.", path, str(error) or "it is damaged")
         return None
 
 

@@ -57,11 +57,11 @@ def check_deployment(**_: Any) -> list[CheckMessage]:
     found: list[CheckMessage] = []
     with suppress(Invalid):  # which `check_options` reports
         if options.switch("RAFTSTORE_OFFLINE"):
-            text = "RAFTSTORE_OFFLINE is true, so every setting has its default."
-            found.append(Warning(text, "Set it only for tests and local work.", id="raftstore.W008"))
+            text = "RAFTSTORE_OFFLINE is true, so every setting uses its default."
+            found.append(Warning(text, "Set it only for tests and local development.", id="raftstore.W008"))
         for url in map(urlsplit, split_urls(options.named_urls())):
             if url.scheme == "http" and url.hostname not in ("localhost", "127.0.0.1", "::1"):
-                text = f"The token and the settings travel unencrypted to {url.netloc}."
+                text = f"The token and the settings are sent unencrypted to and from {url.netloc}."
                 found.append(Warning(text, "Use https, unless the network is private.", id="raftstore.W009"))
     return found
 
@@ -70,20 +70,22 @@ def _malformed() -> Iterator[CheckMessage]:
     try:
         split_urls(options.named_urls())
     except Invalid as error:
-        hint = "List the nodes, as in https://n1:8001,https://n2:8001,https://n3:8001."
+        hint = "List the nodes' URLs, for example https://n1:8001,https://n2:8001,https://n3:8001."
         yield Error(f"RAFTSTORE_URL cannot be used. {error.detail}", hint, id="raftstore.E001")
     for name in SWITCHES:
         try:
             options.switch(name)
         except Invalid as error:
-            yield Error(error.detail, "1, yes and on also mean true.", id="raftstore.E003")
+            yield Error(
+                error.detail, "You can also use 1 and 0, yes and no, or on and off.", id="raftstore.E003"
+            )
     for name in PATHS:
         if not isinstance(options.option(name) or "", str | os.PathLike):
-            yield Error(f"{name} is not a path.", "Give a string or a Path.", id="raftstore.E004")
+            yield Error(f"{name} is not a path.", "Set it to a string or a Path.", id="raftstore.E004")
     for name, check in NAMES.items():
         try:
             if not isinstance(given := options.option(name) or "", str):
-                raise Invalid("It is not a string.")
+                raise Invalid("It must be a string.")
             if given:
                 check(given)
         except StoreError as error:
@@ -93,7 +95,7 @@ def _malformed() -> Iterator[CheckMessage]:
         context_function()
     except ImproperlyConfigured as error:
         yield Error(
-            str(error), "Give the dotted path of a function that takes a request.", id="raftstore.E005"
+            str(error), "Set it to the dotted path of a function that takes a request.", id="raftstore.E005"
         )
 
 
@@ -102,9 +104,9 @@ def _bad_tokens() -> Iterator[CheckMessage]:
         try:
             token = options.secret(name).strip()
             if not (token.isascii() and token.isprintable()):
-                raise Invalid(f"{name} holds characters that no token has.")
+                raise Invalid(f"{name} contains characters that are not valid in a token.")
         except Invalid as error:
-            hint = f"Put the token that raft_token create printed in {name}, or a file's path in {name}_FILE."
+            hint = f"Set {name} to a token from raft_token create, or {name}_FILE to a file that has one."
             yield Error(error.detail, hint, id="raftstore.E002")
 
 
@@ -116,10 +118,12 @@ def _unknown_names() -> Iterator[CheckMessage]:
         near = get_close_matches(name.removeprefix("RAFTSTORE_"), [n.split("_", 1)[1] for n in KNOWN], 1, 0.8)
         if near or name in in_settings:
             hint = f"Did you mean RAFTSTORE_{near[0]}?" if near else "Remove it, or correct its name."
-            yield Warning(f"{name} is not an option, and has no effect.", hint, id="raftstore.W001")
+            yield Warning(
+                f"{name} is not a raftstore option, so it has no effect.", hint, id="raftstore.W001"
+            )
     if os.environ.get(name := "RAFTSTORE_GROUP_PREFIXES"):
-        text = f"{name} is in the environment, where it has no effect."
-        yield Warning(text, "Put it in Django's settings.", id="raftstore.W001")
+        text = f"{name} has no effect as an environment variable."
+        yield Warning(text, "Move it to Django's settings.", id="raftstore.W001")
 
 
 def _conflicting_declarations() -> Iterator[CheckMessage]:
@@ -130,22 +134,26 @@ def _conflicting_declarations() -> Iterator[CheckMessage]:
         if any(field.kind != fields[0].kind for field in fields):
             owners = " and ".join(field.owner.__name__ for field in fields)
             text = f"{owners} declare {key!r} with different types."
-            yield Warning(text, "Make them agree, or rename one.", id="raftstore.W007")
+            yield Warning(
+                text, "Give them the same type, or rename one of the settings.", id="raftstore.W007"
+            )
 
 
 def _missing() -> Iterator[CheckMessage]:
     """Only warnings, since a step such as `migrate` may well run without the cluster's options."""
     if not options.named_urls():
         if memory.fields and not options.defaults_apply():
-            hint = "Set RAFTSTORE_URL. To run on the defaults, set RAFTSTORE_OFFLINE or DEBUG."
-            yield Warning("No cluster is named, so reading a setting will fail.", hint, id="raftstore.W002")
+            hint = "Set RAFTSTORE_URL. To use the declared defaults instead, set RAFTSTORE_OFFLINE or DEBUG."
+            yield Warning(
+                "RAFTSTORE_URL is not set, so reading a setting will fail.", hint, id="raftstore.W002"
+            )
         return
     if not options.secret("RAFTSTORE_TOKEN") and (memory.fields or not options.secret(TOKENS[1])):
-        hint = "Make one with raft_token create, and put it in RAFTSTORE_TOKEN."
+        hint = "Create a token with raft_token create, and set RAFTSTORE_TOKEN to it."
         yield Warning("RAFTSTORE_URL is set, but RAFTSTORE_TOKEN is not.", hint, id="raftstore.W003")
     if not options.setting("RAFTSTORE_URL", "unset"):
-        text = "RAFTSTORE_URL is empty in the settings, but the environment names a cluster, and wins."
-        hint = "To keep away from the cluster, set RAFTSTORE_OFFLINE = True. Otherwise remove the setting."
+        text = "RAFTSTORE_URL is empty in Django's settings, but the environment variable overrides that."
+        hint = "To run without a cluster, set RAFTSTORE_OFFLINE = True. Otherwise remove the setting."
         yield Warning(text, hint, id="raftstore.W004")
 
 
@@ -155,18 +163,21 @@ def _unusable_files() -> Iterator[CheckMessage]:
             ssl.create_default_context(cafile=ca_file)
         except OSError as error:
             text = f"RAFTSTORE_CA_FILE cannot be used: {error.strerror}."
-            yield Warning(text, "Name a PEM file with the CA's certificate.", id="raftstore.W005")
+            yield Warning(
+                text, "Set it to a PEM file that contains the CA's certificate.", id="raftstore.W005"
+            )
     if directory := options.option("RAFTSTORE_CACHE_DIR"):
         path = Path(directory).absolute()
         nearest = next(filter(os.path.exists, (path, *path.parents)), path)
         if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
             text = f"RAFTSTORE_CACHE_DIR cannot be written: {nearest} is not a writable directory."
-            yield Warning(text, "Without a cache, a start needs the cluster.", id="raftstore.W006")
+            hint = "Choose a writable directory, so that the application can start while the cluster is down."
+            yield Warning(text, hint, id="raftstore.W006")
     if override := options.option("RAFTSTORE_OVERRIDE_FILE"):
         try:
             OverrideFile(Path(override)).check()
         except (OSError, StoreError) as error:
-            text = f"The override file {override} is broken. {error}"
+            text = f"The override file {override} cannot be used. {error}"
             yield Warning(text, "Correct it, or remove it to end the override.", id="raftstore.W010")
 
 

@@ -9,7 +9,7 @@ from raftstore.config.local_cluster import local_clusters
 from raftstore.model.errors import Invalid
 
 OFFLINE = (
-    "This process is offline, because RAFTSTORE_OFFLINE is true or it runs tests. "
+    "This process is offline, because it is running tests or RAFTSTORE_OFFLINE is true. "
     "To use a cluster, set RAFTSTORE_OFFLINE to false."
 )
 
@@ -61,9 +61,10 @@ def find_cluster(
     if not urls:
         how = "Give --url or set RAFTSTORE_URL" if is_command else "Set RAFTSTORE_URL"
         can_be_local = is_command or options.is_development()
-        raise Invalid(f"No cluster is named. {how}{', or start one here with raft_dev' * can_be_local}.")
+        otherwise = ", or start a local cluster with raft_dev" if can_be_local else ""
+        raise Invalid(f"No cluster is configured. {how}{otherwise}.")
     if not token:
-        raise Invalid(f"No token is set. Put one in RAFTSTORE_{'ADMIN_' * for_writing}TOKEN.")
+        raise Invalid(f"No token is set. Set RAFTSTORE_{'ADMIN_' * for_writing}TOKEN to an API token.")
     return ClusterAddress(urls, token, ca_file, label)
 
 
@@ -73,5 +74,5 @@ def split_urls(given: str | Sequence[str]) -> tuple[str, ...]:
         return ()
     is_list = isinstance(given, list | tuple) and all(isinstance(url, str) for url in given)
     if not (is_list or isinstance(given, str)):
-        raise Invalid("RAFTSTORE_URL must be a list of URLs, or a string of URLs with commas between them.")
+        raise Invalid("RAFTSTORE_URL must be a list of URLs, or a string of URLs separated by commas.")
     return tuple(Client(given, "unused").urls)

@@ -70,18 +70,22 @@ class RaftstoreBackend(Backend):  # type: ignore[misc]
             else:
                 revision = store.put(field.key, stored).revision
         except Forbidden as error:
-            raise PermissionDenied(f"{error.detail} Set RAFTSTORE_ADMIN_TOKEN to a token that may.") from None
+            raise PermissionDenied(
+                f"{error.detail} Set RAFTSTORE_ADMIN_TOKEN to a token with write permission."
+            ) from None
         try:
             wait_for(revision)
         except TimeoutError as error:
-            log.error("%r is written, but this process does not show it yet. %s", field.key, error)
+            log.error(
+                "%r was saved, but this process has not received the new value yet. %s", field.key, error
+            )
 
     @cached_property
     def _client(self) -> Client:
         try:
             return find_cluster(for_writing=True).connect()
         except Invalid as error:
-            raise ImproperlyConfigured(f"A setting cannot be changed. {error.detail}") from None
+            raise ImproperlyConfigured(f"The setting cannot be saved. {error.detail}") from None
 
 
 def field_named(name: str) -> ConstanceField:

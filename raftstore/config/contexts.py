@@ -106,7 +106,7 @@ def context_function() -> Callable[[Any], Any] | None:
     except ImportError as error:
         raise ImproperlyConfigured(f"RAFTSTORE_CONTEXT cannot be imported: {error}") from None
     if not (function is None or callable(function)):
-        raise ImproperlyConfigured("RAFTSTORE_CONTEXT does not name a function.")
+        raise ImproperlyConfigured("RAFTSTORE_CONTEXT does not refer to a function.")
     return function
 
 

@@ -82,7 +82,9 @@ def _install_fields(cls: type[Config], prefix: str) -> dict[str, Field]:
         if name not in hints and (callable(value) or hasattr(value, "__get__")):
             continue
         if name == "override":
-            raise TypeError(f"{cls.__name__}.override cannot be a setting, since it is the method for tests.")
+            raise TypeError(
+                f"{cls.__name__}.override cannot be a setting, because Config has a method of that name."
+            )
         if isinstance(value, Targeted):
             setattr(cls, name, bound := value.declared_as(cls, prefix, name, hint))
             fields[name] = bound.field
@@ -91,12 +93,12 @@ def _install_fields(cls: type[Config], prefix: str) -> dict[str, Field]:
             setattr(cls, name, property(reader(fields[name]), doc=fields[name].spec.help))
         else:
             raise TypeError(
-                f"{cls.__name__}.{name} has no type. Annotate it, with ClassVar if it is not a setting."
+                f"{cls.__name__}.{name} has no type. Add an annotation, or ClassVar if it is not a setting."
             )
     return fields
 
 
 def _refuse_write(field: Field) -> NoReturn:
     raise AttributeError(
-        f"{field.key!r} cannot be assigned. Write it with a Client, or use override() in a test."
+        f"{field.key!r} cannot be assigned. Change it with Client.put(), or use override() in a test."
     )

@@ -39,7 +39,7 @@ class EffectiveFeed(MirrorFeed):
 
     def variables(self) -> Variables:
         if (version := self._field.stored) is None:
-            raise Unavailable(f"{self.error} There are no cached values to start from.")
+            raise Unavailable(f"{self.error} There are also no cached values to start with.")
         return Variables(self._prefix, self._field.unpack(version))
 
     def close(self) -> None:

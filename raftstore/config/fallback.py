@@ -68,7 +68,10 @@ def last_good(cache: Cache, versions: dict[Field, Version]) -> dict[Field, Versi
 
 
 def _take(offer: LoadedValues, source: Source) -> list[Field]:
-    log.warning("Settings start from revision %d of the %s.", offer.moment.revision, source)
+    origin = "the cache" if source == "cache" else "a node without a quorum"
+    log.warning(
+        "Using the settings of revision %d from %s. They may be stale.", offer.moment.revision, origin
+    )
     if (held := memory.moment) and held.objection_to(offer.moment):
         memory.contact_at = offer.confirmed_at  # it only adds fields, so the revision stays
     else:

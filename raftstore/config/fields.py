@@ -61,7 +61,7 @@ class Field:
             check_key(self.key)
             self.schema, self._conformer, self._decoder = _compile(kind, spec.min, spec.max)
             if spec.default is NODEFAULT:
-                how = "Set it as a secret." if spec.secret else "Set it."
+                how = "Store a value for it in the cluster" + (", as a secret." if spec.secret else ".")
                 self.default = Version(error=f"{self.key!r} is not set, and has no default. {how}")
             else:
                 self.default = self.version_of(spec.default)
@@ -85,7 +85,7 @@ class Field:
             # A decoder's message can quote the value.
             reason = "" if is_secret or self.spec.secret else f": {str(error)[:300]!r}"
             where = f"{self.owner.__name__}.{self.name}"
-            return Version(error=f"The value of {self.key!r} does not fit {where}{reason}.")
+            return Version(error=f"The value of {self.key!r} is not valid for {where}{reason}.")
 
     def _version(self, raw: bytes) -> Version:
         conformed = self._conformer.conform_json(raw)

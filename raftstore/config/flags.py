@@ -48,7 +48,9 @@ class Targeted(Generic[T]):
         return bound
 
     def __bool__(self) -> bool:
-        raise TypeError(f"{self.key!r} depends on who is asking. Use its value_for().")
+        raise TypeError(
+            f"{self.key!r} is a targeted value, so it cannot be used as a boolean. Call value_for()."
+        )
 
     def value_for(self, who: object) -> T:
         """For a request, a user, an id or a `Context`."""

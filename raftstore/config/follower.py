@@ -105,7 +105,7 @@ class MirrorFeed:
         with memory.lock:
             if self.retired.is_set() or self._has_loaded:
                 return
-            self.error = self.error or "No quorum has answered in time."
+            self.error = self.error or "The cluster did not answer in time. It may have lost its quorum."
             if changed := fallback.take_best(survivors, cached):
                 run_in_background("signal", partial(announce_from_background, changed))
             self.saver.is_unsaved |= bool(survivors) and memory.source == "survivor"
@@ -250,15 +250,15 @@ class MirrorFeed:
         assert self.saver.cache
         if not (options.option("RAFTSTORE_ACCEPT_CLUSTER") == cluster_id or options.is_development()):
             raise ClusterRefused(
-                f"{objection} They stay in use. To accept this cluster's values, restart with "
+                f"{objection} The current values stay in use. To switch to that cluster, restart with "
                 f"RAFTSTORE_ACCEPT_CLUSTER={cluster_id}, or delete {self.saver.cache.directory} and restart."
             )
-        log.warning("%s They are replaced, since the cluster is accepted.", objection)
+        log.warning("%s Switching to that cluster's values, because it has been accepted.", objection)
         self.saver.cache.clear()
 
     def _note_contact(self) -> None:
         if self.error:
-            log.info("Settings follow the cluster again, from revision %d.", memory.revision)
+            log.info("Settings are up to date again, at revision %d.", memory.revision)
         self.error, self._remind_at, self._has_refused = "", 0, False
         memory.lock.notify_all()
 
@@ -271,4 +271,4 @@ class MirrorFeed:
         if (is_news or now >= self._remind_at) and not (self.retired.is_set() or is_waiting_for_raft_dev):
             self._remind_at = now + REMINDER_S
             since = "" if memory.contact_at is None else f" for {now - memory.contact_at:.0f} s"
-            log.error("Settings have not followed the cluster%s, and may be stale. %s", since, cause)
+            log.error("Settings have not been updated%s and may be stale. %s", since, cause)

@@ -19,7 +19,7 @@ class CannotFreeze(Exception):
 
 
 def _refuse(*_: Any, **__: Any) -> NoReturn:
-    raise TypeError("A setting's value is shared and read-only. Change a copy of it.")
+    raise TypeError("A setting's value is read-only, because all readers share it. Make a copy to change.")
 
 
 class ReadOnlyList(list[Any]):

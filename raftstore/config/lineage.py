@@ -20,16 +20,15 @@ class ClusterMoment(Struct, frozen=True):
         ours, theirs = self.lineage, offered.lineage
         if ours.cluster_id in theirs.ancestors:
             return ""
+        source = f"cluster {ours.cluster_id}, where this process's settings came from"
         if theirs.cluster_id in ours.ancestors:
-            return (
-                f"Cluster {theirs.cluster_id} has been replaced by {ours.cluster_id}, whose values are held."
-            )
+            return f"Cluster {theirs.cluster_id} has been replaced by {source}."
         if theirs.cluster_id != ours.cluster_id and set(ours.ancestors).isdisjoint(theirs.ancestors):
-            return f"Cluster {theirs.cluster_id} is unrelated to {ours.cluster_id}, whose values are held."
+            return f"Cluster {theirs.cluster_id} is unrelated to {source}."
         # Of two restores from one history, the later has the higher revisions.
         if offered.revision < self.revision:
             return (
                 f"Cluster {theirs.cluster_id} is at revision {offered.revision}, "
-                f"but the values of revision {self.revision} are held."
+                f"but this process already has the settings of revision {self.revision}."
             )
         return ""

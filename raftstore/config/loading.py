@@ -50,7 +50,7 @@ def load(
             reply = store.call(request)
         except NotFound:
             raise NotFound(
-                "The node cannot look up keys. Upgrade the nodes before the applications."
+                "The node runs an older version of raftstore. Upgrade the nodes before the applications."
             ) from None
         found |= {item.key: item for item in reply.items}
         revision, keys = reply.revision, keys[batch.index(reply.next) + 1 if reply.next else len(batch) :]
@@ -61,7 +61,7 @@ def load(
     versions = {
         field: field.judge(found.get(field.key))
         if me.rights.may_read(field.key)
-        else Version(error=f"The token may not read {field.key!r}. Use one that may.")
+        else Version(error=f"The token does not have permission to read {field.key!r}.")
         for field in fields
     }
     moment = ClusterMoment(Lineage(me.cluster_id, me.label, tuple(me.ancestors)), revision)

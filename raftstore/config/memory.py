@@ -88,9 +88,11 @@ class Memory:
                 if version.error and version is not field.default:
                     self.problems[field] = version.error
                     if field.stored and not field.stored.error:
-                        log.error("%s The last good value stays.", version.error)
+                        log.error("%s The last valid value stays in use.", version.error)
                         continue
-                    log.error("%s There is no earlier value, so reading it fails.", version.error)
+                    log.error(
+                        "%s There is no previous value, so reading the setting will fail.", version.error
+                    )
                 else:
                     self.problems.pop(field, None)
                 field.stored = version

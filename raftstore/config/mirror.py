@@ -67,8 +67,8 @@ class Mirror:
             return field.unpack(field.default)
         cause = (self.follower and self.follower.error) or "No node answered in time."
         raise ConfigError(
-            f"{field.key!r} cannot be read: there is neither a cluster nor a cached value. {cause} "
-            "To use the declared defaults, set RAFTSTORE_DEFAULTS."
+            f"{field.key!r} cannot be read, because no cluster is available and no value is cached. {cause} "
+            "To use the declared defaults instead, set RAFTSTORE_DEFAULTS to true."
         )
 
     def start(self, *, anew: bool = False) -> MirrorFeed:
@@ -86,7 +86,7 @@ class Mirror:
             if self._file:
                 self._file.apply()
             if follows and not old and (hindrance := processes.hindrance()):
-                log.error("Settings cannot follow the cluster. %s", hindrance)
+                log.error("Settings will not be updated in this process. %s", hindrance)
             self.follower = MirrorFeed(memory.fields, follows=follows)
             self.follower.start()
             return self.follower
@@ -113,7 +113,10 @@ class Mirror:
             age_s = None if memory.contact_at is None else time.monotonic() - memory.contact_at
             error = (self.follower or follower).error or processes.hindrance()
             if not error and age_s and age_s > STALE_S:
-                error = f"No node has confirmed these values for {age_s:.0f} s, or a receiver is slow."
+                error = (
+                    f"The settings were last confirmed {age_s:.0f} s ago. "
+                    "The cluster may be unreachable, or a config_changed receiver may be slow."
+                )
             overridden = sorted({f.key for f in memory.fields if f.from_file}) if self._file else []
             return Status(memory.revision, memory.source, age_s, error, problems, overridden)
 
@@ -208,8 +211,8 @@ def wait_for(revision: int, timeout: float = 5) -> None:
     with memory.lock:
         if not memory.lock.wait_for(has_arrived, timeout):
             raise TimeoutError(
-                f"Revision {revision} did not arrive within {timeout} s; "
-                f"this process is at {memory.revision}. {follower.error}".strip()
+                f"Revision {revision} did not arrive within {timeout} s. "
+                f"This process is at revision {memory.revision}. {follower.error}".strip()
             )
     mirror.settle(mirror.follower or follower)
     with memory.lock:

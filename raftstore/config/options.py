@@ -85,9 +85,9 @@ def _read_secret(name: str, path: Any) -> str:
     try:
         text = Path(path).read_text("utf-8-sig").rstrip("\n")
     except OSError as error:
-        raise Invalid(f"The file that {name} names cannot be read: {error.strerror}.") from None
+        raise Invalid(f"The file given in {name} cannot be read: {error.strerror}.") from None
     except (TypeError, ValueError):
         raise Invalid(f"{name} must be the path of a UTF-8 text file.") from None
     if not text.strip():
-        raise Invalid(f"The file that {name} names is empty.")
+        raise Invalid(f"The file given in {name} is empty.")
     return text

@@ -45,7 +45,7 @@ class OverrideFile:
                 raw = self._values.get(field.key)
                 version = None if raw is None else field.parse(raw, is_secret=True)
                 if version and version.error:
-                    log.error("The override file %s is not used for this key. %s", self.path, version.error)
+                    log.error("Ignoring a value in the override file %s. %s", self.path, version.error)
                 field.from_file = None if version and version.error else version
             return memory.refresh(memory.fields)
 
@@ -96,10 +96,14 @@ class OverrideFile:
 
     def _report(self) -> None:
         if self.error:
-            log.error("The override file %s is broken; the last good one stays. %s", self.path, self.error)
+            log.error(
+                "The override file %s cannot be used, so any earlier overrides still apply. %s",
+                self.path,
+                self.error,
+            )
         if self._values:
             used = [key for key in self._values if key in memory.by_key]
             log.warning(
-                "The override file %s wins over the cluster for %d of its %d keys: %s",
+                "The override file %s overrides %d settings (it has %d keys): %s",
                 *(self.path, len(used), len(self._values), used[:20]),
             )

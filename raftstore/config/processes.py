@@ -50,7 +50,7 @@ def is_preloading() -> bool:
 def hindrance() -> str:
     """Why background work cannot be relied on here, if it cannot."""
     if not getattr(sys.modules.get("uwsgi"), "has_threads", True):
-        return "This uWSGI runs no background threads. Set its option enable-threads, or use 2.0.27 or later."
+        return "uWSGI has threads disabled. Set its enable-threads option, or upgrade it to 2.0.27 or later."
     return ""
 
 

@@ -23,7 +23,7 @@ class TargetedField(Field):
         if taken := self.schema.get("properties", {}).keys() & set(RULES_FIELDS):
             raise TypeError(
                 f"{owner.__name__}.{name} cannot be declared. A value with the field {min(taken)!r} "
-                "could not be told from rules."
+                "would be mistaken for targeting rules. Rename the field."
             )
         self.schema = targeted_schema(self.schema, is_flag=is_flag)
         # Spelt as it is published, so that a node gives other languages the same default.

@@ -214,7 +214,8 @@ def _bounded(schema: JsonSchema, keyword: str, bound: Any) -> JsonSchema:
         tighter = (max if is_minimum else min)(bound, schema.get(keyword, bound))
         return schema | {keyword: tighter} | ({own_keyword: str(bound)} if name == "decimal" else {})
     raise TypeError(
-        f"{bound!r} cannot be a bound of this type. Numbers, dates, times and durations have them."
+        f"{bound!r} cannot be a bound of this type. "
+        "min and max apply to numbers, dates, times and durations, and must have the setting's type."
     )
 
 

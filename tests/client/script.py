@@ -28,6 +28,7 @@ def hang_up(handler):
 
 
 def freeze(handler):
+    handler.server.frozen.add(handler.client_address)
     handler.server.stopping.wait()
 
 

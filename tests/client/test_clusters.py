@@ -6,6 +6,7 @@ from raftstore.client import nodes
 from raftstore.model import errors, requests
 from tests.client.script import change, events, freeze, hang_up, node_of, refusal, written
 
+simulated = pytest.mark.usefixtures("simulated_time")
 OLD, WIPED, RESTORED = node_of("old", "live"), node_of("wiped", "live"), node_of("new", "live", ["old"])
 STAGING, UNNAMED = node_of("other", "staging"), node_of("")
 REFUSING, MOVED = refusal(errors.Unauthenticated), refusal(errors.WrongCluster)
@@ -33,6 +34,7 @@ def requests_to(servers):
         ([UNNAMED, UNNAMED, OLD], {}, 0),
     ],
 )
+@simulated
 def test_a_write_goes_to_the_cluster_that_is_meant(connect, scripted, listed, options, used):
     servers = [scripted(written, me=me) for me in listed]
 
@@ -51,16 +53,18 @@ def test_a_frozen_node_is_not_waited_for_once_most_agree(connect, scripted, monk
     assert requests_to(servers) == [0, 1, 0]
 
 
+@simulated
 def test_a_tie_is_not_guessed_at(connect, scripted, dead_url):
     servers = [scripted(written, me=me) for me in (WIPED, OLD)]
 
     with pytest.raises(errors.Unavailable, match=r"cluster wiped .* cluster old"):
-        connect([*urls(servers), dead_url], timeout=0.6).put("a", 1)
+        connect([*urls(servers), dead_url], timeout=2).put("a", 1)
 
     assert requests_to(servers) == [0, 0]
 
 
 @pytest.mark.parametrize("count", [1, 3])
+@simulated
 def test_another_label_is_refused_before_any_read_or_write(connect, scripted, monkeypatch, count):
     servers = [scripted(written, me=OLD) for _ in range(count)]
     monkeypatch.setenv("RAFTSTORE_LABEL", "staging")
@@ -74,6 +78,7 @@ def test_another_label_is_refused_before_any_read_or_write(connect, scripted, mo
     assert connect(urls(servers), label="live").put("a", 1).revision == 7
 
 
+@simulated
 def test_a_401_is_final_only_when_every_node_has_been_asked(connect, scripted, dead_url):
     servers = [scripted(REFUSING), scripted(written, REFUSING)]
     store = connect([*urls(servers), dead_url], timeout=3600)
@@ -84,18 +89,20 @@ def test_a_401_is_final_only_when_every_node_has_been_asked(connect, scripted, d
     assert requests_to(servers) == [2, 2]
 
 
+@simulated
 def test_one_401_does_not_outweigh_nodes_that_are_electing_a_leader(connect, scripted):
     electing = [scripted(refusal(errors.Unavailable), written) for _ in range(2)]
 
     assert connect([scripted(REFUSING).url, *urls(electing)]).put("a", 1).revision == 7
 
 
+@simulated
 def test_a_client_at_work_does_not_believe_a_wiped_node_while_the_others_are_down(connect, scripted):
     first, *others = servers = [
         scripted(written, MOVED, written, me=OLD),
         *(scripted(hang_up, me=OLD) for _ in "ab"),
     ]
-    store = connect(urls(servers), timeout=0.6)
+    store = connect(urls(servers), timeout=2)
     store.put("a", 1)
     first.me = WIPED
     for server in others:
@@ -107,6 +114,7 @@ def test_a_client_at_work_does_not_believe_a_wiped_node_while_the_others_are_dow
     assert [headers[requests.CLUSTER_HEADER] for _, headers, _ in first.seen] == ["old", "old"]
 
 
+@simulated
 def test_a_client_at_work_follows_a_restore_but_repeats_no_write_across_it(connect, scripted):
     def restore(handler):
         handler.server.me = RESTORED
@@ -122,12 +130,13 @@ def test_a_client_at_work_follows_a_restore_but_repeats_no_write_across_it(conne
     assert [headers[requests.CLUSTER_HEADER] for _, headers, _ in server.seen] == ["old", "old", "new"]
 
 
+@simulated
 def test_a_client_at_work_does_not_go_back_to_an_ancestor_while_its_cluster_is_down(connect, scripted):
     restored, old = (
         scripted(written, refusal(errors.Unavailable), me=RESTORED),
         [scripted(written, me=OLD) for _ in "ab"],
     )
-    store = connect(urls([restored, *old]), timeout=1)
+    store = connect(urls([restored, *old]), timeout=2)
     store.put("a", 1)
     restored.me = hang_up
 
@@ -137,6 +146,7 @@ def test_a_client_at_work_does_not_go_back_to_an_ancestor_while_its_cluster_is_d
     assert requests_to(old) == [0, 0]
 
 
+@simulated
 def test_a_watch_keeps_away_from_a_second_cluster(connect, scripted):
     stray = scripted(events(change(9), cluster_id="wiped"), me=WIPED)
     store = connect([stray.url, *(scripted(events(change(1))).url for _ in "ab")])
@@ -146,6 +156,7 @@ def test_a_watch_keeps_away_from_a_second_cluster(connect, scripted):
             assert next(watch).revision == 1
 
 
+@simulated
 def test_clusters_names_each_with_its_nodes(connect, scripted, dead_url):
     servers = [scripted(me=me) for me in (WIPED, OLD, OLD)]
 

@@ -60,6 +60,7 @@ def test_a_lookup_that_outlasts_an_attempt_serves_the_next(connect, scripted, re
     assert server.seen[0][1]["Host"] == f"node.test:{server.server_port}"
 
 
+@pytest.mark.usefixtures("simulated_time")
 def test_each_address_of_a_name_is_tried_and_an_unknown_name_is_reported(connect, scripted, resolver):
     url = by_name(scripted(written))
     resolver.answers.set()
@@ -68,7 +69,7 @@ def test_each_address_of_a_name_is_tried_and_an_unknown_name_is_reported(connect
 
     resolver.addresses.clear()
     with pytest.raises(errors.Unavailable, match=r"node\.test cannot be resolved"):
-        connect(url, timeout=0.3).put("a", 1)
+        connect(url, timeout=2).put("a", 1)
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +97,7 @@ def test_a_private_ca_is_trusted_only_when_it_is_named(
     monkeypatch.delenv("RAFTSTORE_CA_FILE", raising=False)
     resolver.answers.set()
 
-    with pytest.raises(errors.Unavailable, match="name its file in RAFTSTORE_CA_FILE"):
+    with pytest.raises(errors.Unavailable, match="set RAFTSTORE_CA_FILE"):
         connect(server.url, timeout=3600).put("a", 1)
     with pytest.raises(errors.Invalid, match="absent"):
         connect([server.url, by_name(server)], ca_file="absent.pem").put("a", 1)

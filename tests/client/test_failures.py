@@ -2,47 +2,27 @@
 
 import pytest
 
-from raftstore.client import nodes
-from raftstore.client.awaiting import AwaitingNetwork
-from raftstore.client.blocking import BlockingNetwork
 from raftstore.model import errors, requests
 from tests.client.script import freeze, hang_up, proxy_error, refusal, written
 
-
-@pytest.fixture
-def no_pauses(monkeypatch):
-    """The client's clock moves only by its pauses between attempts, and those take no time."""
-    pauses = []
-
-    async def sleep(_, seconds):
-        pauses.append(seconds)
-
-    for network in (BlockingNetwork, AwaitingNetwork):
-        monkeypatch.setattr(network, "now", lambda _: sum(pauses))
-        monkeypatch.setattr(network, "sleep", sleep)
+pytestmark = pytest.mark.usefixtures("simulated_time")
 
 
-def test_it_passes_dead_and_frozen_nodes_and_stays_with_the_live_one(
-    connect, scripted, dead_url, monkeypatch
-):
-    monkeypatch.setattr(nodes, "FIRST_ATTEMPT_S", 0.2)
+def test_it_passes_dead_and_frozen_nodes_and_stays_with_the_live_one(connect, scripted, dead_url):
     frozen, live = scripted(freeze), scripted(written)
     with connect(f"{dead_url}, {frozen.url},{live.url}/") as store:
         assert store.put("a", 1).revision == 7
-        monkeypatch.undo()
         store.put("a", 1)
 
     assert (len(frozen.seen), len(live.seen)) == (1, 2)
 
 
-def test_a_backup_is_not_asked_of_a_frozen_node(connect, scripted, monkeypatch):
-    monkeypatch.setattr(nodes, "FIRST_ATTEMPT_S", 0.2)
+def test_a_backup_is_not_asked_of_a_frozen_node(connect, scripted):
     frozen, live = scripted(freeze), scripted(lambda handler: handler.reply(200, b"data"))
     with connect([frozen.url, live.url]) as store, store.backup() as (size_bytes, chunks):
         assert (size_bytes, b"".join(chunks)) == (4, b"data")
 
 
-@pytest.mark.usefixtures("no_pauses")
 def test_every_attempt_at_one_write_carries_the_same_idempotency_key(connect, scripted):
     refusals = map(refusal, (errors.Overloaded, errors.Unavailable, errors.OutcomeUnknown))
     server = scripted(*refusals, hang_up, proxy_error(502), written)
@@ -71,7 +51,6 @@ def test_every_attempt_at_one_write_carries_the_same_idempotency_key(connect, sc
         ([proxy_error(200)], errors.StoreError),
     ],
 )
-@pytest.mark.usefixtures("no_pauses")
 def test_once_an_outcome_is_unknown_only_a_repeat_that_settles_it_says_otherwise(
     connect, scripted, script, raised
 ):
@@ -114,10 +93,11 @@ def test_a_token_whose_reply_was_lost_is_not_taken_for_a_name_in_use(connect, sc
         store.create_token("ci")
 
 
-def test_the_deadline_holds_against_a_reply_that_trickles_for_ever(connect, scripted):
+def test_the_deadline_holds_against_a_reply_that_trickles_for_ever(connect, scripted, simulated_time):
     def trickle(handler):
         handler.reply(200, b"", {"Content-Length": 10**6})
-        while not handler.server.stopping.wait(0.01):
+        while not handler.server.stopping.wait(0.001):
+            simulated_time.append(0.01)
             handler.wfile.write(b" ")
 
     server = scripted(trickle)
@@ -197,5 +177,5 @@ def test_a_backup_that_breaks_off_is_an_error(connect, scripted):
         hang_up(handler)
 
     store = connect(scripted(written, half).url)
-    with pytest.raises(errors.Unavailable, match="broke off"), store.backup() as (_, chunks):
+    with pytest.raises(errors.Unavailable, match="was interrupted"), store.backup() as (_, chunks):
         list(chunks)

@@ -9,9 +9,10 @@ from django.test import override_settings
 
 from raftstore.client import AsyncClient, Conflict, Invalid, LockLost, holding
 from raftstore.client.base import BaseClient
+from raftstore.client.locks import hold
 from raftstore.config import lock, once
 from raftstore.model.errors import OutcomeUnknown, Unavailable
-from raftstore.model.locks import AcquireLock, RenewLock
+from raftstore.model.locks import AcquireLock, ReleaseLock, RenewLock
 from tests.cluster.harness import wait_until
 
 FOR_YEARS = timedelta(days=3000)
@@ -28,16 +29,17 @@ def application(request, shared_cluster):
         yield
 
 
-def test_a_lock_renews_itself_past_its_ttl(store, prefix):
-    with store.lock(prefix, ttl=1) as held:
-        with pytest.raises(Conflict), store.lock(prefix, wait=1.3):
+def test_a_lock_renews_itself_past_its_ttl(store, prefix, monkeypatch):
+    monkeypatch.setattr(holding, "RENEW_AFTER", 0.05)  # so that a pause of this process does not lose it
+    with store.lock(prefix, ttl=2) as held:
+        with pytest.raises(Conflict), store.lock(prefix, wait=2.2):
             pass
         held.check()
         store.txn({prefix: 1}, if_held={prefix: held.token})
         assert store.locks(prefix)[0].host.endswith(f":{os.getpid()}")
 
     assert store.locks(prefix) == []
-    with pytest.raises(LockLost, match="released"):
+    with pytest.raises(LockLost, match="has been released"):
         held.check()
 
 
@@ -60,12 +62,31 @@ def test_a_holder_that_cannot_renew_knows_before_the_next_is_granted_it(store, s
             store.txn({prefix: 1}, if_held={prefix: first.token})
 
 
-def test_a_loss_is_raised_once(store, prefix):
-    with store.lock(prefix, ttl=1) as held:
+def test_a_loss_is_raised_once(store, prefix, monkeypatch):
+    monkeypatch.setattr(holding, "RENEW_AFTER", 0.001)
+    with store.lock(prefix) as held:
         store.force_release(prefix)
         wait_until(lambda: held.is_lost)
         with pytest.raises(LockLost, match="administrator"):
             held.check()
+
+
+def test_a_renewal_that_the_release_overtakes_reports_no_loss(store, prefix, monkeypatch):
+    async def overtake(client, request, *args):
+        reply = await send(client, request, *args)
+        if isinstance(request, ReleaseLock):
+            await tenure.renew(held)
+        return reply
+
+    send = BaseClient._send
+    monkeypatch.setattr(BaseClient, "_send", overtake)
+    tenure = store._tenure(holding.LockTerms(prefix, 30, None))
+
+    with hold(tenure) as held:
+        pass
+
+    with pytest.raises(LockLost, match="has been released"):
+        held.check()
 
 
 def test_waiters_keep_their_places_from_one_request_to_the_next(store, prefix, monkeypatch):

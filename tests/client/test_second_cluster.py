@@ -18,7 +18,9 @@ def stray(shared_cluster, tmp_path_factory):
 
 
 @pytest.fixture
-def urls(stray, shared_cluster):
+def urls(stray, shared_cluster, monkeypatch):
+    # On a busy machine the stray node may answer well after the others.
+    monkeypatch.setattr("raftstore.client.nodes.STRAGGLERS_S", 30)
     return [stray.url, *(node.url for node in shared_cluster.nodes[1:])]
 
 

@@ -3,20 +3,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from raftstore.client import Client, nodes, watching
-from raftstore.client.blocking import BlockingNetwork
+from raftstore.client import nodes, watching
 from raftstore.model import errors
 from tests.client.script import change, events, freeze, progress, proxy_error, refusal
 from tests.cluster.harness import wait_until
 
-
-@pytest.fixture(autouse=True)
-def quick_return(monkeypatch):
-    monkeypatch.setattr(watching, "RETURN_S", 0.02)
+pytestmark = pytest.mark.usefixtures("simulated_time")
 
 
-def test_a_watch_resumes_on_another_node_after_the_last_whole_event(connect, scripted, monkeypatch):
-    monkeypatch.setattr(watching, "SILENCE_S", 0.5)
+def test_a_watch_resumes_on_another_node_after_the_last_whole_event(connect, scripted):
     steps = [
         events(change(1), progress(4), change(5)[:-9]),
         events(change(5), after=4, then=freeze),
@@ -45,15 +40,12 @@ def test_watches_spread_over_the_nodes_that_answer(connect, scripted, dead_url, 
     assert min(len(server.seen) for server in servers) >= 5
 
 
-def test_the_watchers_of_a_lost_node_do_not_come_back_together(scripted, monkeypatch):
-    pauses = []
-
-    async def sleep(_, seconds):
-        pauses.append(seconds)
-
-    monkeypatch.setattr(BlockingNetwork, "sleep", sleep)
+def test_the_watchers_of_a_lost_node_do_not_come_back_together(
+    connect, scripted, simulated_time, monkeypatch
+):
+    pauses = simulated_time
     monkeypatch.setattr(watching, "chance", random.Random(1))
-    with Client(scripted(events(change(1))).url, "token") as store, store.watch() as watch:
+    with connect(scripted(events(change(1))).url) as store, store.watch() as watch:
         for _ in range(20):
             next(watch)
 
@@ -95,10 +87,7 @@ def test_a_watch_with_progress_reports_quiet_seconds_and_outages(connect, script
             next(watch)
 
 
-def test_a_watch_with_progress_notices_a_proxy_that_passes_on_only_the_headers(
-    connect, scripted, monkeypatch
-):
-    monkeypatch.setattr(watching, "SILENCE_S", 0.3)
+def test_a_watch_with_progress_notices_a_proxy_that_passes_on_only_the_headers(connect, scripted):
     with connect(scripted(events(then=freeze)).url, timeout=0.1) as store:
         watch = store.watch(progress=True)
         with pytest.raises(errors.Unavailable, match="proxy"):

@@ -78,7 +78,7 @@ def test_a_command_reads_the_cluster_and_leaves_a_cache_for_the_next(env, unreac
     output = run(*read, env=env | {"RAFTSTORE_URL": os.environ["RAFTSTORE_URL"]})
 
     assert "size 2" in output
-    assert "of the cache" in output
+    assert "from the cache" in output
 
 
 def test_the_check_finds_the_shops_config_module(env):

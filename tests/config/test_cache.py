@@ -102,7 +102,7 @@ def test_processes_that_declare_different_keys_never_get_a_mix_of_revisions(
     assert (both.a, both.b) == (1, 1)
 
     assert restart(prefix, "a").a == 2
-    with pytest.raises(ConfigError, match="neither a cluster nor a cached value"):
+    with pytest.raises(ConfigError, match="no value is cached"):
         _ = declare(prefix, "b").b
 
 

@@ -33,7 +33,10 @@ def reads(shop, count=100):
     return [pinned()(lambda: shop.a)() for _ in range(count)]
 
 
-def test_a_share_of_tasks_get_the_value_and_it_is_promoted_and_never_cached(shop, try_out, canary):
+def test_a_share_of_tasks_get_the_value_and_it_is_promoted_and_never_cached(
+    shop, try_out, canary, monkeypatch
+):
+    monkeypatch.setattr("os.fsync", lambda _: None)  # a slow disk could outlast the canary
     try_out(seconds=2, min_requests=10)
     seen = reads(shop, 200)
     for _ in range(50):
@@ -184,7 +187,7 @@ def test_a_value_that_an_application_cannot_parse_is_rolled_back_unseen(store, p
     store.start_canary(f"{prefix}/a", "many")
 
     wait_until(lambda: canary().state == "rolled_back")
-    assert "does not fit Shop.a" in canary().reason
+    assert "is not valid for Shop.a" in canary().reason
     assert set(reads(shop)) == {0}
 
 

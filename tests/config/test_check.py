@@ -37,7 +37,7 @@ def test_it_fails_on_a_misfit_publishes_nothing_then_and_lists_undeclared_keys(
     done = check("--publish", check=False)
 
     assert done.returncode == 1
-    assert f"'{prefix}/a' does not fit Shop.a" in done.stdout
+    assert f"'{prefix}/a' is not valid for Shop.a" in done.stdout
     assert f"undeclared  {prefix}/old" in done.stdout
     assert schemas() == {}
     write(a=1)

@@ -172,7 +172,7 @@ def test_a_key_outside_the_tokens_scope_does_not_pass_for_unset(prefix, one_node
 
     assert Shop().mine == 1
     for read in (lambda: Shop().theirs, lambda: elsewhere.x):
-        with pytest.raises(ConfigError, match="may not read"):
+        with pytest.raises(ConfigError, match="permission to read"):
             read()
 
 
@@ -207,12 +207,12 @@ def test_a_base_class_lends_its_settings_to_each_prefix(prefix, write):
         ("shop", {"__annotations__": {"x": int}, "x": Setting(0, min=1)}, "at least 1"),
         ("shop", {"__annotations__": {"x": list[int] | set[int]}}, "Shop.x cannot be declared"),
         ("shop", {"__annotations__": {"x": threading.Thread}}, "Shop.x cannot be declared.*Thread"),
-        ("shop", {"__annotations__": {"override": int}}, "method for tests"),
+        ("shop", {"__annotations__": {"override": int}}, "method of that name"),
         ("shop", {"x": 1}, "Shop.x has no type"),
         ("shop", {"x": Flag({"percent": 101})}, "Shop.x cannot be declared"),
         ("shop", {"x": Targeted[int](0, min=1)}, "at least 1"),
         ("shop", {"x": Targeted([])}, "Shop.x has no type"),
-        ("shop", {"x": Targeted[make_dataclass("Game", [("rules", str)]) | None](None)}, "told from rules"),
+        ("shop", {"x": Targeted[make_dataclass("Game", [("rules", str)]) | None](None)}, "targeting rules"),
         ("a//b", {}, "prefix of Shop"),
     ],
 )

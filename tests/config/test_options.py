@@ -35,7 +35,7 @@ def test_a_secret_comes_from_a_file_however_that_was_saved(saved, tmp_path, sett
 
 def test_a_mistake_with_a_secret_file_is_named_and_the_secret_is_not(tmp_path, monkeypatch):
     monkeypatch.setenv("RAFTSTORE_TOKEN_FILE", "hunter2")
-    with pytest.raises(Invalid, match=r"^The file that RAFTSTORE_TOKEN_FILE names cannot be read: No such"):
+    with pytest.raises(Invalid, match=r"^The file given in RAFTSTORE_TOKEN_FILE cannot be read: No such"):
         secret("RAFTSTORE_TOKEN")
     (tmp_path / "hunter2").write_text("\n")
     with pytest.raises(Invalid, match="is empty"):
@@ -65,7 +65,7 @@ def test_only_with_debug_and_no_url_does_an_application_use_the_local_cluster(
     local_cluster, prefix, shop, settings
 ):
     local_cluster.client().put(f"{prefix}/a", 1)
-    with pytest.raises(Invalid, match="No cluster is named"):
+    with pytest.raises(Invalid, match="No cluster is configured"):
         find_cluster()
 
     settings.DEBUG = True
@@ -108,7 +108,7 @@ def test_offline_there_is_no_cluster_and_no_cache_and_writes_stay_in_memory(
 def test_test_settings_with_an_empty_url_win_over_the_shell(store, settings):
     settings.RAFTSTORE_URL = ""
 
-    with pytest.raises(Invalid, match="No cluster is named"):
+    with pytest.raises(Invalid, match="No cluster is configured"):
         find_cluster()
 
 

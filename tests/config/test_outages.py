@@ -4,6 +4,7 @@ import os
 import pytest
 
 from raftstore.config import Config, ConfigError, pinned, status, wait_for
+from raftstore.config.connection import ClusterAddress
 from raftstore.config.follower import MirrorFeed
 from raftstore.config.memory import memory
 from raftstore.formats import MASKED
@@ -14,6 +15,10 @@ from tests.cluster.harness import Cluster, wait_until
 def test_the_mirror_outlives_a_hung_node_a_dead_one_and_the_quorum(
     cluster, follow, prefix, shop, tmp_path, monkeypatch
 ):
+    def wait_for_the_survivor(address, timeout_s, **options):
+        return connect(address, 30 if address.urls == (third.url,) else timeout_s, **options)
+
+    connect = ClusterAddress.connect
     monkeypatch.setattr("raftstore.client.watching.SILENCE_S", 1.5)
     first, second, third = cluster.nodes
     follow(cluster)
@@ -30,6 +35,8 @@ def test_the_mirror_outlives_a_hung_node_a_dead_one_and_the_quorum(
 
     follow(cluster)
     monkeypatch.setattr("raftstore.config.fallback.QUORUM_WAIT_S", 0.1)
+    monkeypatch.setattr("raftstore.config.fallback.SURVIVORS_S", 0.1)
+    monkeypatch.setattr(ClusterAddress, "connect", wait_for_the_survivor)
     monkeypatch.setenv("RAFTSTORE_CACHE_DIR", str(tmp_path / "empty"))
     assert (shop.a, status().source) == (2, "survivor")
     assert status().error
@@ -101,7 +108,7 @@ def test_with_neither_cluster_nor_a_sound_cache_a_read_raises_and_names_the_caus
     monkeypatch.setattr("raftstore.config.mirror.CACHE_AFTER_S", 0.2)
     monkeypatch.setattr("raftstore.config.mirror.FIRST_READ_S", 0.3)
 
-    with pytest.raises(ConfigError, match=f"{prefix}/a.*neither a cluster nor a cached value"):
+    with pytest.raises(ConfigError, match=f"{prefix}/a.*no value is cached"):
         _ = shop.a
     wait_until(lambda: "damaged" in caplog.text and "No node served" in status().error)
     with pytest.raises(ConfigError, match=r"No node served.*127.0.0.1.*RAFTSTORE_DEFAULTS"):
@@ -127,7 +134,7 @@ def test_defaults_apply_only_when_asked_for_or_in_development(shop, settings, un
 
     unreachable()
     settings.RAFTSTORE_DEFAULTS = "false"
-    with pytest.raises(ConfigError, match="neither a cluster"):
+    with pytest.raises(ConfigError, match="no value is cached"):
         _ = shop.a
 
     monkeypatch.setattr("raftstore.config.mirror.FIRST_READ_S", 30)
@@ -151,7 +158,7 @@ def test_the_override_file_wins_until_it_is_removed(one_node, prefix, shop, writ
     wait_until(lambda: status().overridden)
     write(a=2)
     assert shop.a == 1
-    wait_until(lambda: f"{override_file} wins over the cluster" in caplog.text)
+    wait_until(lambda: f"{override_file} overrides" in caplog.text)
 
     override_file.unlink()
     wait_until(lambda: shop.a == 2)
@@ -164,7 +171,7 @@ def test_a_broken_override_file_leaves_the_last_good_one(prefix, shop, override_
     assert shop.a == 5
 
     override_file.write_text(broken.replace("PREFIX", prefix))
-    wait_until(lambda: "is broken" in caplog.text)
+    wait_until(lambda: "cannot be used" in caplog.text)
     assert shop.a == 5
     assert str(override_file) in status().problems
 

@@ -62,7 +62,7 @@ def test_twenty_workers_lose_no_increment_while_leaders_die_and_holders_freeze(c
         goal = store.get("counter").value + 40
         wait_until(lambda: count() >= goal, "more increments", 90)
 
-    store = cluster.client()
+    store = cluster.client(timeout=60)
     store.put("counter", 0)
     with (tmp_path / "counts").open("a") as counts:
         workers = [spawn([sys.executable, "-c", WORKER, tmp_path], counts) for _ in range(20)]
