@@ -88,7 +88,7 @@ class Conformer:
             return frozenset(_JSON_TYPES)
         if "$ref" in schema or self._options or self._choices:
             return frozenset()
-        has_rules = {
+        has_rules: dict[type, object] = {
             bool: False,
             type(None): False,
             int: self._scalar or self._bounds,

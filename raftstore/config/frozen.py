@@ -10,7 +10,7 @@ from uuid import UUID
 
 from msgspec import Struct
 
-_PLAIN = frozenset({str, int, float, bool, type(None)})
+_PLAIN: frozenset[type] = frozenset({str, int, float, bool, type(None)})
 _IMMUTABLE = (*_PLAIN, bytes, Decimal, date, time, timedelta, Enum, UUID, frozenset)
 
 
