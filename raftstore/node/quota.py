@@ -9,6 +9,7 @@ from raftstore.node.peers.questions import Peers
 from raftstore.state.state import State
 
 WARN_AT = 0.8
+MENTION_OVERHEAD_AT = 0.01
 # A disk draws a warning once its free space is down to this many times the reserve.
 WARN_AT_RESERVES = 4
 
@@ -54,10 +55,11 @@ class Quota:
 
     def _live_cure(self, state: State) -> str:
         cure = "Delete keys, or have an operator raise the nodes' quota"
-        if state.plain_bytes > self.live_bytes * WARN_AT:
+        overhead = state.live_bytes - state.plain_bytes
+        if state.plain_bytes > self.live_bytes * WARN_AT or overhead < self.live_bytes * MENTION_OVERHEAD_AT:
             return cure
         return (
-            f"Of that, {_mib(state.live_bytes - state.plain_bytes)} is overhead: the extra memory that each "
+            f"Of that, {_mib(overhead)} is overhead: the extra memory that each "
             "key, timer and secret needs, which counts since version 0.2.0. Once the quota is reached, new "
             f"keys are refused, but existing ones can still be changed. {cure}"
         )

@@ -176,6 +176,7 @@ def test_history_fills_its_quota_and_compaction_frees_the_space(node):
     store.put("churn", LARGE)
     with pytest.raises(Compacted):
         store.get("churn", revision=first)
+    store.call(requests.Compact(store.delete("churn")))  # the other tests of this node need the room
 
 
 def test_a_filling_disk_warns_then_refuses_writes_but_not_reads_and_deletes(node, tmp_path):

@@ -51,6 +51,13 @@ def test_a_cluster_that_is_over_its_quota_only_by_overhead_warns_and_takes_all_b
         write(state, KeyOp("1", b"1" * MIB))
 
 
+def test_a_write_that_is_simply_too_large_is_not_blamed_on_overhead():
+    with pytest.raises(QuotaExceeded) as refused:
+        write(with_tiny_keys(1), KeyOp("new", b"1" * MIB))
+
+    assert "overhead" not in refused.value.detail
+
+
 def test_timers_count_with_their_overhead():
     state = with_tiny_keys(1)
     state.document_overhead = MIB
