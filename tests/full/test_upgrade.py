@@ -15,7 +15,7 @@ NEEDS_VERSION_2 = {"before": 1, "audit": True}
 @pytest.fixture
 def cluster(tmp_path, earlier):
     """Three nodes of 0.1.0. They are patient, so that a busy machine does not choose the leader."""
-    with Cluster(tmp_path, ("--election-ms", 500)) as cluster:
+    with Cluster(tmp_path, ("--election-ms", 2000)) as cluster:
         first = cluster.new_node("n1")
         made = json.loads(earlier.manage("raft_init", *first.options, "--json"))
         cluster.secret, cluster.token, first.checkout = made["secret"], made["token"], earlier.path
@@ -40,9 +40,16 @@ def restart(node, checkout):
 
 
 def make_leader(node):
-    if node.cluster.leader() is not node:
-        assert node.http.post("transfer", json={"name": node.name}).is_success
-    assert node.cluster.leader() is node
+    """A node that has just started may not be heard yet, and a slow handover has an unknown outcome."""
+
+    def leads():
+        if node.cluster.leader() is node:
+            return True
+        reply = node.http.post("transfer", json={"name": node.name})
+        assert reply.status_code in (200, 409, 503, 504), reply.text
+        return False
+
+    wait_until(leads, f"{node.name} to lead")
 
 
 @contextmanager
@@ -70,15 +77,25 @@ def in_use(cluster, earlier):
     writers.check(*cluster.nodes)
 
 
+def status(node):
+    return wait_until(node.status, f"the status of {node.name}")
+
+
 def version(node):
-    return (node.status() or {}).get("cluster_version")
+    return status(node)["cluster_version"]
 
 
-def held_up_by(node):
-    """The nodes that the refusal of a request for version 2 names."""
-    reply = node.http.post("compact", json=NEEDS_VERSION_2)
-    assert (reply.status_code, reply.json()["code"]) == (409, "upgrade_pending")
-    return [other for other in node.cluster.nodes if other.name in reply.json()["detail"]]
+def wait_until_held_up(node, *, by):
+    """The refusal of a request for version 2 also names an upgraded node until the two have been in touch."""
+
+    def names_them():
+        reply = node.http.post("compact", json=NEEDS_VERSION_2)
+        if reply.status_code == 503:  # an election
+            return False
+        assert (reply.status_code, reply.json()["code"]) == (409, "upgrade_pending")
+        return [other for other in node.cluster.nodes if other.name in reply.json()["detail"]] == by
+
+    wait_until(names_them, f"{node.name} to name {by}")
 
 
 def test_a_cluster_is_upgraded_one_node_at_a_time_and_no_request_fails(cluster, earlier):
@@ -88,13 +105,14 @@ def test_a_cluster_is_upgraded_one_node_at_a_time_and_no_request_fails(cluster, 
         restart(n2, ROOT)
         work()
         assert cluster.leader() is n1
-        assert held_up_by(n2) == [n1, n3]
+        wait_until_held_up(n2, by=[n1, n3])
         make_leader(n2)
         work()
 
         restart(n3, ROOT)
         work()
-        assert held_up_by(n2) == held_up_by(n3) == [n1]
+        wait_until_held_up(n2, by=[n1])
+        wait_until_held_up(n3, by=[n1])
         make_leader(n1)
         work()
 
@@ -104,7 +122,8 @@ def test_a_cluster_is_upgraded_one_node_at_a_time_and_no_request_fails(cluster, 
         work()
         restart(n1, ROOT)
         work()
-        assert (version(n1), version(n3), held_up_by(n1)) == (1, 1, [n2])
+        wait_until_held_up(n1, by=[n2])
+        assert version(n1) == version(n3) == 1
 
         restart(n2, ROOT)
         wait_until(lambda: all(version(node) == 2 for node in cluster.nodes), "the version to rise")
@@ -129,8 +148,10 @@ def test_either_release_joins_a_mixed_cluster_by_the_others_snapshot_and_holds_u
         node.stop()
         node.checkout = ROOT
         node.start()
-    cluster.leader()
-    assert (version(n4), held_up_by(n4)) == (1, [n5])
+    wait_until_held_up(n4, by=[n5])
+    assert version(n4) == 1
+    # A removal is refused unless the others have caught up.
+    wait_until(lambda: all(node.get("lag") == 0 for node in status(n4)["nodes"] if node["name"] != "n5"))
 
     cluster.manage_here("raft_member", "remove", "n5")
     wait_until(lambda: version(n4) == 2, "the version to rise")
@@ -153,10 +174,10 @@ def test_after_the_rise_the_earlier_release_is_refused_with_the_reason(cluster, 
     unmarked.rename(n3.data_dir)
     n3.start()
     wait_until(lambda: all("supports only version 1" in node.log for node in (n1, n2)), "the reason")
-    n1.client().put("after", 1)
-    assert n3.is_running and n3.status()["leader"] is None
+    n1.client(timeout=20).put("after", 1)
+    assert n3.is_running and status(n3)["leader"] is None
 
     n4, env = cluster.new_node("n4"), cluster.env
     refused = manage("raft_join", n1.peer, *n4.options, env=env, checkout=earlier.path, check=False)
     assert refused.returncode and "version 2" in refused.stderr, refused.stderr
-    assert [node["name"] for node in n1.status()["nodes"]] == ["n1", "n2", "n3"]
+    assert [node["name"] for node in status(n1)["nodes"]] == ["n1", "n2", "n3"]
