@@ -3,15 +3,13 @@
 from typing import Any
 
 from raftstore.model import replies, requests
-from raftstore.model.errors import StoreError
 from raftstore.model.keys import covered_by
 from raftstore.operations.attempt import Attempt, Plan, operation, to_datetime
 from raftstore.operations.paging import first_of, keys_after, numeric_cursor, op_of, shown, take_page
 from raftstore.state import secrets
 from raftstore.state.documents import KeyOp, Signature
-from raftstore.state.keys import TEMPORARIES, FinishTemporary, check_key_revision
-from raftstore.state.schedules import SCHEDULED, ResumeScheduled, Scheduled, Unschedule, no_such_scheduled
-from raftstore.state.state import State
+from raftstore.state.keys import TEMPORARIES, FinishTemporary
+from raftstore.state.schedules import SCHEDULED, ResumeScheduled, Unschedule, no_such_scheduled
 
 
 @operation
@@ -33,7 +31,7 @@ async def list_scheduled(attempt: Attempt, request: requests.ListScheduled) -> r
             apply_at=to_datetime(change.due_ms),
             status="failed" if change.failure else "paused" if change.is_paused else "pending",
             reason=change.failure,
-            obstacle="" if change.failure else _obstacle(attempt.node.state, change),
+            obstacle="" if change.failure else change.obstacle(attempt.node.state, change.due_ms),
             ttl=change.ttl_ms and change.ttl_ms / 1000,
             if_revision=change.if_revision,
         )
@@ -69,10 +67,9 @@ async def list_temporary(attempt: Attempt, request: requests.ListTemporary) -> r
 
 @operation
 def end_temporary(attempt: Attempt, request: requests.EndTemporary) -> Plan:
-    key, node, sealed = attempt.principal.writable_key(request.key), attempt.node, {}
-    op = temporary.way_back if (temporary := node.state[TEMPORARIES].get(key)) else None
-    if op and op.value and not request.keep and secrets.needs_sealing(node.state, op):
-        sealed[secrets.digest(op)] = node.vault.seal(key, op.value)
+    key, node = attempt.principal.writable_key(request.key), attempt.node
+    temporary = None if request.keep else node.state[TEMPORARIES].get(key)
+    sealed = secrets.sealed_for(node.state, temporary.way_back, node.vault.seal) if temporary else {}
     return Plan(FinishTemporary(key, request.keep, request.if_revision, sealed))
 
 
@@ -82,15 +79,6 @@ def _writable_id(attempt: Attempt, name: str) -> str:
         raise no_such_scheduled(name)
     attempt.principal.writable_key(change.op.key)
     return name
-
-
-def _obstacle(state: State, change: Scheduled) -> str:
-    try:
-        change.check_still_allowed(state, change.due_ms)
-        check_key_revision(state, change.op.key, change.if_revision)
-    except StoreError as error:
-        return error.detail
-    return ""
 
 
 def _pending(attempt: Attempt, op: KeyOp, by: Signature) -> dict[str, Any]:

@@ -35,20 +35,23 @@ class Scheduled(Timer, frozen=True):
         return self.op
 
     def fire(self, state: State, name: str, sealed: secrets.Sealed) -> None:
-        try:
-            self.check_still_allowed(state, state.summary.time_ms)
-            check_key_revision(state, self.op.key, self.if_revision)
-        except StoreError as error:
-            state.set(SCHEDULED, name, replace(self, failure=error.detail))
+        if failure := self.obstacle(state, state.summary.time_ms):
+            state.set(SCHEDULED, name, replace(self, failure=failure))
             if state.summary.version >= versions.FAILED_SCHEDULES_ARE_AUDITED:
-                state.audit(self.by, "schedule.fail", self.op.key, f"id {name} - {error.detail}")
+                state.audit(self.by, "schedule.fail", self.op.key, f"id {name} - {failure}")
         else:
             op = secrets.as_stored(state, self.op, sealed)
             state.set(SCHEDULED, name, None)
             write_revision(state, [op], self.by, self.ttl_ms, RevisionNote("scheduled"))
 
-    def check_still_allowed(self, state: State, time_ms: int) -> None:
-        accounts.check_still_allowed(state, self.by, [self.op], time_ms)
+    def obstacle(self, state: State, time_ms: int) -> str:
+        """Why it would fail at that time, as things stand."""
+        try:
+            accounts.check_still_allowed(state, self.by, [self.op], time_ms)
+            check_key_revision(state, self.op.key, self.if_revision)
+        except StoreError as error:
+            return error.detail
+        return ""
 
 
 # By key, the names of its scheduled changes. A set is replaced whole, since other threads read it.

@@ -32,32 +32,33 @@ TARGETED_KEYS = Index[bool]()
 _decode = msgspec.json.Decoder(_Marks | bool).decode
 
 
+def _marks_of(schema: bytes | None) -> _Marks:
+    found = schema is not None and _decode(schema)
+    return found if isinstance(found, _Marks) else _Marks()
+
+
 def is_write_only(schema: bytes | None) -> bool:
-    found = schema is not None and _decode(schema)
-    return isinstance(found, _Marks) and found.write_only is True
-
-
-def _declares(schema: bytes | None) -> bool:
-    found = schema is not None and _decode(schema)
-    return isinstance(found, _Marks) and found.is_declared is True
+    return _marks_of(schema).write_only is True
 
 
 def _index(state: State, prefix: str, old: bytes | None, schema: bytes | None) -> None:
-    if is_write_only(schema):
+    marks = _marks_of(schema)
+    if marks.write_only is True:
         secrets.note_prefix(state, prefix)
         state[secrets.WRITE_ONLY][prefix] = True
     else:
         state[secrets.WRITE_ONLY].pop(prefix, None)
     folder, _, name = prefix.rpartition("/")
     for index, part in ((DECLARED_BY_FOLDER, folder), (DECLARED_BY_NAME, name)):
-        keys = [key for key in state[index].get(part, ()) if key != prefix] + [prefix] * _declares(schema)
+        keys = [key for key in state[index].get(part, ()) if key != prefix]
+        if marks.is_declared is True:
+            keys.append(prefix)
         if keys:
             state[index][part] = tuple(keys)
         else:
             state[index].pop(part, None)
-    found = schema is not None and _decode(schema)
-    if isinstance(found, _Marks) and (found.is_flag is True or found.is_targeted is True):
-        state[TARGETED_KEYS][prefix] = found.is_flag is True
+    if marks.is_flag is True or marks.is_targeted is True:
+        state[TARGETED_KEYS][prefix] = marks.is_flag is True
     else:
         state[TARGETED_KEYS].pop(prefix, None)
 
@@ -67,7 +68,7 @@ SCHEMAS = Table("schema", bytes, _index)
 
 def is_declared(state: State, key: str) -> bool:
     """Whether an application's code has published the key as one of its settings."""
-    return any(_declares(state[SCHEMAS].get(prefix)) for prefix in prefixes_of(key))
+    return any(_marks_of(state[SCHEMAS].get(prefix)).is_declared is True for prefix in prefixes_of(key))
 
 
 def version_of(schema: bytes | None) -> str:

@@ -4,7 +4,7 @@ A key is secret if a write has marked it so, or a schema over it is `writeOnly`.
 is then secret too. When its secrecy ends, the values from before that moment stay secret.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from hashlib import blake2b
 
 from raftstore.model.errors import Conflict
@@ -111,6 +111,11 @@ def needs_sealing(state: State, op: KeyOp) -> bool:
 
 def digest(op: KeyOp) -> bytes:
     return blake2b(b"%b\0%b" % (op.key.encode(), op.value or b""), digest_size=16).digest()
+
+
+def sealed_for(state: State, op: KeyOp, seal: Callable[[str, bytes], bytes]) -> dict[bytes, bytes]:
+    """What an entry has to bring for `as_stored`."""
+    return {digest(op): seal(op.key, op.value)} if op.value and needs_sealing(state, op) else {}
 
 
 def as_stored(state: State, op: KeyOp, sealed: Sealed) -> KeyOp:

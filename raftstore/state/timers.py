@@ -80,11 +80,12 @@ def plan_firing(state: State, now_ms: int, seal: Callable[[str, bytes], bytes]) 
     due = [
         timer for _, timer in islice(_due(state, max(now_ms, state.summary.time_ms)), MAX_TIMERS_PER_ENTRY)
     ]
-    sealed, size_bytes = {}, 0
+    sealed: dict[bytes, bytes] = {}
+    size_bytes = 0
     for op in (timer.waiting_op for timer in due):
-        if op and op.value and size_bytes < MAX_SEALED_BYTES and secrets.needs_sealing(state, op):
-            sealed[secrets.digest(op)] = seal(op.key, op.value)
-            size_bytes += len(op.value)
+        if op and size_bytes < MAX_SEALED_BYTES:
+            sealed |= (more := secrets.sealed_for(state, op, seal))
+            size_bytes += sum(map(len, more.values()))
     return FireTimers(sealed) if due else None
 
 

@@ -66,7 +66,7 @@ def some_command(random, state, time_ms):
     reviewable += [ResumeScheduled(name) for name, change in state[SCHEDULED].items() if change.is_paused][:1]
     reviewable += [StartCanary(op, stamp, 10, 50, 1)] * (2 if op.value else 0)
     for key, canary in sorted(state[RUNNING].items())[:1]:
-        sealed = {secrets.digest(canary.op): seal(key, canary.op.value)}
+        sealed = secrets.sealed_for(state, canary.op, seal)
         own += [
             JudgeCanary(key, canary.id, "promoted", "", CanaryCounts(), sealed),
             StopCanary(key, canary.id),

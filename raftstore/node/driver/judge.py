@@ -101,9 +101,7 @@ class Judge:
                 return JudgeCanary(key, canary.id, canary.state, "", board.add_up(now_ms))
         for key, canary in state[RUNNING].items():
             if verdict := (board := self._board(canary, now_ms)).verdict(now_ms, is_due=canary.is_due):
-                op, sealed = canary.op, {}
-                if verdict[0] == "promoted" and op.value and secrets.needs_sealing(state, op):
-                    sealed[secrets.digest(op)] = seal(key, op.value)
+                sealed = secrets.sealed_for(state, canary.op, seal) if verdict[0] == "promoted" else {}
                 quote = "" if is_hidden(state, canary) else board.quote
                 return JudgeCanary(key, canary.id, *verdict, board.counts, sealed, quote)
         self._round_ms = now_ms + ROUND_MS + (self._workers + len(self._rejected)) * ROUND_MS_PER_WORKER
