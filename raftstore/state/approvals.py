@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from raftstore.model.errors import Conflict, Forbidden, Invalid, NotFound, StoreError, TooLarge
-from raftstore.model.limits import MAX_OPEN_PROPOSALS, MAX_OPEN_PROPOSALS_EACH
+from raftstore.model.limits import MAX_OPEN_PROPOSAL_BYTES, MAX_OPEN_PROPOSALS, MAX_OPEN_PROPOSALS_EACH
 from raftstore.model.replies import ProposalState
 from raftstore.model.rights import Rights
 from raftstore.state import accounts, protections, secrets
@@ -21,6 +21,7 @@ from raftstore.state.state import State, Table
 
 KEPT_CLOSED_PROPOSALS = 200
 KEPT_CLOSED_BYTES = 16 << 20
+OP_OVERHEAD_BYTES = 128
 
 
 class ProposalRecord(Struct, frozen=True):
@@ -92,13 +93,7 @@ def check(state: State, action: Action, by: Signature, *, is_proposal: bool) -> 
     if is_proposal:
         if not ops:
             raise Invalid("This changes no key, so there is nothing to approve.")
-        waiting = [each.by for each in state[PROPOSALS].values() if each.state == "open"]
-        own = sum((each.author, each.person) == (by.author, by.person) for each in waiting)
-        if len(waiting) >= MAX_OPEN_PROPOSALS or own >= MAX_OPEN_PROPOSALS_EACH:
-            raise TooLarge(
-                f"One author may have {MAX_OPEN_PROPOSALS_EACH} proposals open or outdated, and the cluster "
-                f"{MAX_OPEN_PROPOSALS:,}. Delete some first."
-            )
+        _check_room(state, by)
     return ops
 
 
@@ -180,6 +175,25 @@ def close_outdated(state: State) -> None:
 
 def no_such_proposal(name: str) -> NotFound:
     return NotFound(f"There is no proposal {name[:40]!r}.")
+
+
+def _check_room(state: State, by: Signature) -> None:
+    """The quota is not enough: it lets deletes pass, and a delete of a prefix is stored as all its keys."""
+    waiting = {name: each for name, each in state[PROPOSALS].items() if each.state == "open"}
+    own = sum((each.by.author, each.by.person) == (by.author, by.person) for each in waiting.values())
+    if len(waiting) >= MAX_OPEN_PROPOSALS or own >= MAX_OPEN_PROPOSALS_EACH:
+        raise TooLarge(
+            f"One author may have {MAX_OPEN_PROPOSALS_EACH} proposals open or outdated, and the cluster "
+            f"{MAX_OPEN_PROPOSALS:,}. Delete some first."
+        )
+    sizes = (
+        state.size_of(PROPOSALS, name) + len(each.ops) * OP_OVERHEAD_BYTES for name, each in waiting.items()
+    )
+    if sum(sizes) >= MAX_OPEN_PROPOSAL_BYTES:
+        raise TooLarge(
+            f"The open and outdated proposals are at their limit of {MAX_OPEN_PROPOSAL_BYTES >> 20} MiB. "
+            "Delete some first."
+        )
 
 
 def _propose(state: State, index: int, action: Action, by: Signature, ops: list[KeyOp]) -> int:

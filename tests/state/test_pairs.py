@@ -3,6 +3,7 @@
 import pytest
 
 from raftstore.model.canaries import CanaryCounts
+from raftstore.model.errors import TooLarge
 from raftstore.node.lifecycle.origin import Origin
 from raftstore.raft.membership import Membership
 from raftstore.state.approvals import PROPOSALS, CloseProposal
@@ -41,6 +42,17 @@ def test_a_compaction_takes_a_value_in_clear_out_of_the_proposals_too():
     assert log.state[PROPOSALS].keys() == {waiting, recent}
     approve(log, waiting)
     assert log.values["other"] == b"1"
+
+
+def test_proposed_deletes_cannot_grow_without_bound_although_the_quota_lets_them_pass(monkeypatch):
+    monkeypatch.setattr("raftstore.state.approvals.MAX_OPEN_PROPOSAL_BYTES", 10_000)
+    log, delete_all = Applying(), WriteKeys([], 0, clear=("a",))
+    log.do(WriteKeys([KeyOp(f"a/{number}", b"1") for number in range(100)], 0))
+    first = log.do(delete_all, is_proposal=True)
+
+    assert isinstance(log.do(delete_all, is_proposal=True), TooLarge)
+    log.do(CloseProposal(str(first)))
+    assert isinstance(log.do(delete_all, is_proposal=True), int)
 
 
 def test_a_proposal_stays_outdated_across_a_restore():
