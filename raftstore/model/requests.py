@@ -275,9 +275,9 @@ class Diff(Paged[replies.Differences]):
 class Revert(KeyWrite[replies.Done]):
     """Undo one `revision`, or restore `prefix` to how it was at `to_revision`.
 
-    Two options go with `prefix`. With `if_revision`, the request fails if anything under the prefix changed
+    Three options go with `prefix`. With `if_revision`, the request fails if anything under the prefix changed
     after that revision. With `partial`, a revert that is too large for one revision restores as many keys as
-    fit.
+    fit. With `after`, only the keys that sort after that one are restored, so a dry run can check each part.
     """
 
     route = Route("POST", "revert", replies.Done)
@@ -286,6 +286,7 @@ class Revert(KeyWrite[replies.Done]):
     to_revision: Revision | None = None
     if_revision: Revision | None = None
     partial: bool = False
+    after: str | None = None
 
 
 class Reveal(Write[replies.Item]):

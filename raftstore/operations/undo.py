@@ -26,7 +26,7 @@ from raftstore.storage.history import Step, first_id, revision_of
 @operation
 async def revert(attempt: Attempt, request: requests.Revert) -> Plan:
     if request.revision is not None and request.prefix is None and request.to_revision is None:
-        if request.if_revision is not None or request.partial:
+        if request.if_revision is not None or request.partial or request.after is not None:
             raise Invalid(
                 "`if_revision` and `partial` can only be used with `prefix`. Undoing one revision always "
                 "checks that its keys are unchanged."
@@ -40,7 +40,7 @@ async def revert(attempt: Attempt, request: requests.Revert) -> Plan:
         await attempt.read(lambda state: check_unchanged(state, prefix, seen))
 
     def find(db: Database) -> tuple[list[Step], bool]:
-        steps = written_between(db, spans([prefix]), target, latest)
+        steps = written_between(db, spans([prefix], request.after), target, latest)
         return _one_revision(step for step in steps if _needs_putting_back(attempt, db, step))
 
     steps, has_more = await attempt.query(find, latest)

@@ -315,7 +315,12 @@ def test_more_keys_than_a_revision_holds_take_batches(config, refused, alone, st
     assert "10,001 deleted" in config("delete --prefix @ --batches --dry-run").out
     assert config("delete --prefix @ --batches").out == f"Deleted 10,001 keys at revision {full + 2}.\n"
     assert "--batches" in refused(f"revert --prefix @ --to {full}")
-    assert "10,001 added" in config(f"revert --prefix @ --to {full} --batches").out
+    revert = f"revert --prefix @ --to {full} --batches"
+    store.set_schema(last := f"{prefix}/key9999", {"maximum": 0})
+    assert "key9999" in refused(revert, "--dry-run"), "a key of the second batch is checked too"
+    store.delete_schema(last)
+    assert "10,001 added, 0 changed, 0 deleted. Nothing was written." in config(revert, "--dry-run").out
+    assert "10,001 added" in config(revert).out
 
     with start(alone, "list", prefix) as listing:
         assert listing.stdout.readline().startswith(b"KEY")

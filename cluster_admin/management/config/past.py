@@ -75,7 +75,8 @@ def history(store: Client, args: Namespace, out: Output) -> None:
 
 
 def diff(store: Client, args: Namespace, out: Output) -> None:
-    found = differences(store, args.prefix, args.old, args.new)
+    pages = list(store.pages(Diff(args.old, args.new, args.prefix, limit=MAX_PAGE_ITEMS)))
+    found = Differences(pages[0].revision, [item for page in pages for item in page.items], None)
     if out.is_json:
         out.json(found)
     else:
@@ -93,11 +94,6 @@ def audit(store: Client, args: Namespace, out: Output) -> None:
     )
     header = ("TIME", "AUTHOR", "ACTION", "SUBJECT", "COMMENT", "DETAIL")
     return out.table(header, rows, empty="Nothing is on record.")
-
-
-def differences(store: Client, prefix: str, old: int, new: int | None) -> Differences:
-    pages = list(store.pages(Diff(old, new, prefix, limit=MAX_PAGE_ITEMS)))
-    return Differences(pages[0].revision, [item for page in pages for item in page.items], None)
 
 
 def _newest(store: Client, request: History | Audit, args: Namespace, out: Output) -> Iterator[Any]:

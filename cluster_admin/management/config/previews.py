@@ -12,18 +12,19 @@ from raftstore.model.requests import KeyWrite
 
 
 def show_dry_run(store: Client, requests: Iterable[KeyWrite[Any]], out: Output) -> None:
-    show_previews([_whole(store, store.preview(request)) for request in requests], out)
+    show_previews(store, [store.preview(request) for request in requests], out)
 
 
-def show_previews(previews: list[Preview], out: Output) -> None:
-    changes = sorted((change for preview in previews for change in preview.changes), key=lambda c: c.key)
+def show_previews(store: Client, previews: list[Preview], out: Output) -> None:
+    found = (change for preview in previews for change in _whole(store, preview).changes)
+    changes = sorted(found, key=lambda change: change.key)
     if out.is_json:
         out.json({"revision": previews[0].revision, "applied": False, "items": changes})
     else:
         show_differences(out, changes)
         out.line(f"{summary_of(changes)}. Nothing was written.")
-    for preview in previews:
-        out.warn(preview.warning)
+    for warning in dict.fromkeys(preview.warning for preview in previews):
+        out.warn(warning)
 
 
 def _whole(store: Client, preview: Preview) -> Preview:

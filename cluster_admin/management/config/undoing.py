@@ -6,14 +6,13 @@ from msgspec.structs import replace
 
 from cluster_admin.management.config import arguments
 from cluster_admin.management.config.display import show_differences, summary_of
-from cluster_admin.management.config.past import differences
 from cluster_admin.management.config.previews import show_dry_run, show_previews
 from cluster_admin.management.output import Output
 from cluster_admin.management.subcommands import Subcommands
 from raftstore.client import Client
 from raftstore.model.errors import Invalid
 from raftstore.model.limits import MAX_PAGE_ITEMS
-from raftstore.model.replies import Difference
+from raftstore.model.replies import Difference, Preview
 from raftstore.model.requests import Compact, ListKeys, Revert
 
 
@@ -44,10 +43,7 @@ def revert(store: Client, args: Namespace, out: Output) -> None:
     request = Revert(args.revision, args.prefix, args.to_revision, comment=args.comment)
     request.partial = args.batches and args.prefix is not None
     if args.dry_run and request.partial:
-        # Each batch is planned from the outcome of the one before, so the node can check only the first.
-        preview = store.preview(request)
-        preview.changes = differences(store, args.prefix, preview.revision, args.to_revision).items
-        return show_previews([preview], out)
+        return show_previews(store, _preview_batches(store, request), out)
     if args.dry_run:
         return show_dry_run(store, [request], out)
     revision, changes = _undo(store, request, out) if args.prefix is None else _put_back(store, request, out)
@@ -85,6 +81,15 @@ def _put_back(store: Client, request: Revert, out: Output) -> tuple[int, list[Di
         revision, changes = done.revision, changes + made
         if not (made and request.partial):
             return revision, changes
+
+
+def _preview_batches(store: Client, request: Revert) -> list[Preview]:
+    """A batch holds the first keys that differ, so the next one starts after its last key."""
+    previews = [last := store.preview(request)]
+    while last.changes:
+        after = max(change.key for change in last.changes)
+        previews.append(last := store.preview(replace(request, after=after, if_revision=last.revision)))
+    return previews
 
 
 def _changes(store: Client, prefix: str, first: int, last: int) -> list[Difference]:
