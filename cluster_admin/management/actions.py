@@ -27,8 +27,8 @@ def add_actions(parser: ArgumentParser, **helps: str) -> dict[str, ArgumentParse
 
 
 def add_data_dir(parser: ArgumentParser, default: str | None = None) -> None:
-    text = "a running node on this host, in place of URL and token"
-    parser.add_argument("--data-dir", type=Path, default=default, metavar="D", help=text)
+    text = "the data directory of a running node on this host; no URL or token is needed then"
+    parser.add_argument("--data-dir", type=Path, default=default, metavar="DIR", help=text)
 
 
 def open_store(options: dict[str, Any]) -> AbstractContextManager[Store]:

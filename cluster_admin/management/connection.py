@@ -8,7 +8,9 @@ from raftstore.config.connection import find_cluster
 
 
 def add_url(parser: ArgumentParser) -> None:
-    parser.add_argument("--url", help="one or several nodes, with commas (default: RAFTSTORE_URL)")
+    parser.add_argument(
+        "--url", help="the URL of a node, or several separated by commas (default: RAFTSTORE_URL)"
+    )
 
 
 def connect(options: dict[str, Any], *, timeout_s: float = 10) -> Client:

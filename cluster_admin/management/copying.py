@@ -10,8 +10,10 @@ from raftstore.model.store import Store
 
 
 def add_copy_options(parser: ArgumentParser) -> None:
-    parser.add_argument("--overwrite", action="store_true", help="also replace keys that are already set")
-    parser.add_argument("--dry-run", action="store_true", help="only say what would be copied")
+    parser.add_argument(
+        "--overwrite", action="store_true", help="also replace keys that already have a value"
+    )
+    parser.add_argument("--dry-run", action="store_true", help="show what would be copied, but write nothing")
 
 
 def copy_values(
@@ -27,7 +29,9 @@ def copy_values(
         store.call(Txn([*ops], checks, comment=f"Copied from {source}", dry_run=options["dry_run"]))
     verb = "Would copy" if options["dry_run"] else "Copied"
     lines = [
-        f"{verb} {key}" if key in copied else f"Kept {key}, which differs. --overwrite replaces it."
+        f"{verb} {key}"
+        if key in copied
+        else f"Kept {key}, which has a different value. Use --overwrite to replace it."
         for key in differing
     ]
     return [*lines, f"{verb} {len(copied)} of {len(values)} stored values."]

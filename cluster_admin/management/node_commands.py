@@ -13,7 +13,7 @@ from django.core.management.base import BaseCommand, CommandError
 
 
 class NodeCommand(BaseCommand):
-    help = "Makes or runs a node. It needs the full raftstore distribution."
+    help = "Create or run a node. This needs the raftstore package, not raftstore-client."
 
     def run_from_argv(self, argv: list[str]) -> None:
         hand_over(argv[1:])
@@ -23,7 +23,9 @@ class NeedsNodeProject(CommandError):
     """From a shell, a `RaftCommand` that raises this is handed over."""
 
     def __init__(self) -> None:
-        super().__init__("A node's directory can be opened only from a shell, or in the node's own project.")
+        super().__init__(
+            "--data-dir does not work through call_command() in this project. Run the command from a shell."
+        )
 
 
 def hand_over(args: list[str]) -> NoReturn:

@@ -64,8 +64,8 @@ def _last_backup(status: ClusterStatus) -> Part:
 def _advice(status: ClusterStatus) -> str:
     if status.health == "no_quorum":
         if all(node.reachable for node in status.nodes):
-            return "Every node is running. Let them reach each other, and the cluster forms again."
-        return "Start the missing nodes. If a majority is lost for good, see raft_recover --help."
+            return "Every node is running. The cluster recovers as soon as they can reach each other."
+        return "Start the missing nodes. If most nodes are permanently lost, see raft_recover --help."
     if safe := [node.name for node in status.nodes if node.reachable and node.safe_to_stop]:
         return f"Safe to stop, one at a time: {', '.join(safe)}."
-    return "No node is safe to stop: without any one of them, the cluster takes no writes."
+    return "No node is safe to stop. If one stops, the cluster cannot accept writes."

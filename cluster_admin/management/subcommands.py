@@ -27,11 +27,11 @@ class Subcommands:
         # Without SUPPRESS, a default here would replace an option given before the subcommand.
         common = ArgumentParser(add_help=False, argument_default=SUPPRESS)
         add_common(common)
-        common.add_argument("--no-color", action="store_true", help="never colour the output")
-        common.add_argument("--force-color", action="store_true", help="colour it also in a pipe")
+        common.add_argument("--no-color", action="store_true", help="do not colour the output")
+        common.add_argument("--force-color", action="store_true", help="colour the output even in a pipe")
         return self._choices.add_parser(name, help=help, description=help, parents=[common])
 
 
 def add_common(parser: ArgumentParser) -> None:
     add_url(parser)
-    parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")

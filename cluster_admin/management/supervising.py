@@ -28,7 +28,9 @@ POLL_S = 0.01
 
 
 def add_command(parser: ArgumentParser) -> None:
-    parser.add_argument("command", nargs="+", metavar="COMMAND", help="with its arguments, after --")
+    parser.add_argument(
+        "command", nargs="+", metavar="COMMAND", help="the command to run and its arguments; put -- before it"
+    )
 
 
 class Supervisor:

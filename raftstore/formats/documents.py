@@ -79,7 +79,7 @@ def _without(tree: dict[str, Any], paths: Collection[str], start: str = "") -> d
 
 def _holds(expression: str, profiles: Collection[str], line: int) -> bool:
     if "(" in expression:
-        raise Invalid("A profile expression with brackets is not supported. Write it without.", line=line)
+        raise Invalid("A profile expression with brackets is not supported. Remove the brackets.", line=line)
     return any(
         all((term.strip(" !") in profiles) != term.strip().startswith("!") for term in choice.split("&"))
         for choice in re.split("[,|]", expression)

@@ -55,7 +55,7 @@ def _pairs(entries: list[Any]) -> Iterator[tuple[int, str, str]]:
         fields = {name.lower(): value for name, value in entry.items()} if isinstance(entry, dict) else {}
         key, value = fields.get("key"), fields.get("value")
         if not (isinstance(key, str) and isinstance(value, str | None)):
-            raise Invalid(f"Entry {place} needs a key and a value that are both text.")
+            raise Invalid(f"Entry {place} needs a key and a value that are both strings.")
         yield place, key, value or ""
 
 
@@ -65,4 +65,4 @@ def _text(encoded: str, what: str) -> str:
     except UnicodeDecodeError:
         raise Invalid(f"{what} is not UTF-8 text. Remove that entry from the dump.") from None
     except ValueError:
-        raise Invalid(f"{what} is not base64, which a dump uses.") from None
+        raise Invalid(f"{what} is not valid base64. Make the dump again.") from None

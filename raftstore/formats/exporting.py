@@ -23,7 +23,7 @@ def export(
 ) -> str:
     """Names are relative to the prefix. Secrets are masked, unless `reveal` is given."""
     if format not in EXPORT_FORMATS:
-        raise Invalid(f"There is no export as {format!r}. Choose one of {', '.join(EXPORT_FORMATS)}.")
+        raise Invalid(f"{format!r} is not an export format. Choose one of {', '.join(EXPORT_FORMATS)}.")
     prefix = check_prefix(prefix)
     values = {item.key: _shown(item, reveal) for item in store.list(prefix, effective=effective).items}
     if format == "env":
@@ -55,9 +55,9 @@ def _env_lines(values: dict[str, Raw], prefix: str) -> Iterator[str]:
         name = env_text.env_name(relative)
         try:
             if not is_tidy_key(relative):
-                raise Invalid("its name there would be empty, or have a space at one end")
+                raise Invalid("its variable name would be empty, or start or end with a space")
             if keys.setdefault(name, key) != key:
-                raise Invalid(f"its name there, {name}, is also that of {keys[name]!r}")
+                raise Invalid(f"it would get the same variable name, {name}, as {keys[name]!r}")
             if value is _MASK:  # a program that loads the file must not take the mask for the password
                 yield f"{env_text.SECRET_COMMENT}{relative}\n"
                 continue

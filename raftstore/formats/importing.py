@@ -168,7 +168,7 @@ def _matching(globs: Sequence[str], keys: list[str], prefix: str) -> set[str]:
         }
         if not matches:
             raise Invalid(
-                f"The pattern for secrets {glob!r} matches no key of the file. Correct it, or leave it out."
+                f"The secret pattern {glob!r} matches no key in the file. Correct it, or leave it out."
             )
         found |= matches
     return found
@@ -192,7 +192,7 @@ def _spare_temporary(plan: ImportPlan, temporary: set[str]) -> None:
     if keys := [difference.key for difference in plan.differences if difference.key in temporary]:
         raise Conflict(
             f"The import would overwrite the temporary change of {listed(keys)}. "
-            "Wait for its end, or choose to overwrite temporary changes.",
+            "Wait until it ends, or choose to overwrite temporary changes.",
             key=keys[0],
             option="force",
         )
@@ -230,9 +230,7 @@ def _batches(plan: ImportPlan) -> Iterator[tuple[list[Put | Delete], list[Check]
 def _stopped(error: StoreError, written: int, total: int) -> StoreError:
     detail = error.detail
     if isinstance(error, Conflict) and error.facts.keys() & {"key", "prefix"}:
-        detail = f"The keys changed after the difference was worked out. {detail} Import the file again."
+        detail = f"The keys changed after the file was compared with them. {detail} Import the file again."
     if written:
-        detail += (
-            f" Earlier batches made {written:,} of the {total:,} changes; another import makes the rest."
-        )
+        detail += f" Earlier batches made {written:,} of the {total:,} changes. Import again for the rest."
     return type(error)(detail, **error.facts)

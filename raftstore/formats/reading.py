@@ -89,7 +89,9 @@ def read_file(
 
 def parse_file(data: bytes, name: str, format: str | None, profiles: Collection[str]) -> ParsedFile:
     if (chosen := format or format_of(name)) not in FORMATS:
-        cause = f"There is no format {format!r}." if format else "The name does not tell the format."
+        cause = (
+            f"There is no format {format!r}." if format else "The format cannot be told from the file's name."
+        )
         raise Invalid(f"{cause} Choose one of {', '.join(FORMATS)}.", option="format")
     try:
         return ParsedFile(chosen, *combine(_documents(_decode(data), chosen, bool(format)), profiles))
@@ -175,5 +177,5 @@ def _encode(key: str, value: Any) -> Raw:
     with naming_key(key):
         raw = encode_value(value)
         if isinstance(value, dict | list) and _MASK in bytes(raw):
-            raise Invalid("Part of the value is the mask of a secret. Put the real value in its place.")
+            raise Invalid("Part of the value is a masked secret. Replace it with the real value.")
         return raw

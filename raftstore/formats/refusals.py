@@ -58,7 +58,9 @@ def named_twice(name: str, line: int | None = None) -> Invalid:
 
 
 def too_deep(line: int | None = None) -> Invalid:
-    return Invalid(f"The file is nested too deeply. A value has at most {MAX_NESTING} levels.", line=line)
+    return Invalid(
+        f"The file is nested too deeply. A value can have at most {MAX_NESTING} levels.", line=line
+    )
 
 
 def too_many_digits(line: int | None = None) -> Invalid:

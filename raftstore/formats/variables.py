@@ -37,9 +37,9 @@ class Variables:
             raw = self._values[name] = Raw(value)
             text = self.texts[name] = decode_value(raw) if json_type(raw) == "string" else value
             if "\0" in text:
-                raise Invalid(f"The value of {key!r} holds a NUL character, which a variable cannot.")
+                raise Invalid(f"The value of {key!r} contains a NUL character, which a variable cannot hold.")
             if len(f"{name}={text}".encode()) > MAX_VARIABLE_BYTES:
-                raise Invalid(f"The value of {key!r} is past the limit of 128 KiB for a variable.")
+                raise Invalid(f"The value of {key!r} is too large for a variable. The limit is 128 KiB.")
 
     def as_env(self) -> str:
         return "".join(f"{name}={_quoted(text)}\n" for name, text in self.texts.items())

@@ -52,7 +52,7 @@ def parse_yaml(text: str) -> list[Document]:
         cause = "it holds a control character, which needs a \\u escape in double quotes"
         raise not_valid("YAML", cause, text, line_at(text, found.start()))
     if found := _OLDER_VERSION.search(text):
-        detail = "Only YAML 1.2 is read, where yes and no are text. Remove the %YAML line."
+        detail = "Only YAML 1.2 is supported, in which yes and no are strings. Remove the %YAML line."
         raise Invalid(detail, line=line_at(text, found.start()))
     try:
         return list(_Builder(pyrs_yaml.YAML().load_stream(io.StringIO(text))).documents())
@@ -129,12 +129,14 @@ class _Builder:
             self._node(event)
         if event["type"] == "scalar":
             if event["value"] == "~" and event["style"] == "plain":  # how the library gives an empty one
-                raise _refused(event, "A value has no name before it. Put a name that is ~ in quotes.")
+                raise _refused(event, "A value has no name before it. If the name is ~, put it in quotes.")
             self._size_bytes += NODE_BYTES + len(event["value"])
             return _text(event)
         if event["type"] == "alias" and (text := self._anchors[event["value"]][2]) is not None:
             return text
-        raise _refused(event, "A name must be text, not a list or a mapping. Quote text that starts with {{.")
+        raise _refused(
+            event, "A name must be a string, not a list or a mapping. Quote a value that starts with {{."
+        )
 
     def _until(self, end: str) -> Iterator[YamlEvent]:
         while (event := next(self._stream))["type"] != end:
@@ -165,7 +167,7 @@ def _scalar(event: YamlEvent, text: str) -> Any:
     found = _PLAIN.fullmatch(text)
     kind = found and found.lastgroup
     if tag and tag != kind and (tag, kind) != ("float", "int"):
-        raise _refused(event, f"The value is not what its tag !!{tag} says.")
+        raise _refused(event, f"The value does not match its tag !!{tag}.")
     match kind:
         case "null":
             return None
@@ -196,9 +198,7 @@ def _tag(event: YamlEvent, *allowed: str) -> str | None:
     name = allowed[0] if tag == "!" else re.sub(r"^!!|^!?<?tag:yaml\.org,2002:|>$", "", tag)
     if name in allowed:
         return name
-    raise _refused(
-        event, "A tag here names a type that JSON lacks. Remove it, or quote text that starts with !."
-    )
+    raise _refused(event, "This tag has no JSON equivalent. Remove it, or quote a value that starts with !.")
 
 
 def _refused(event: YamlEvent, cause: str) -> Invalid:

@@ -28,8 +28,8 @@ async def revert(attempt: Attempt, request: requests.Revert) -> Plan:
     if request.revision is not None and request.prefix is None and request.to_revision is None:
         if request.if_revision is not None or request.partial or request.after is not None:
             raise Invalid(
-                "`if_revision` and `partial` can only be used with `prefix`. Undoing one revision always "
-                "checks that its keys are unchanged."
+                "`if_revision`, `partial` and `after` can only be used with `prefix`. Undoing one revision "
+                "always checks that its keys are unchanged."
             )
         return await _undo(attempt, request.revision)
     if request.revision is not None or request.prefix is None or (target := request.to_revision) is None:

@@ -19,25 +19,25 @@ OVERVIEW = {
         "runserver": "run a one-node cluster on this machine",
     },
     "Use a cluster": {
-        "raft_config": "get, set, watch, revert, import and export keys",
+        "raft_config": "read, change, watch, revert, import and export keys",
         "raft_lock": "run a command while holding a lock",
         "raft_status": "show the cluster's health",
         "raft_token": "create, list and revoke API tokens",
-        "raft_webhook": "tell Slack or your own service about changes",
-        "createsuperuser": "add an administrator of the admin",
+        "raft_webhook": "send changes to Slack or to your own service",
+        "createsuperuser": "create an administrator who can log in to the admin",
         "changepassword": "set a user's password",
     },
     "Run a cluster": {
-        "raft_init": "make a new cluster with its first node",
-        "raft_join": "enrol another node",
-        "raft_serve": "run a node; with --peers it founds or joins its cluster by itself",
+        "raft_init": "create a cluster and its first node",
+        "raft_join": "add a node to a cluster",
+        "raft_serve": "run a node (with --peers, it first creates or joins a cluster)",
         "raft_member": "list, remove and move members, and transfer leadership",
-        "raft_secret": "show or rotate the cluster secret",
+        "raft_secret": "show or replace the cluster secret",
     },
-    "Back up and rescue": {
+    "Back up and recover": {
         "raft_backup": "save a backup of a running cluster",
-        "raft_restore": "make a new cluster from a backup",
-        "raft_recover": "make a new cluster from a survivor, after a majority is lost",
+        "raft_restore": "create a cluster from a backup",
+        "raft_recover": "create a cluster from a surviving node, after most nodes are lost",
     },
 }
 # These only talk to a cluster, so they need not wait for Django to load the admin and the server.
@@ -102,5 +102,8 @@ def _overview(program: str) -> str:
     lines = ["raftstore is a replicated configuration store.", "", f"usage: {program} COMMAND [options]"]
     for heading, commands in OVERVIEW.items():
         lines += ["", heading, *(f"  {name:<16} {text}" for name, text in commands.items())]
-    hint = f"{program} COMMAND --help describes one. You may leave out raft_, as in: {program} status"
-    return "\n".join([*lines, "", hint])
+    hints = [
+        f"For a command's options, run: {program} COMMAND --help",
+        f"You can leave out the raft_ prefix, as in: {program} status",
+    ]
+    return "\n".join([*lines, "", *hints])

@@ -88,7 +88,7 @@ def test_what_cannot_run_is_refused_before_anything_is_made(tmp_path):
             (("raft_dev", "--port", port), f"Cannot listen on 127.0.0.1:{port}"),
             (("raft_dev", "--port", port, "--nodes", 8), "from 1 to 7"),
             (("raft_dev", "--port", 65_535), "from 1 to 65533"),
-            (("runserver", f"0.0.0.0:{port}"), "stays on this machine"),
+            (("runserver", f"0.0.0.0:{port}"), "listens only on this machine"),
             (("runserver", "http"), "Give PORT"),
         ):
             assert why in refusal(*command, cwd=tmp_path)

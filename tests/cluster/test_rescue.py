@@ -36,8 +36,8 @@ def test_a_backup_replaces_an_earlier_one_but_no_other_file(three, backup):
     assert backup.read_bytes() != earlier
 
     (notes := backup.with_name("notes.txt")).write_text("mine")
-    assert "is left alone" in three.refusal("raft_backup", notes)
-    assert "is left alone" in three.refusal("raft_backup", backup.parent)
+    assert "was not replaced" in three.refusal("raft_backup", notes)
+    assert "was not replaced" in three.refusal("raft_backup", backup.parent)
     assert "not a directory" in three.refusal("raft_backup", backup.parent / "missing" / "backup")
     assert notes.read_text() == "mine"
 

@@ -82,7 +82,7 @@ def test_standard_input_is_stored_as_it_is_and_comes_back_raw(config, refused):
     config("set @ -", stdin=b"one\r\ntwo\n")
 
     assert config("get @ --raw").out == "one\r\ntwo\n"
-    assert "line end" in config("set @ -", stdin=b"hunter2\n").err
+    assert "newline" in config("set @ -", stdin=b"hunter2\n").err
     assert "not UTF-8" in refused("set @ -", stdin=b"\xff")
     assert "limit" in refused("set @ -", stdin=b"x" * 9_000_000)
 
@@ -93,9 +93,9 @@ def test_standard_input_is_stored_as_it_is_and_comes_back_raw(config, refused):
         ("set @//b 1", "empty, '.' or '..' segment"),
         ("get @/", "empty, '.' or '..' segment"),
         ("set @ 1 --if-revision 7", "does not exist"),
-        ("set @ 1 --ttl soon", "such as 90, 15m"),
-        ("set @ 1 --apply-at 01/02/2030", "such as 14:02"),
-        ("delete --prefix ''", "the prefix is empty"),
+        ("set @ 1 --ttl soon", "such as 90s, 15m"),
+        ("set @ 1 --apply-at 01/02/2030", "like 14:02"),
+        ("delete --prefix ''", "The prefix is empty"),
         ("delete --prefix @", "no keys under"),
         ("revert --prefix @", "both --prefix and --to-revision"),
         ("compact", "--before"),

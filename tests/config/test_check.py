@@ -177,7 +177,7 @@ def test_a_declared_secret_in_clear_is_pointed_out_and_not_shown(check, prefix, 
 
     output = check(check=False).stdout
 
-    assert "stored in clear" in output
+    assert "stored unencrypted" in output
     assert "hunter2" not in output
 
 

@@ -138,7 +138,7 @@ def test_an_env_export_imports_back_and_a_shell_reads_it_as_text(store, prefix):
         ("/a", "it's $HOME", "a shell would run or replace"),
         ("/a", "\x1b[31m", "control character"),
         ("/a", "it's $(exit 1)", "a shell would run"),
-        ("", "", "its name"),
+        ("", "", "its variable name"),
     ],
 )
 def test_what_env_cannot_hold_is_refused_by_key(store, prefix, ending, value, cause):
@@ -159,7 +159,7 @@ def test_an_env_export_has_names_that_a_shell_takes_and_keeps_the_keys(store, pr
     apply_import(store, plan_import(store, text.encode(), name=".env", prefix=f"{prefix}/to"))
     assert exact(store, f"{prefix}/to") == exact(store, f"{prefix}/from")
     store.put(f"{prefix}/from/db_host", "")
-    with pytest.raises(Invalid, match="db_host, is also that of"):
+    with pytest.raises(Invalid, match="same variable name, db_host, as"):
         export(store, f"{prefix}/from", "env")
 
 

@@ -124,7 +124,7 @@ def test_the_yaml_test_suite_is_read_right_unless_a_tag_names_a_type_that_json_l
         try:
             tree = parse_file(case["yaml"].encode(), name, "yaml", []).tree
         except Invalid as error:
-            assert "a type that JSON lacks" in error.detail, name
+            assert "has no JSON equivalent" in error.detail, name
             refused.add(name)
         else:
             assert json.loads(msgspec.json.encode(tree)) == case["json"], name

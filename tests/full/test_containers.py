@@ -140,7 +140,7 @@ def test_the_backup_job_makes_a_backup_that_restores_from_standard_input(three, 
     node.execute(*(word.replace("/backups", str(tmp_path)) for word in job["command"]), env=env)
 
     [backup] = tmp_path.glob("???.backup")
-    assert b"is whole" in node.execute("raftstore", "restore", "-", "--check", given=backup.read_bytes())
+    assert b"is intact" in node.execute("raftstore", "restore", "-", "--check", given=backup.read_bytes())
     assert b"The last backup was made" in node.execute("raftstore", "status")
 
 

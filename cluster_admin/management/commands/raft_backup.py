@@ -15,15 +15,15 @@ from raftstore.client import Client, Invalid, Unavailable
 from raftstore.model.backups import ends_in_digest, is_whole
 from raftstore.model.flushing import flush, flush_path
 
-NEEDS_SECRET = "To restore it you need the current cluster secret, which it does not hold."
+NEEDS_SECRET = "Keep the current cluster secret too: a restore needs it, and it is not in the backup."
 
 
 class Command(RaftCommand):
-    help = "Saves a consistent backup of a running cluster. Restoring it needs the cluster secret."
+    help = "Save a consistent backup of a running cluster. To restore it, you also need the cluster secret."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument(
-            "file", metavar="FILE", help="a new file, an earlier backup, or - for standard output"
+            "file", metavar="FILE", help="a new file, an earlier backup to replace, or - for standard output"
         )
         add_url(parser)
 
@@ -79,4 +79,4 @@ def _check_target(target: Path) -> None:
     if not (target.parent.is_dir() and os.access(target.parent, os.W_OK)):
         raise Invalid(f"{target.parent} is not a directory that you may write to. Choose another place.")
     if target.exists() and not (target.is_file() and (target.stat().st_size == 0 or is_whole(target))):
-        raise Invalid(f"{target} exists and is not a whole backup, so it is left alone. Choose another name.")
+        raise Invalid(f"{target} exists and is not a backup, so it was not replaced. Choose another name.")

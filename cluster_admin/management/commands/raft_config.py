@@ -26,16 +26,16 @@ CHECK_FAILED = 3
 
 
 class Command(RaftCommand):
-    help = "Read and change configuration."
+    help = "Read and change the keys in a cluster. Each subcommand has its own --help."
     _is_import_check = False
     _modules = list(MODULES)
     ways_out = {
         "type": "To store another type, use set with --type text or --type json.",
-        "batches": "--batches uses several revisions.",
-        "propose": "--propose does that.",
-        "force": "--force overwrites them.",
-        "format": "Give it with --format.",
-        "prefix": "Give it with --prefix.",
+        "batches": "Add --batches to spread the change over several revisions.",
+        "propose": "Add --propose to ask for approval.",
+        "force": "Add --force to overwrite them.",
+        "format": "Use --format to choose one.",
+        "prefix": "Use --prefix to give one.",
     }
 
     def run_from_argv(self, argv: list[str]) -> None:

@@ -22,7 +22,7 @@ class Command(RaftCommand):
             "--from",
             dest="backend",
             metavar="BACKEND",
-            help="where they are (default: CONSTANCE_BACKEND, or the database if that is raftstore)",
+            help="the source backend (default: CONSTANCE_BACKEND, or the database if that is raftstore)",
         )
         add_copy_options(parser)
 

@@ -21,7 +21,7 @@ class Command(RaftCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         add_url(parser)
-        parser.add_argument("--prefix", default="flags", help="where the keys go (default: flags)")
+        parser.add_argument("--prefix", default="flags", help="the prefix for the new keys (default: flags)")
         add_copy_options(parser)
 
     def handle(self, *args: Any, **options: Any) -> None:

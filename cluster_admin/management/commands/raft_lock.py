@@ -15,27 +15,27 @@ CHECK_S = 0.1
 
 class Command(RaftCommand):
     help = (
-        "Runs a command while holding a lock, and exits with its exit code: "
-        f"or with {BUSY} if the lock stayed busy, or {LOST} if it was lost."
+        "Run a command while holding a lock, and exit with the command's exit code. "
+        f"The exit code is {BUSY} if the lock stayed busy, and {LOST} if the lock was lost."
     )
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.usage = "%(prog)s NAME [--ttl T] [--wait T] -- COMMAND ..."
+        parser.usage = "%(prog)s NAME [--ttl DURATION] [--wait DURATION] -- COMMAND ..."
         add_url(parser)
         add = parser.add_argument
-        add("name", metavar="NAME")
+        add("name", metavar="NAME", help="the lock's name, such as jobs/invoices")
         add(
             "--ttl",
             type=_seconds,
             default=30,
-            metavar="T",
-            help="how long a dead holder keeps it (default: 30s)",
+            metavar="DURATION",
+            help="how long the lock stays held if this process dies (default: 30s)",
         )
         add(
             "--wait",
             type=_seconds,
-            metavar="T",
-            help="give up after so long; 0 does not wait (default: no end)",
+            metavar="DURATION",
+            help="how long to wait for the lock; 0 does not wait (default: no limit)",
         )
         add_command(parser)
 

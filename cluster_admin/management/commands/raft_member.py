@@ -10,20 +10,24 @@ from raftstore.model.store import Store
 
 
 class Command(RaftCommand):
-    help = "Lists, removes and moves the cluster's members, and transfers leadership."
+    help = "List, remove and move the cluster's members, or transfer leadership."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         actions = add_actions(
             parser,
-            list="show the members and their addresses",
-            remove="remove a member for good, unless that would cost the quorum",
-            transfer="hand leadership to the named voter, or to the one that is furthest along",
-            move="change where others reach a member; raft_serve changes where it listens",
+            list="List the members and their addresses.",
+            remove="Remove a member permanently. This is refused if the cluster would lose its quorum.",
+            transfer="Make a member the leader. By default, the most up-to-date follower takes over.",
+            move="Change where others reach a member. To change where it listens, use raft_serve.",
         )
         for action, count in (("remove", None), ("transfer", "?"), ("move", None)):
-            actions[action].add_argument("name", nargs=count, metavar="NAME")
-        actions["move"].add_argument("--advertise-url", metavar="URL", help="where clients reach it")
-        actions["move"].add_argument("--advertise-peer", metavar="H:P", help="where nodes reach it")
+            actions[action].add_argument("name", nargs=count, metavar="NAME", help="the member's name")
+        actions["move"].add_argument(
+            "--advertise-url", metavar="URL", help="the URL at which clients reach it"
+        )
+        actions["move"].add_argument(
+            "--advertise-peer", metavar="HOST:PORT", help="the address at which other nodes reach it"
+        )
 
     def handle(self, **options: Any) -> None:
         with open_store(options) as store:
@@ -36,7 +40,7 @@ class Command(RaftCommand):
                 self.out.report(status.nodes, members_view(status))
             case "remove":
                 done = store.call(requests.RemoveMember(name))
-                news = f"Removed {name}. If it is running, it stops; its directory can then be deleted."
+                news = f"Removed {name}. If it is running, it stops. You can then delete its data directory."
                 self.out.result(done, news)
             case "transfer":
                 status = store.call(requests.TransferLeadership(name))

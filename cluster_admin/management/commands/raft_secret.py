@@ -12,13 +12,13 @@ from raftstore.model.replies import NewSecret
 
 
 class Command(RaftCommand):
-    help = "Shows the cluster secret, or replaces it while the cluster runs."
+    help = "Show the cluster secret, or replace it while the cluster runs."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         add_actions(
             parser,
-            show="print the secret from a node's directory",
-            rotate="replace the secret and print the new one; every member must be running",
+            show="Print the secret, which is read from a node's data directory.",
+            rotate="Replace the secret and print the new one. Every member must be running.",
         )
 
     def handle(self, **options: Any) -> None:
@@ -28,8 +28,8 @@ class Command(RaftCommand):
             with open_store(options) as store:
                 reply = store.call(requests.RotateSecret())
             self.out.note(
-                "The secret is replaced, and everyone is logged out of the admin. "
-                "Keep the old one for as long as you keep backups that were made under it. "
+                "The secret has been replaced, and everyone has been logged out of the admin. "
+                "Keep the old one for as long as you keep backups that were made with it. "
                 "If the nodes run with --peers, put the new one in their RAFTSTORE_SECRET now: "
                 "a node that loses its data needs it to rejoin."
             )
@@ -40,4 +40,4 @@ def _local_node(options: dict[str, Any]) -> Path:
     """Where a URL names another cluster, the local one's secret would be a wrong answer."""
     if not (options["url"] or option("RAFTSTORE_URL")) and (local := next(local_clusters(), None)):
         return Path(local.nodes[0].data_dir)
-    raise Invalid("No node serves the secret over HTTP. On a member's host, give --data-dir.")
+    raise Invalid("The secret is never sent over HTTP. Run this on a member's host, with --data-dir.")

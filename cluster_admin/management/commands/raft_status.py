@@ -34,15 +34,15 @@ WATCH_INTERVAL_S = 1
 
 class Command(RaftCommand):
     help = (
-        "Shows the cluster's health. Exits 0 if it is healthy, 1 if degraded, 2 if it has no quorum, no "
-        "node answers or the nodes name different clusters, and 3 for a refused token, another label than "
-        "RAFTSTORE_LABEL, or bad usage."
+        "Show the cluster's health. The exit code is 0 if it is healthy, and 1 if it is degraded. It is 2 "
+        "if there is no quorum, no node answers, or the nodes belong to different clusters. It is 3 for a "
+        "refused token, a label that differs from RAFTSTORE_LABEL, or a mistake in the command line."
     )
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         add_url(parser)
-        parser.add_argument("--json", action="store_true", help="print the body of GET cluster")
-        parser.add_argument("--watch", action="store_true", help="show it anew each second, until Ctrl-C")
+        parser.add_argument("--json", action="store_true", help="print the status as JSON")
+        parser.add_argument("--watch", action="store_true", help="refresh every second, until Ctrl-C")
 
     def create_parser(self, prog_name: str, subcommand: str, **kwargs: Any) -> CommandParser:
         def refuse(message: str) -> NoReturn:

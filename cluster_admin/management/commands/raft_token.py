@@ -16,32 +16,51 @@ from raftstore.model.times import parse_duration
 
 
 class Command(RaftCommand):
-    help = "Creates, lists and revokes API tokens."
+    help = "Create, list and revoke API tokens."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         actions = add_actions(
             parser,
-            create="make a token and show it once; with --admin --data-dir, the way back from a lock-out",
-            list="show the tokens' names and rights",
-            revoke="revoke a token, and end its watches",
+            create="Create a token and show it once. If you are locked out, use --admin with --data-dir.",
+            list="List the tokens' names and permissions.",
+            revoke="Revoke a token, and end its watches.",
         )
-        actions["revoke"].add_argument("name", metavar="NAME")
+        actions["revoke"].add_argument("name", metavar="NAME", help="the token's name")
         add = actions["create"].add_argument
-        add("name", metavar="NAME")
+        add("name", metavar="NAME", help="the token's name")
         for right, meaning in (
-            ("--read", "read"),
-            ("--write", "read and write"),
-            ("--approve", "read, and let the people that it names approve changes to,"),
-            ("--publish", "read, and publish schemas for,"),
+            ("--read", "read the keys"),
+            ("--write", "read and write the keys"),
+            ("--approve", "approve, on behalf of a named person, changes to the keys"),
+            ("--publish", "publish schemas for the keys"),
         ):
-            text = f"may {meaning} the keys under it; repeatable, and '' is everything"
+            text = f"may {meaning} under PREFIX (repeatable; '' means every key)"
             add(right, action="append", default=[], metavar="PREFIX", help=text)
-        add("--lock", action="append", default=[], metavar="PREFIX", help="may use the locks under it")
-        add("--secrets", action="store_true", help="may see the secret values among those keys")
-        add("--backup", action="store_true", help="may download backups, which hold every key")
-        add("--emergency", action="store_true", help="may skip approval, with a comment")
-        add("--admin", action="store_true", help="may do everything")
-        add("--expires", type=_expiry, metavar="WHEN", help="such as 12h, 90d or 2030-01-31 (default: never)")
+        add(
+            "--lock",
+            action="append",
+            default=[],
+            metavar="PREFIX",
+            help="may use the locks under PREFIX (repeatable)",
+        )
+        add("--secrets", action="store_true", help="may see the values of the secrets that it can read")
+        add("--backup", action="store_true", help="may download backups, which contain every key")
+        add(
+            "--emergency",
+            action="store_true",
+            help="may change protected keys without approval, if it gives a comment",
+        )
+        add(
+            "--admin",
+            action="store_true",
+            help="may do everything except what --approve and --emergency allow",
+        )
+        add(
+            "--expires",
+            type=_expiry,
+            metavar="WHEN",
+            help="when it expires, such as 12h, 90d or 2030-01-31 (default: never)",
+        )
 
     def handle(self, **options: Any) -> None:
         with open_store(options) as store:
@@ -61,7 +80,7 @@ class Command(RaftCommand):
         made = store.call(requests.CreateToken(options["name"], options["expires"], **rights))
         # Alone on standard output, for `TOKEN=$(...)`.
         self.out.result(made, made.token)
-        note = "Keep the token safe: it is shown only now."
+        note = "Keep the token safe. It cannot be shown again."
         if not any(rights.values()):
             note += " Without --read or --write it may see only the cluster's status and metrics."
         self.out.note(note)

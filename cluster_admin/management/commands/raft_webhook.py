@@ -14,25 +14,32 @@ from raftstore.model.store import Store
 
 
 class Command(RaftCommand):
-    help = "Tells Slack, or a service of your own, about every change."
+    help = "Manage webhooks, which send each change to Slack or to a service of your own."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         actions = add_actions(
             parser,
-            set="add or replace a webhook, and show its signing secret once",
-            list="show the webhooks, each with the result of its last delivery",
-            test="send a test event; exits with 1 unless the receiver takes it",
-            resume="switch a paused webhook on, or try a failing one at once",
-            delete="delete a webhook",
+            set="Add or replace a webhook, and show its signing secret once.",
+            list="List the webhooks, each with the result of its last delivery.",
+            test="Send a test event. The exit code is 1 unless the receiver accepts it.",
+            resume="Resume a paused webhook, or retry a failing one now.",
+            delete="Delete a webhook.",
         )
         for name in ("set", "test", "resume", "delete"):
-            actions[name].add_argument("name", metavar="NAME")
+            actions[name].add_argument("name", metavar="NAME", help="the webhook's name")
             add_comment(actions[name])
         add = actions["set"].add_argument
-        add("receiver", metavar="URL", help="the receiver's address; - reads it from standard input")
-        add("--prefix", default="", help="only for the keys under it (default: every key)")
-        add("--format", choices=get_args(WebhookFormat), default="json", help="(default: json)")
-        actions["resume"].add_argument("--skip", action="store_true", help="drop the events that wait")
+        add("receiver", metavar="URL", help="the receiver's URL, or - to read it from standard input")
+        add("--prefix", default="", help="send only changes under this prefix (default: every key)")
+        add(
+            "--format",
+            choices=get_args(WebhookFormat),
+            default="json",
+            help="the format of the deliveries (default: json)",
+        )
+        actions["resume"].add_argument(
+            "--skip", action="store_true", help="discard the events that have not been delivered"
+        )
 
     def handle(self, **options: Any) -> None:
         name, comment = options.get("name", ""), options.get("comment", "")
@@ -63,7 +70,7 @@ class Command(RaftCommand):
         self.out.note(
             "The webhook is set. Slack does not need this signing secret."
             if options["format"] == "slack"
-            else "The webhook is set. Give this signing secret to the receiver: it is shown only now."
+            else "The webhook is set. Give this signing secret to the receiver. It cannot be shown again."
         )
 
     def _list(self, store: Store) -> None:

@@ -21,17 +21,25 @@ def add_to(subcommands: Subcommands) -> None:
     arguments.add_prefix(protection.add("list", list_protections, "List the protections."))
     parser = protection.add("set", set_protection, "Protect a prefix.")
     parser.add_argument(
-        "--approvals", type=int, default=1, metavar="N", help="other people who must agree (1)"
+        "--approvals",
+        type=int,
+        default=1,
+        metavar="N",
+        help="how many other people must approve a change (default: 1)",
     )
-    parser.add_argument("--comment-required", action="store_true", help="every change must say why")
+    parser.add_argument("--comment-required", action="store_true", help="require a comment on every change")
     for each in (parser, protection.add("delete", delete_protection, "Remove a prefix's protection.")):
-        each.add_argument("prefix", type=arguments.whole_prefix, metavar="PREFIX")
+        each.add_argument(
+            "prefix", type=arguments.whole_prefix, metavar="PREFIX", help="a prefix, or / for every key"
+        )
         arguments.add_comment(each)
 
     proposal = subcommands.group("proposal", "Review the changes made with --propose.")
     parser = proposal.add("list", list_proposals, "List the proposals, newest first.")
     arguments.add_prefix(parser)
-    parser.add_argument("--state", choices=get_args(ProposalState), help="only those in this state")
+    parser.add_argument(
+        "--state", choices=get_args(ProposalState), help="list only the proposals in this state"
+    )
     parser = proposal.add("show", show_proposal, "Show what a proposal would change.")
     _add_id(parser)
     arguments.add_reveal(parser)
@@ -120,7 +128,7 @@ def _masked(item: ProposalItem) -> ProposalItem:
 
 
 def _add_id(parser: ArgumentParser) -> None:
-    parser.add_argument("id", type=arguments.revision, metavar="ID")
+    parser.add_argument("id", type=arguments.revision, metavar="ID", help="the proposal's id")
 
 
 def _state(item: ProposalItem) -> str:

@@ -21,7 +21,7 @@ def add_either(parser: ArgumentParser, name: str, help: str, default: Any = None
         return text if text is SUPPRESS else type(text)  # argparse converts the default too
 
     either = parser.add_mutually_exclusive_group()
-    either.add_argument(f"--{name}", type=type, default=default, help=f"the same as {name.upper()}")
+    either.add_argument(f"--{name}", type=type, default=default, help=f"another way to give {name.upper()}")
     either.add_argument(name, nargs="?", type=convert, default=SUPPRESS, metavar=name.upper(), help=help)
 
 
@@ -31,22 +31,28 @@ def add_prefix(parser: ArgumentParser) -> None:
 
 def add_effective(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--effective", action="store_true", help="give the defaults of settings that are not set"
+        "--effective",
+        action="store_true",
+        help="include the defaults of published settings that have no value",
     )
 
 
 def add_comment(parser: ArgumentParser) -> None:
-    parser.add_argument("-m", "--comment", default="", metavar="TEXT", help="why, for the record")
+    parser.add_argument(
+        "-m", "--comment", default="", metavar="TEXT", help="a comment for the history or the audit log"
+    )
 
 
 def add_if_revision(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--if-revision", type=revision, metavar="N", help="refuse if it has changed since that revision"
+        "--if-revision", type=revision, metavar="N", help="fail if there has been a change since revision N"
     )
 
 
 def add_batches(parser: ArgumentParser) -> None:
-    parser.add_argument("--batches", action="store_true", help="use several revisions if one is too small")
+    parser.add_argument(
+        "--batches", action="store_true", help="spread a change that is too large over several revisions"
+    )
 
 
 def add_dry_run(parser: ArgumentParser) -> None:
@@ -54,21 +60,25 @@ def add_dry_run(parser: ArgumentParser) -> None:
 
 
 def add_person(parser: ArgumentParser) -> None:
-    parser.add_argument("--person", metavar="NAME", help="whom the token acts for")
+    parser.add_argument("--person", metavar="NAME", help="the person on whose behalf the token acts")
 
 
 def add_review(parser: ArgumentParser) -> None:
     """For a subcommand that can change a protected key."""
     either = parser.add_mutually_exclusive_group()
-    either.add_argument("--propose", action="store_true", help="store the change for approval")
+    either.add_argument("--propose", action="store_true", help="propose the change, for others to approve")
     either.add_argument(
-        "--emergency", action="store_true", help="skip approval; needs that right, and a comment"
+        "--emergency",
+        action="store_true",
+        help="skip approval; this needs the emergency permission and a comment",
     )
     add_person(parser)
 
 
 def add_reveal(parser: ArgumentParser) -> None:
-    parser.add_argument("--reveal", action="store_true", help="show secrets, if the token may read them")
+    parser.add_argument(
+        "--reveal", action="store_true", help="show the values of secrets, if the token may read them"
+    )
 
 
 def add_limit(parser: ArgumentParser, help: str) -> None:
@@ -77,7 +87,7 @@ def add_limit(parser: ArgumentParser, help: str) -> None:
 
 def revision(text: str) -> int:
     if not (re.fullmatch("[0-9]{1,16}", text) and int(text) <= MAX_REVISION):
-        raise ArgumentTypeError(f"{text!r} is not a revision, such as 42")
+        raise ArgumentTypeError(f"{text!r} is not a revision. Give a number, such as 42.")
     return int(text)
 
 
@@ -85,7 +95,9 @@ def seconds(text: str) -> float:
     with suppress(Invalid):
         if 0 < (total := parse_duration(text, bare_unit="s").total_seconds()) <= MAX_TTL_S:
             return total
-    raise ArgumentTypeError(f"{text!r} is not a length of time up to ten years, such as 90, 15m, 2h or 1d")
+    raise ArgumentTypeError(
+        f"{text!r} is not a duration of up to ten years. Give one such as 90s, 15m, 2h or 1d."
+    )
 
 
 def moment(text: str) -> datetime:
@@ -95,24 +107,24 @@ def moment(text: str) -> datetime:
 
 def since(text: str) -> str:
     """A revision or a time, as the history's requests take it."""
-    return text if text.isdigit() else _period(text, "a revision, or a time").first.isoformat()
+    return text if text.isdigit() else _period(text, "a revision or a time").first.isoformat()
 
 
 def until(text: str) -> str:
-    return text if text.isdigit() else _period(text, "a revision, or a time").last.isoformat()
+    return text if text.isdigit() else _period(text, "a revision or a time").last.isoformat()
 
 
 def _period(text: str, what: str, *, ahead: bool = False) -> Period:
     try:
         return parse_time(text, None, ahead=ahead)
     except Invalid:
-        raise ArgumentTypeError(f"{text!r} is not {what} such as {TIME_EXAMPLES}") from None
+        raise ArgumentTypeError(f"{text!r} is not {what}. Write a time like {TIME_EXAMPLES}.") from None
 
 
 def whole_prefix(text: str) -> str:
     """For a subcommand that would take an unset shell variable for every key."""
     if not text:
-        raise ArgumentTypeError("the prefix is empty; for every key, write /")
+        raise ArgumentTypeError("The prefix is empty. To mean every key, write /")
     return text
 
 
@@ -145,5 +157,5 @@ def file_name(path: str) -> str:
 
 def _count(text: str) -> int:
     if not re.fullmatch("[1-9][0-9]{0,14}", text):
-        raise ArgumentTypeError(f"{text!r} is not a number from 1 up")
+        raise ArgumentTypeError(f"{text!r} is not a whole number of 1 or more.")
     return int(text)

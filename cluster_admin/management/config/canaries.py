@@ -21,15 +21,15 @@ _COLOURS = {"running": "", "promoted": "green", "rolled_back": "red", "inconclus
 
 
 def add_to(subcommands: Subcommands) -> None:
-    group = subcommands.group("canary", "Manage the values that set --canary tries.")
-    parser = group.add("list", list_canaries, "List each key's last canary.")
+    group = subcommands.group("canary", "Manage the canaries started with set --canary.")
+    parser = group.add("list", list_canaries, "List the latest canary of each key.")
     arguments.add_prefix(parser)
     arguments.add_reveal(parser)
-    parser = group.add("wait", wait, "Wait for the verdict. Exit with 1 unless the value is promoted.")
-    parser.add_argument("key", metavar="KEY")
+    parser = group.add("wait", wait, "Wait for a canary to end. The exit code is 1 unless it is promoted.")
+    parser.add_argument("key", metavar="KEY", help="the canary's key")
     for name, help in (("cancel", "Roll a canary back now."), ("keep", "Promote a canary now.")):
         parser = group.add(name, end_canary, help)
-        parser.add_argument("key", metavar="KEY")
+        parser.add_argument("key", metavar="KEY", help="the canary's key")
         parser.set_defaults(keep=name == "keep")
         if name == "keep":
             arguments.add_review(parser)
@@ -40,19 +40,40 @@ def add_to(subcommands: Subcommands) -> None:
 
 
 def add_options(parser: ArgumentParser) -> None:
-    parser.add_argument("--canary", type=_percent, metavar="PERCENT", help="try it on so many visitors first")
-    parser.add_argument("--canary-for", type=arguments.seconds, metavar="TIME", help="default: 10m")
-    parser.add_argument("--min-requests", type=int, metavar="N", help="that a canary needs; default: 100")
-    parser.add_argument("--wait", action="store_true", help="for the verdict; exit with 1 unless promoted")
+    parser.add_argument(
+        "--canary",
+        type=_percent,
+        metavar="PERCENT",
+        help="first try the value on this percentage of visitors",
+    )
+    parser.add_argument(
+        "--canary-for",
+        type=arguments.seconds,
+        metavar="DURATION",
+        help="how long the canary runs (default: 10m)",
+    )
+    parser.add_argument(
+        "--min-requests",
+        type=int,
+        metavar="N",
+        help="how many requests a canary needs to be promoted (default: 100)",
+    )
+    parser.add_argument(
+        "--wait",
+        action="store_true",
+        help="wait for the canary to end, and exit with 1 unless it is promoted",
+    )
 
 
 def options_of(args: Namespace) -> CanaryOptions | None:
     given = {"percent": args.canary, "seconds": args.canary_for, "min_requests": args.min_requests}
     given = {name: value for name, value in given.items() if value is not None}
     if args.canary is None and (given or args.wait):
-        raise Invalid("--canary-for, --min-requests and --wait go with --canary, as in --canary 10.")
+        raise Invalid("--canary-for, --min-requests and --wait need --canary. Add it, as in --canary 10.")
     if args.wait and args.propose:
-        raise Invalid("A proposed canary starts only once it is approved. Use `canary wait` then.")
+        raise Invalid(
+            "--wait cannot be used with --propose. After the approval, run raft_config canary wait."
+        )
     return CanaryOptions(**given) if given else None
 
 
@@ -110,7 +131,7 @@ def _await_verdict(store: Client, out: Output, key: str, id: int) -> None:
                 raise
         else:
             if item.id != id:
-                raise Conflict(f"Another canary of {key!r} has taken its place.")
+                raise Conflict(f"Another canary of {key!r} has replaced this one.")
             if item.state != "running":
                 break
         time.sleep(POLL_S)
@@ -132,4 +153,6 @@ def _percent(text: str) -> float:
     with suppress(ValueError):
         if 0.01 <= (percent := float(text.removesuffix("%"))) < 100:
             return percent
-    raise ArgumentTypeError(f"{text!r} is not a percentage from 0.01 to below 100, such as 10")
+    raise ArgumentTypeError(
+        f"{text!r} is not a valid percentage. It must be at least 0.01 and less than 100."
+    )

@@ -31,15 +31,17 @@ class Report(Struct):
 
 
 def add_to(subcommands: Subcommands) -> None:
-    parser = subcommands.add("check", check, "Check the live values against this project's declarations.")
-    parser.add_argument(
-        "--prefix", help="where to look for what is undeclared (default: the declared prefixes)"
+    parser = subcommands.add(
+        "check", check, "Check the cluster's values against this project's declared settings."
     )
+    parser.add_argument("--prefix", help="where to look for undeclared keys (default: the declared prefixes)")
     parser.add_argument(
-        "--publish", action="store_true", help="if all fit, store the declarations as schemas"
+        "--publish", action="store_true", help="if every value is valid, store the declarations as schemas"
     )
     parser.add_argument("--force", action="store_true", help="let --publish replace hand-written schemas")
-    parser.add_argument("--prune", action="store_true", help="remove published schemas that nothing declares")
+    parser.add_argument(
+        "--prune", action="store_true", help="remove published schemas that are not declared any more"
+    )
 
 
 def check(store: Client, args: Namespace, out: Output) -> None:
@@ -123,14 +125,16 @@ def _show(report: Report, out: Output, publisher: Publisher, *, was_publishing: 
     for found in report.problems:
         out.line(("problem     ", "bold red"), found.problem)
     for key in report.in_clear:
-        out.line(("not secret  ", "yellow"), key, " is declared secret but stored in clear. Set it again.")
+        out.line(
+            ("not secret  ", "yellow"), key, " is declared secret, but is stored unencrypted. Set it again."
+        )
     for key in report.undeclared:
         out.line(("undeclared  ", "yellow"), key)
     for key in report.obsolete:
         how = (
             "It keeps the key secret, so only an administrator can delete it."
             if publisher.is_secret(key)
-            else "--prune removes it."
+            else "Use --prune to remove it."
         )
         out.line(("obsolete    ", "yellow"), key, f" has a schema that nothing declares. {how}")
     for key in report.pruned:

@@ -16,20 +16,34 @@ from raftstore.model.requests import WhoAmI
 
 
 def add_to(subcommands: Subcommands) -> None:
-    parser = subcommands.add("import", import_file, "Write a file's keys as one revision.")
-    parser.add_argument("file", metavar="FILE", help="- reads standard input")
-    parser.add_argument("--prefix", default="", help="put the file's names under it")
-    parser.add_argument("--format", choices=formats.FORMATS, help="default: by the file's name")
+    parser = subcommands.add("import", import_file, "Import the keys of a file as one revision.")
+    parser.add_argument("file", metavar="FILE", help="the file to import, or - for standard input")
+    parser.add_argument("--prefix", default="", help="put the file's keys under this prefix")
+    parser.add_argument(
+        "--format", choices=formats.FORMATS, help="the file's format (default: chosen by the file's name)"
+    )
     arguments.add_dry_run(parser)
     arguments.add_review(parser)
     parser.add_argument(
-        "--check", action="store_true", help="only compare: exit 1 if they differ, 3 on failure"
+        "--check",
+        action="store_true",
+        help="only compare the file with the cluster; exit with 1 if they differ, or 3 on an error",
     )
-    parser.add_argument("--prune", action="store_true", help="delete the prefix's other keys, but no secret")
-    parser.add_argument("--force", action="store_true", help="overwrite temporary changes too")
-    parser.add_argument("--lowercase", action="store_true", help="put the file's names in lower case")
     parser.add_argument(
-        "--secret", action="append", default=[], metavar="GLOB", help="make these keys secret (repeatable)"
+        "--prune",
+        action="store_true",
+        help="delete the keys under the prefix that are not in the file, except secrets",
+    )
+    parser.add_argument(
+        "--force", action="store_true", help="also overwrite keys that have a temporary change"
+    )
+    parser.add_argument("--lowercase", action="store_true", help="convert the file's names to lower case")
+    parser.add_argument(
+        "--secret",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help="store the matching keys as secrets (repeatable)",
     )
     parser.add_argument(
         "--profile",
@@ -41,9 +55,11 @@ def add_to(subcommands: Subcommands) -> None:
     arguments.add_batches(parser)
     arguments.add_comment(parser)
 
-    parser = subcommands.add("export", export, "Print keys as a file that imports back.")
+    parser = subcommands.add("export", export, "Print keys in a format that can be imported again.")
     arguments.add_prefix(parser)
-    parser.add_argument("--format", choices=formats.EXPORT_FORMATS, default="json", help="default: json")
+    parser.add_argument(
+        "--format", choices=formats.EXPORT_FORMATS, default="json", help="the output format (default: json)"
+    )
     arguments.add_effective(parser)
     arguments.add_reveal(parser)
 

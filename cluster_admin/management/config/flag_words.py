@@ -41,5 +41,5 @@ def edit_flag(store: Client, key: str, text: str) -> FlagEdit | None:
     if not share:
         return FlagEdit(switched_off(stored, allows_rules=allows_rules), revision)
     if not 0 <= (percent := float(share[1]) if share[2] else int(share[1])) <= 100:
-        raise Invalid("A percentage is from 0% to 100%.")
+        raise Invalid("A percentage must be from 0% to 100%.")
     return FlagEdit(rolled_out(stored, percent, allows_rules=allows_rules), revision)

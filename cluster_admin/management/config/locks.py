@@ -14,8 +14,10 @@ def add_to(subcommands: Subcommands) -> None:
     parser = subcommands.add("locks", list_locks, "List the locks that are held.")
     arguments.add_either(parser, "prefix", "only the locks at or under this prefix", default="")
 
-    parser = subcommands.add("unlock", unlock, "Free a lock, whoever holds it. For administrators.")
-    parser.add_argument("name", metavar="NAME")
+    parser = subcommands.add(
+        "unlock", unlock, "Release a lock, whoever holds it. Only administrators may do this."
+    )
+    parser.add_argument("name", metavar="NAME", help="the lock's name")
     arguments.add_comment(parser)
 
 

@@ -22,28 +22,40 @@ from raftstore.model.requests import Audit, Diff, History, Paged
 
 TERMINAL_ITEMS = 50
 _CAUSES = {"scheduled": "  (scheduled)", "ended": "  (end of a temporary change)"}
-_LIMIT_HELP = f"only the newest N (default: {TERMINAL_ITEMS} on a terminal, else all)"
+_LIMIT_HELP = f"show only the newest N (default: {TERMINAL_ITEMS} on a terminal, otherwise all)"
 
 
 def add_to(subcommands: Subcommands) -> None:
     parser = subcommands.add("history", history, "Show who changed what, when and why, newest first.")
     arguments.add_either(parser, "key", "only this key")
-    parser.add_argument("--prefix", default="", help="only the keys at or under it")
-    parser.add_argument("--author", metavar="NAME", help="a name, or such as user:admin or token:ci")
+    parser.add_argument("--prefix", default="", help="only the keys at or under this prefix")
     parser.add_argument(
-        "--since", type=arguments.since, metavar="WHEN", help="from this revision or time on, such as 14:02"
+        "--author", metavar="NAME", help="only changes by this author, such as ann, user:ann or token:ci"
     )
-    parser.add_argument("--until", type=arguments.until, metavar="WHEN", help="up to this revision or time")
+    parser.add_argument(
+        "--since", type=arguments.since, metavar="WHEN", help="start at this revision or time, such as 14:02"
+    )
+    parser.add_argument("--until", type=arguments.until, metavar="WHEN", help="end at this revision or time")
     arguments.add_limit(parser, _LIMIT_HELP)
     arguments.add_reveal(parser)
 
     parser = subcommands.add("diff", diff, "Show how the keys differ between two revisions.")
-    parser.add_argument("old", type=arguments.revision, metavar="FROM")
-    parser.add_argument("new", type=arguments.revision, nargs="?", metavar="TO", help="default: now")
-    parser.add_argument("--prefix", default="", help="only the keys at or under it")
+    parser.add_argument("old", type=arguments.revision, metavar="FROM", help="the revision to compare from")
+    parser.add_argument(
+        "new",
+        type=arguments.revision,
+        nargs="?",
+        metavar="TO",
+        help="the revision to compare to (default: the current one)",
+    )
+    parser.add_argument("--prefix", default="", help="only the keys at or under this prefix")
     arguments.add_reveal(parser)
 
-    parser = subcommands.add("audit", audit, "Show changes to schemas, accounts and members, and reveals.")
+    parser = subcommands.add(
+        "audit",
+        audit,
+        "Show the audit log: changes to schemas, accounts and members, and who revealed secrets.",
+    )
     arguments.add_limit(parser, _LIMIT_HELP)
 
 
@@ -93,7 +105,7 @@ def audit(store: Client, args: Namespace, out: Output) -> None:
         for item in items
     )
     header = ("TIME", "AUTHOR", "ACTION", "SUBJECT", "COMMENT", "DETAIL")
-    return out.table(header, rows, empty="Nothing is on record.")
+    return out.table(header, rows, empty="The audit log is empty.")
 
 
 def _newest(store: Client, request: History | Audit, args: Namespace, out: Output) -> Iterator[Any]:
@@ -103,7 +115,7 @@ def _newest(store: Client, request: History | Audit, args: Namespace, out: Outpu
     items = _items(store, request, out)
     yield from islice(items, limit)
     if next(items, None):
-        out.note(f"These are the newest {limit:,}. A larger --limit shows more.")
+        out.note(f"These are the newest {limit:,}. Use a larger --limit to see more.")
 
 
 def _items(store: Client, request: Paged[Any], out: Output) -> Iterator[Any]:

@@ -19,29 +19,33 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def add_to(subcommands: Subcommands) -> None:
-    getting = subcommands.add("get", get, "Print a key's value: text as it is, anything else as JSON.")
-    getting.add_argument("key", metavar="KEY")
-    getting.add_argument("--raw", action="store_true", help="escape nothing, and add no line end")
+    getting = subcommands.add(
+        "get", get, "Print a key's value. A string has no quotes, and other values are JSON."
+    )
+    getting.add_argument("key", metavar="KEY", help="a key, such as shop/page_size")
+    getting.add_argument(
+        "--raw", action="store_true", help="print the value exactly, without escapes or a final newline"
+    )
 
     listing = subcommands.add("list", list_keys, "List keys with their values.")
     arguments.add_prefix(listing)
-    listing.add_argument("--keys", action="store_true", help="print only the keys, one a line")
+    listing.add_argument("--keys", action="store_true", help="print only the keys, one per line")
     arguments.add_reveal(listing)
 
     for parser in (getting, listing):
         arguments.add_effective(parser)
-        parser.add_argument("--revision", type=arguments.revision, metavar="N", help="as of that revision")
+        parser.add_argument("--revision", type=arguments.revision, metavar="N", help="read as of revision N")
         parser.add_argument(
             "--consistency",
             choices=("linearizable", "local"),
             default="linearizable",
-            help="local answers also without a quorum, and may be behind",
+            help="local also works without a quorum, but may be out of date (default: linearizable)",
         )
 
     parser = subcommands.add("watch", watch, "Print changes as they happen, until Ctrl-C.")
     arguments.add_prefix(parser)
-    parser.add_argument("--after", type=arguments.revision, metavar="N", help="start after that revision")
-    arguments.add_limit(parser, "exit after so many revisions")
+    parser.add_argument("--after", type=arguments.revision, metavar="N", help="start after revision N")
+    arguments.add_limit(parser, "exit after N revisions")
     arguments.add_reveal(parser)
 
 
@@ -57,7 +61,7 @@ def get(store: Client, args: Namespace, out: Output) -> None:
     shown, escaped = _CONTROL.subn(lambda found: printable(found[0]), text)
     out.exactly(shown.removesuffix("\n") + "\n")
     if escaped:
-        out.note("Control characters are shown as escapes. --raw prints them as they are.")
+        out.note("Control characters are shown as escapes. Use --raw to print them as they are.")
     if item.expires_at:
         out.note(f"This value is temporary, until {time_of(item.expires_at)}.")
     return None

@@ -31,7 +31,7 @@ class Reviewed(Store):
 
     def __init__(self, store: Store, args: Namespace) -> None:
         if args.propose and getattr(args, "batches", False):
-            raise Invalid("A proposal is one revision, so --propose cannot go with --batches.")
+            raise Invalid("A proposal is one revision, so --propose cannot be used with --batches.")
         self._store, self._flags = store, {"propose": args.propose, "emergency": args.emergency}
 
     def call(self, request: Request[R], *, idempotency_key: str | None = None) -> R:

@@ -20,17 +20,20 @@ from raftstore.formats.variables import Variables
 
 def add_to(subcommands: Subcommands) -> None:
     parser = subcommands.add("run", run, "Run a command with a prefix's values as environment variables.")
-    parser.add_argument("--prefix", required=True, help="PREFIX/db/host becomes DB_HOST")
+    parser.add_argument("--prefix", required=True, help="the keys to pass on; PREFIX/db/host becomes DB_HOST")
     either = parser.add_mutually_exclusive_group()
     either.add_argument("--restart", action="store_true", help="restart the command when a value changes")
     either.add_argument(
-        "--signal", type=_signal, metavar="NAME", help="send it this signal instead, such as HUP"
+        "--signal",
+        type=_signal,
+        metavar="NAME",
+        help="send this signal, such as HUP, when a value changes; needs --write",
     )
     parser.add_argument(
         "--write",
         type=Path,
         metavar="FILE",
-        help="keep the variables in this file: as .env, or by its name .json",
+        help="keep the variables in this file, as JSON if its name ends in .json and otherwise as .env",
     )
     add_command(parser)
 
@@ -52,7 +55,7 @@ def run(_: Client, args: Namespace, out: Output) -> None:
                         continue
                     current = _take_up(latest, args.write, out)
                 except (StoreError, OSError) as error:
-                    out.note(f"The command keeps the values that it has. {error}")
+                    out.note(f"The command keeps its current values. {error}")
                     continue
                 if args.signal:
                     supervisor.send(args.signal)
@@ -68,7 +71,7 @@ def run(_: Client, args: Namespace, out: Output) -> None:
 
 def _take_up(variables: Variables, path: Path | None, out: Output) -> Variables:
     if variables.masked:
-        out.note(f"Left out, since the token may not see secrets: {', '.join(variables.masked)}.")
+        out.note(f"Left out because the token may not see secrets: {', '.join(variables.masked)}.")
     if path:
         _replace(path, variables.as_json() if path.suffix == ".json" else variables.as_env())
     return variables

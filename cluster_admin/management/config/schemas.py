@@ -13,14 +13,23 @@ from raftstore.model.requests import DeleteSchema, GetSchema, ListSchemas
 
 
 def add_to(subcommands: Subcommands) -> None:
-    group = subcommands.group("schema", "Manage the JSON Schemas that values must meet.")
+    group = subcommands.group("schema", "Manage the JSON Schemas that values must match.")
     arguments.add_prefix(group.add("list", list_schemas, "List the schemas at, above and below a prefix."))
-    getting = group.add("get", get, "Print the schema of exactly this prefix.")
+    getting = group.add("get", get, "Print the schema that is set on exactly this prefix.")
     setting = group.add("set", set_schema, "Set the schema for the keys at or under a prefix.")
     deleting = group.add("delete", delete, "Remove a schema.")
     for parser in (getting, setting, deleting):
-        parser.add_argument("prefix", type=arguments.whole_prefix, metavar="PREFIX")
-    setting.add_argument("schema", metavar="SCHEMA", help="JSON, a JSON file, or - for standard input")
+        parser.add_argument(
+            "prefix",
+            type=arguments.whole_prefix,
+            metavar="PREFIX",
+            help="a key or a prefix, or / for every key",
+        )
+    setting.add_argument(
+        "schema",
+        metavar="SCHEMA",
+        help="the schema as JSON, the name of a JSON file, or - for standard input",
+    )
     arguments.add_comment(setting)
     arguments.add_comment(deleting)
 

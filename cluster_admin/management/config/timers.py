@@ -15,24 +15,33 @@ def add_to(subcommands: Subcommands) -> None:
     scheduled = subcommands.group("scheduled", "Manage the changes made with set --apply-at.")
     temporary = subcommands.group("temporary", "Manage the changes made with set --ttl.")
     for parser in (
-        scheduled.add("list", list_scheduled, "List the changes that wait or have failed."),
-        temporary.add("list", list_temporary, "List the changes in force, and what each goes back to."),
+        scheduled.add(
+            "list", list_scheduled, "List the scheduled changes, including paused and failed ones."
+        ),
+        temporary.add(
+            "list", list_temporary, "List the temporary changes, and the value that each will restore."
+        ),
     ):
         arguments.add_prefix(parser)
         arguments.add_reveal(parser)
 
     parser = scheduled.add("cancel", cancel_scheduled, "Cancel a change, or dismiss a failed one.")
-    parser.add_argument("id", type=int, metavar="ID")
+    parser.add_argument("id", type=int, metavar="ID", help="the scheduled change's id")
     arguments.add_comment(parser)
 
-    parser = scheduled.add("resume", resume_scheduled, "Resume a paused change; at once, if it is overdue.")
+    parser = scheduled.add(
+        "resume", resume_scheduled, "Resume a paused change. If it is overdue, it is applied now."
+    )
     arguments.add_review(parser)
-    parser.add_argument("id", type=int, metavar="ID")
+    parser.add_argument("id", type=int, metavar="ID", help="the scheduled change's id")
     arguments.add_comment(parser)
 
-    for name, help in (("cancel", "Take a change back now."), ("keep", "Make a change permanent.")):
+    for name, help in (
+        ("cancel", "End a change now, and restore the previous value."),
+        ("keep", "Make a change permanent."),
+    ):
         parser = temporary.add(name, end_temporary, help)
-        parser.add_argument("key", metavar="KEY")
+        parser.add_argument("key", metavar="KEY", help="the key that has the temporary change")
         parser.set_defaults(keep=name == "keep")
         arguments.add_if_revision(parser)
         if name == "keep":
@@ -56,15 +65,15 @@ def list_scheduled(store: Client, args: Namespace, out: Output) -> None:
 
 def list_temporary(store: Client, args: Namespace, out: Output) -> None:
     def row(item: TemporaryItem) -> list[Part]:
-        way_back = value_of(out, item, reveal=args.reveal)
-        return [(item.key, "cyan"), time_of(item.expires_at), way_back, author_of(item), item.comment]
+        previous = value_of(out, item, reveal=args.reveal)
+        return [(item.key, "cyan"), time_of(item.expires_at), previous, author_of(item), item.comment]
 
     items = list(store.temporary(args.prefix))
     if out.is_json:
         out.json({"items": items})
     else:
         header = ("KEY", "UNTIL", "GOES BACK TO", "AUTHOR", "COMMENT")
-        out.table(header, map(row, items), empty="No temporary change is in force.")
+        out.table(header, map(row, items), empty="There are no temporary changes.")
 
 
 def cancel_scheduled(store: Client, args: Namespace, out: Output) -> None:

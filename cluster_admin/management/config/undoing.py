@@ -17,22 +17,30 @@ from raftstore.model.requests import Compact, ListKeys, Revert
 
 
 def add_to(subcommands: Subcommands) -> None:
-    parser = subcommands.add("revert", revert, "Undo one revision, or put a prefix back as it was.")
+    parser = subcommands.add(
+        "revert", revert, "Undo one revision, or restore a prefix to an earlier revision."
+    )
     arguments.add_either(parser, "revision", "the revision to undo", type=arguments.revision)
-    parser.add_argument("--prefix", type=arguments.whole_prefix, help="the keys to put back")
     parser.add_argument(
-        "--to-revision", "--to", type=arguments.revision, metavar="N", help="as they were at that revision"
+        "--prefix", type=arguments.whole_prefix, help="the prefix to restore; needs --to-revision"
+    )
+    parser.add_argument(
+        "--to-revision",
+        "--to",
+        type=arguments.revision,
+        metavar="N",
+        help="the revision to restore the prefix to",
     )
     arguments.add_dry_run(parser)
     arguments.add_review(parser)
     arguments.add_batches(parser)
     arguments.add_comment(parser)
 
-    parser = subcommands.add("compact", compact, "Drop old history for good. Current values stay.")
+    parser = subcommands.add("compact", compact, "Delete old history permanently. Current values are kept.")
     arguments.add_either(
-        parser, "before", "the revision, date or time from which history is kept", type=arguments.since
+        parser, "before", "delete the history before this revision, date or time", type=arguments.since
     )
-    parser.add_argument("--audit", action="store_true", help="also drop the audit log from before that point")
+    parser.add_argument("--audit", action="store_true", help="also delete the audit log before that point")
     arguments.add_comment(parser)
 
 
@@ -56,9 +64,7 @@ def revert(store: Client, args: Namespace, out: Output) -> None:
 
 def compact(store: Client, args: Namespace, out: Output) -> None:
     if args.before is None:
-        raise Invalid(
-            "Give the revision or the date from which history is kept, such as --before 2027-01-31."
-        )
+        raise Invalid("Give the oldest revision or date to keep, such as --before 2027-01-31.")
     done = store.call(Compact(args.before, args.audit, comment=args.comment))
     out.result(done, f"Compacted. The oldest revision kept is {done.revision}.")
     out.warn(done.warning)

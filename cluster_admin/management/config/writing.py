@@ -30,15 +30,33 @@ from raftstore.model.values import encode_value, json_type
 
 
 def add_to(subcommands: Subcommands) -> None:
-    parser = subcommands.add("set", set_key, "Set a key, with the type of its schema or its current value.")
-    parser.add_argument("key", metavar="KEY")
-    parser.add_argument(
-        "value", metavar="VALUE", help="- reads standard input; a flag also takes 10%% or off"
+    parser = subcommands.add(
+        "set", set_key, "Set a key. The value gets the type of the key's schema, or of its current value."
     )
-    parser.add_argument("--type", choices=("json", "text"), help="take the value as this")
-    parser.add_argument("--secret", action=BooleanOptionalAction, help="encrypt and mask the key from now on")
-    parser.add_argument("--ttl", type=arguments.seconds, metavar="TIME", help="undo it after 90, 15m, 2h...")
-    parser.add_argument("--apply-at", type=arguments.moment, metavar="TIME", help="such as 2027-01-31 09:00")
+    parser.add_argument("key", metavar="KEY", help="a key, such as shop/page_size")
+    parser.add_argument(
+        "value", metavar="VALUE", help="the new value, or - for standard input; a flag also takes 10%% or off"
+    )
+    parser.add_argument(
+        "--type",
+        choices=("json", "text"),
+        help="read the value as JSON, or as a string, whatever its current type",
+    )
+    parser.add_argument(
+        "--secret", action=BooleanOptionalAction, help="store the key as a secret, encrypted and masked"
+    )
+    parser.add_argument(
+        "--ttl",
+        type=arguments.seconds,
+        metavar="DURATION",
+        help="restore the previous value after this long, such as 15m or 2h",
+    )
+    parser.add_argument(
+        "--apply-at",
+        type=arguments.moment,
+        metavar="TIME",
+        help="schedule the change, for a time such as '2027-01-31 09:00'",
+    )
     canaries.add_options(parser)
     arguments.add_if_revision(parser)
     arguments.add_dry_run(parser)
@@ -47,8 +65,10 @@ def add_to(subcommands: Subcommands) -> None:
 
     parser = subcommands.add("delete", delete, "Delete a key, or every key under a prefix.")
     what = parser.add_mutually_exclusive_group(required=True)
-    what.add_argument("key", nargs="?", metavar="KEY")
-    what.add_argument("--prefix", type=arguments.whole_prefix, help="every key at or under it")
+    what.add_argument("key", nargs="?", metavar="KEY", help="the key to delete")
+    what.add_argument(
+        "--prefix", type=arguments.whole_prefix, help="delete every key at or under this prefix"
+    )
     arguments.add_batches(parser)
     arguments.add_if_revision(parser)
     arguments.add_dry_run(parser)
@@ -91,7 +111,7 @@ def set_key(store: Client, args: Namespace, out: Output) -> None:
         out.result(document, "Set ", (key, "cyan"), f" ({kind}) at revision {reply.revision}{lasting}.")
     out.warn(reply.warning)
     if kind == "text" and text.endswith("\n") and text.count("\n") == 1:
-        out.note("The text ends with a line end, which is stored too. printf %s sends none.")
+        out.note("The value ends with a newline, which was stored too. Unlike echo, printf %s adds none.")
 
 
 def delete(store: Client, args: Namespace, out: Output) -> None:

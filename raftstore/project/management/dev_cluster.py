@@ -86,8 +86,8 @@ class Foreground:
                 if 2 * len(running) <= len(self._nodes) or time.monotonic() > deadline:
                     self._show_logs()
                     raise CommandError(
-                        "The cluster did not form; its log is above. "
-                        f"To start afresh, without its data, delete {self._directory.path}."
+                        "The cluster did not start. Its log is above. "
+                        f"To start again without its data, delete {self._directory.path}."
                     )
                 if all(node.is_ready(http) for node in running):
                     return True
@@ -132,7 +132,7 @@ class Foreground:
                 watched.remove(node)
                 news = f"{node.name} is down. To bring it back: {serve_line(node.directory.path)}"
                 if node.directory.is_retired:
-                    news = f"{node.name} has left the cluster for good."
+                    news = f"{node.name} has been removed from the cluster."
                 self._out.line((news, "bold yellow"))
 
     def _show_logs(self) -> None:

@@ -43,7 +43,8 @@ class DevDirectory:
             raise Invalid(f"{self.path} holds nodes that raft_dev cannot run. Give another --dir.")
         if count not in (None, len(nodes)):
             raise Invalid(
-                f"{self.path} holds a cluster of {len(nodes)}. For one of {count}, give another --dir, "
+                f"{self.path} already holds a cluster, with --nodes {len(nodes)}. To use --nodes {count}, "
+                "give another --dir, "
                 "or delete that directory with its data."
             )
         for node in nodes:

@@ -28,25 +28,47 @@ WEBHOOKS_PAUSED = "If it has webhooks, they are paused until you run raft_webhoo
 
 
 def add_data_dir(parser: ArgumentParser, *, required: bool = True) -> None:
-    parser.add_argument("--data-dir", type=Path, required=required, metavar="D", help="the node's directory")
+    parser.add_argument(
+        "--data-dir", type=Path, required=required, metavar="DIR", help="the node's data directory"
+    )
 
 
 def add_addresses(parser: ArgumentParser, *, required: bool) -> None:
-    parser.add_argument("--listen", required=required, metavar="H:P", help="for the admin and the API")
-    parser.add_argument("--peer-listen", required=required, metavar="H:P", help="for the other nodes")
-    parser.add_argument("--advertise-url", metavar="URL", help="where clients reach it, if not at --listen")
     parser.add_argument(
-        "--advertise-peer", metavar="H:P", help="where nodes reach it, if not at --peer-listen"
+        "--listen",
+        required=required,
+        metavar="HOST:PORT",
+        help="the address at which to serve the admin and the API",
     )
-    parser.add_argument("--tls-cert", metavar="FILE", help="a PEM certificate, to serve HTTPS")
-    parser.add_argument("--tls-key", metavar="FILE", help="that certificate's key")
-    parser.add_argument("--behind-proxy", action="store_true", help="a proxy in front of the node ends TLS")
-    parser.add_argument("--plain-http", action="store_true", help="serve HTTP without TLS off loopback")
+    parser.add_argument(
+        "--peer-listen",
+        required=required,
+        metavar="HOST:PORT",
+        help="the address at which to listen for the other nodes",
+    )
+    parser.add_argument(
+        "--advertise-url",
+        metavar="URL",
+        help="the URL at which clients reach this node, if it differs from --listen",
+    )
+    parser.add_argument(
+        "--advertise-peer",
+        metavar="HOST:PORT",
+        help="the address at which other nodes reach this one, if it differs from --peer-listen",
+    )
+    parser.add_argument("--tls-cert", metavar="FILE", help="serve HTTPS with this PEM certificate")
+    parser.add_argument("--tls-key", metavar="FILE", help="the private key of that certificate")
+    parser.add_argument(
+        "--behind-proxy", action="store_true", help="serve HTTP behind a proxy that terminates TLS"
+    )
+    parser.add_argument(
+        "--plain-http", action="store_true", help="allow unencrypted HTTP on an address other than loopback"
+    )
 
 
 def add_new_node(parser: ArgumentParser, *, required: bool = True) -> None:
     add_data_dir(parser, required=required)
-    parser.add_argument("--name", required=required, metavar="N", help="the node's name, such as n1")
+    parser.add_argument("--name", required=required, metavar="NAME", help="the node's name, such as n1")
     add_addresses(parser, required=required)
 
 

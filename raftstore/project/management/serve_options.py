@@ -14,24 +14,31 @@ from raftstore.project.management import node_options
 
 _TIMING, _QUOTA = Timing(), Quota()
 NUMBERS = {
-    "heartbeat_ms": (_TIMING.heartbeat_ms, "between the leader's heartbeats"),
-    "election_ms": (_TIMING.election_ms, "the election timeout is drawn from this to twice this"),
-    "quota_mb": (_QUOTA.live_bytes // MIB, "for the current keys and values"),
-    "history_quota_mb": (_QUOTA.history_bytes // MIB, "for the same with their history"),
-    "disk_reserve_mb": (_QUOTA.reserve_bytes // MIB, "writes stop when a disk has less than this free"),
+    "heartbeat_ms": (_TIMING.heartbeat_ms, "the time between the leader's heartbeats"),
+    "election_ms": (_TIMING.election_ms, "the shortest election timeout; the longest is twice this"),
+    "quota_mb": (_QUOTA.live_bytes // MIB, "the quota for current keys and values"),
+    "history_quota_mb": (_QUOTA.history_bytes // MIB, "the quota for keys and values with their history"),
+    "disk_reserve_mb": (
+        _QUOTA.reserve_bytes // MIB,
+        "refuse writes when a member's disk has less free space than this",
+    ),
 }
 LOG_FORMATS = ("text", "json")
 
 
 def add_to(parser: ArgumentParser) -> None:
     node_options.add_new_node(parser, required=False)
-    parser.add_argument("--peers", metavar="H:P,...", help="the peer addresses of all members, this one too")
-    parser.add_argument("--label", help="names a cluster that --peers founds, such as production")
-    parser.add_argument("--no-admin", action="store_true", help="serve no admin and no password login")
-    parser.add_argument("--log-format", choices=LOG_FORMATS, help="of the log on standard error (text)")
+    parser.add_argument(
+        "--peers", metavar="HOST:PORT,...", help="the peer addresses of all members, including this one"
+    )
+    parser.add_argument("--label", help="a name for the cluster if --peers creates it, such as production")
+    parser.add_argument("--no-admin", action="store_true", help="turn off the admin and password login")
+    parser.add_argument(
+        "--log-format", choices=LOG_FORMATS, help="the format of the log on standard error (default: text)"
+    )
     for name, (default, meaning) in NUMBERS.items():
         parser.add_argument(
-            f"--{name.replace('_', '-')}", type=int, metavar="N", help=f"{meaning} ({default})"
+            f"--{name.replace('_', '-')}", type=int, metavar="N", help=f"{meaning} (default: {default})"
         )
 
 

@@ -9,10 +9,10 @@ from raftstore.project.management.passwords import ask_password
 
 
 class Command(RaftCommand):
-    help = "Sets a user's password, which ends their sessions on every node."
+    help = "Set a user's password, and log them out on every node."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("username")
+        parser.add_argument("username", help="the user whose password to set")
         add_url(parser)
         add_data_dir(parser)
 

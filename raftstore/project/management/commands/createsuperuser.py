@@ -14,16 +14,16 @@ from raftstore.project.management.passwords import ask_password
 
 
 class Command(RaftCommand):
-    help = "Makes an administrator who can log in on every node."
+    help = "Create an administrator who can log in on every node."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("--username", help="default: DJANGO_SUPERUSER_USERNAME")
+        parser.add_argument("--username", help="the user's name (default: DJANGO_SUPERUSER_USERNAME)")
         parser.add_argument(
             "--noinput",
             "--no-input",
             action="store_false",
             dest="interactive",
-            help="ask nothing; the password is in DJANGO_SUPERUSER_PASSWORD",
+            help="do not prompt; read the password from DJANGO_SUPERUSER_PASSWORD",
         )
         # Scripts written for Django's own command give one. Accounts have no address.
         parser.add_argument("--email", help=SUPPRESS)

@@ -9,12 +9,20 @@ from raftstore.project.management.dev_directory import DEFAULT_NODES, DEFAULT_PO
 
 
 class Command(RaftCommand):
-    help = "Runs a local cluster in the foreground. Creates it, or resumes it as it was."
+    help = "Run a local cluster until Ctrl-C. The first run creates it, and later runs keep its data."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("--nodes", type=int, metavar="N", help=f"how many ({DEFAULT_NODES})")
-        parser.add_argument("--dir", type=Path, default=DEV_DIR, help=f"where their data is ({DEV_DIR})")
-        parser.add_argument("--port", type=int, help=f"of the first node; the others follow ({DEFAULT_PORT})")
+        parser.add_argument(
+            "--nodes", type=int, metavar="N", help=f"the number of nodes (default: {DEFAULT_NODES})"
+        )
+        parser.add_argument(
+            "--dir", type=Path, default=DEV_DIR, help=f"the directory for their data (default: {DEV_DIR})"
+        )
+        parser.add_argument(
+            "--port",
+            type=int,
+            help=f"the first node's port; the others use the next ports (default: {DEFAULT_PORT})",
+        )
 
     def handle(self, **options: Any) -> None:
         Foreground(DevDirectory(options["dir"]), self.out).run(options["nodes"], options["port"])

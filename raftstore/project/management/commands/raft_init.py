@@ -10,11 +10,11 @@ from raftstore.project.management.new_cluster import checked_label, found_cluste
 
 
 class Command(RaftCommand):
-    help = "Makes a new one-node cluster in an empty directory, and shows its credentials once."
+    help = "Create a one-node cluster in an empty directory, and show its credentials once."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         node_options.add_new_node(parser)
-        parser.add_argument("--label", default="", help="names the cluster in the admin, such as production")
+        parser.add_argument("--label", default="", help="a name for the cluster, such as production")
         parser.add_argument("--json", action="store_true", help="print the credentials as JSON")
 
     def handle(self, **options: Any) -> None:
@@ -27,7 +27,7 @@ class Command(RaftCommand):
             self.stdout.write(json.dumps(shown))
             return
         self.stdout.write(
-            "Made a new cluster. Keep these safe: the token and password are shown only now.\n\n"
+            "Created a cluster. Keep these safe. The token and password cannot be shown again.\n\n"
         )
         for name, value in shown.items():
             self.stdout.write(f"  {name:<11} {value or '(as you gave it)'}")

@@ -7,10 +7,10 @@ from raftstore.project.management import node_options
 
 
 class Command(RaftCommand):
-    help = "Enrols a new node in a running cluster. The cluster secret is taken from RAFTSTORE_SECRET."
+    help = "Add a new node to a running cluster. Put the cluster secret in RAFTSTORE_SECRET first."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("through", metavar="H:P", help="the peer address of any running member")
+        parser.add_argument("through", metavar="HOST:PORT", help="the peer address of any running member")
         node_options.add_new_node(parser)
 
     def handle(self, **options: Any) -> None:

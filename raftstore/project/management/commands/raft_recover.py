@@ -11,11 +11,16 @@ from raftstore.storage.directory import DataDirectory
 
 
 class Command(RaftCommand):
-    help = "After a majority is lost for good: turns a stopped survivor into a new one-node cluster."
+    help = (
+        "Turn a surviving node into a new one-node cluster. Use this only if most nodes are permanently "
+        "lost, and stop the surviving node first."
+    )
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         node_options.add_data_dir(parser)
-        parser.add_argument("--noinput", "--no-input", action="store_true", help="do not ask first")
+        parser.add_argument(
+            "--noinput", "--no-input", action="store_true", help="do not ask for confirmation"
+        )
 
     def handle(self, **options: Any) -> None:
         directory = DataDirectory(options["data_dir"])
@@ -26,7 +31,7 @@ class Command(RaftCommand):
                 "and the old members must never run again."
             )
             if not options["noinput"] and not _is_confirmed():
-                raise CommandError("Nothing was changed. To go on without a question, give --noinput.")
+                raise CommandError("Nothing was changed. To skip the question, use --noinput.")
             with Console(stderr=True).status("Recovering"):
                 summary, damage = founding.recover(directory)
         if damage:
@@ -44,6 +49,6 @@ class Command(RaftCommand):
 
 def _is_confirmed() -> bool:
     try:
-        return input("Type 'yes' to go on: ").strip().lower() in ("y", "yes")
+        return input("Type 'yes' to continue: ").strip().lower() in ("y", "yes")
     except EOFError:
         return False

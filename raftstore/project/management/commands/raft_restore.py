@@ -14,12 +14,12 @@ from raftstore.project.management import node_options
 
 
 class Command(RaftCommand):
-    help = "Makes a new one-node cluster from a backup. The backup's secret is taken from RAFTSTORE_SECRET."
+    help = "Create a one-node cluster from a backup. Put the backup's cluster secret in RAFTSTORE_SECRET."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("file", type=Path, help="a file from raft_backup, or - for standard input")
         parser.add_argument(
-            "--check", action="store_true", help="only verify the file, and the secret if it is set"
+            "--check", action="store_true", help="only verify the backup, and the secret if it is set"
         )
         node_options.add_new_node(parser, required=False)
 
@@ -38,12 +38,14 @@ class Command(RaftCommand):
             with Console(stderr=True).status("Checking the backup"):
                 state = founding.check_backup(file, node_options.secret_from_environment())
             self.stdout.write(
-                f"{file} is whole: {len(state.keys.records):,} keys at revision {state.summary.revision}, "
+                f"{file} is intact: {len(state.keys.records):,} keys at revision {state.summary.revision}, "
                 f"from cluster {state.summary.cluster_id}."
             )
             return
         if not all(options[name] for name in ("data_dir", "name", "listen", "peer_listen")):
-            raise CommandError("Give --data-dir, --name, --listen and --peer-listen, or else --check.")
+            raise CommandError(
+                "To restore, give --data-dir, --name, --listen and --peer-listen. To verify, give --check."
+            )
         identity, secret = node_options.identity_from(options), node_options.required_secret()
         with Console(stderr=True).status("Checking and restoring the backup"):
             summary = founding.restore(file, path, identity, secret)

@@ -30,9 +30,9 @@ logger = logging.getLogger("raftstore")
 
 class Command(RaftCommand):
     help = (
-        "Runs a node until SIGTERM. With --peers, a node with an empty directory first founds or joins its "
-        "cluster. Address options, given all anew, replace the node's stored ones. Each option can also be "
-        "set as a variable, such as RAFTSTORE_DATA_DIR."
+        "Run a node until SIGTERM. With --peers, a node with an empty directory first creates or joins a "
+        "cluster. To change a node's addresses, give all of its address options again. Every option can "
+        "also be set as an environment variable, such as RAFTSTORE_DATA_DIR."
     )
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -76,7 +76,7 @@ def _run(directory: DataDirectory, options: dict[str, Any]) -> None:
             reason = describe_failure(failure)
             if "internal error" in reason:
                 logger.error("The Raft thread failed", exc_info=failure)
-            raise CommandError(f"{name} has stopped because {reason}. Mend that, then start it again.")
+            raise CommandError(f"{name} has stopped because {reason}. Fix that, then start it again.")
 
 
 def _enter_cluster(directory: DataDirectory, options: dict[str, Any], peers: tuple[str, ...]) -> bool:

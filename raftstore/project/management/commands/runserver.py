@@ -10,10 +10,12 @@ from raftstore.project.management.dev_directory import HOST, DevDirectory
 
 
 class Command(RaftCommand):
-    help = f"Runs a one-node cluster in {RUNSERVER_DIR}, apart from that of raft_dev."
+    help = f"Run a one-node cluster in {RUNSERVER_DIR}. It is separate from the cluster of raft_dev."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("addrport", nargs="?", default="8000", help=f"PORT or {HOST}:PORT (8000)")
+        parser.add_argument(
+            "addrport", nargs="?", default="8000", help=f"PORT or {HOST}:PORT (default: 8000)"
+        )
         # Django's own, which editors and scripts pass. A node never reloads.
         for option in ("--noreload", "--nothreading", "--insecure", "--skip-checks"):
             parser.add_argument(option, action="store_true", help=SUPPRESS)
@@ -22,7 +24,7 @@ class Command(RaftCommand):
         host, _, port = options["addrport"].rpartition(":")
         if host not in ("", HOST, "localhost") or not port.isdecimal():
             raise CommandError(
-                f"Give PORT or {HOST}:PORT. runserver speaks plain HTTP, so it stays on this machine; "
-                "to serve others, use raft_init and raft_serve with --tls-cert or --behind-proxy."
+                f"Give PORT or {HOST}:PORT. runserver uses plain HTTP, so it listens only on this machine. "
+                "To serve other machines, use raft_init and raft_serve with --tls-cert or --behind-proxy."
             )
         Foreground(DevDirectory(RUNSERVER_DIR), self.out).run(1, int(port))
