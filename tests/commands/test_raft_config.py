@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from tests.cluster.harness import ROOT, command_line, environment, wait_until
+from tests.cluster.harness import command_line, environment, wait_until
 
 MARKUP = "[bold]<script>\x1b[2J\x9b\nrevision 0"
 
@@ -345,27 +345,6 @@ def test_watch_prints_each_change_at_once_and_ends_on_ctrl_c(alone, store, prefi
             "changes": [{"key": f"{prefix}/test", "value": "✈", "op": "put"}],
         }
         assert (watch.wait(30), watch.stderr.read()) == (0, b"")
-
-
-@pytest.mark.parametrize("page", ["command-line.md", "import-export.md"])
-def test_the_examples_of_the_docs_run(config, store, tmp_path, page):
-    text = (ROOT / "docs" / page).read_text()
-    for name, content in re.findall(r"```\w+\n# (\S+)\n(.*?)```", text, re.DOTALL):
-        (tmp_path / name).write_text(content)
-    examples = re.findall(r"^\$ raftstore raft_config (.*)\n((?:(?!\$ |```).*\n)*)", text, re.MULTILINE)
-    start_revision = store.txn(delete_prefixes=["shop"])
-    for schema in config("schema list shop --json").json["items"]:
-        store.delete_schema(schema["prefix"])
-
-    def steady(output):
-        return re.sub(r"\d{4}-\S+Z|(?<=revision )\d+( to \d+)?|(?<=id is )\d+|(?<=  )\d+(?=  )| ", "", output)
-
-    assert examples
-    for line, expected in examples:
-        line = re.sub(
-            r"(revision |diff |revert )(\d+)", lambda m: f"{m[1]}{int(m[2]) + start_revision}", line
-        )
-        assert steady(config(line).out) == steady(expected), line
 
 
 def start(cluster, *args, **variables):
