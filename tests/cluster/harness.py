@@ -16,6 +16,7 @@ from pathlib import Path
 from unittest import mock
 
 import httpx
+import psutil
 from django.core.management import call_command, get_commands, load_command_class
 
 from raftstore.client import Client
@@ -202,7 +203,10 @@ class Node:
         partial.replace(self.data_dir.with_suffix(".faults"))
 
     def freeze(self):
+        """The signal takes effect a little after it is sent."""
         self.process.send_signal(signal.SIGSTOP)
+        process = psutil.Process(self.process.pid)
+        wait_until(lambda: process.status() == psutil.STATUS_STOPPED, f"{self.name} to freeze")
 
     def thaw(self):
         self.process.send_signal(signal.SIGCONT)

@@ -8,6 +8,7 @@ import socket
 import stat
 import subprocess
 from contextlib import suppress
+from functools import partial
 
 import psutil
 import pytest
@@ -20,6 +21,7 @@ from tests.cluster.harness import command_line, free_port, logged_in, manage, ma
 
 def test_a_local_cluster_forms_survives_a_kill_stops_and_resumes(tmp_path):
     port, file = free_ports(3), tmp_path / ".raftstore" / "cluster.json"
+    status = partial(manage_here, "raft_status", cwd=tmp_path, check=False)
     with running(command_line("raft_dev", "--port", port), tmp_path) as dev:
         assert stat.S_IMODE(file.stat().st_mode) == 0o600
         assert [node["url"] for node in dev.nodes] == [f"http://127.0.0.1:{port + n}" for n in range(3)]
@@ -27,7 +29,7 @@ def test_a_local_cluster_forms_survives_a_kill_stops_and_resumes(tmp_path):
         write, read = (line + " --noproxy 127.0.0.1" for line in re.findall("curl .*", dev.output))
         answers = subprocess.run(f"{write} -o /dev/null && {read}", shell=True, capture_output=True).stdout
         assert json.loads(answers)["value"] == 50
-        assert "healthy" in manage_here("raft_status", cwd=tmp_path).stdout
+        wait_until(lambda: "is healthy" in status().stdout, "every node to catch up")
         assert manage_here("raft_secret", "show", cwd=tmp_path).stdout.startswith("rss_")
         elsewhere = manage_here(
             "raft_status", "--url", f"http://127.0.0.1:{free_port()}", cwd=tmp_path, check=False
@@ -35,8 +37,8 @@ def test_a_local_cluster_forms_survives_a_kill_stops_and_resumes(tmp_path):
         assert "No token is set" in elsewhere.stderr
 
         os.kill(dev.nodes[0]["pid"], signal.SIGKILL)
-        wait_until(lambda: "raft_serve --data-dir .raftstore/n1" in dev.output, "the way back")
-        assert manage_here("raft_status", cwd=tmp_path, check=False).returncode == 1
+        wait_until(lambda: "raft_serve --data-dir .raftstore/n1" in dev.output, "the advice")
+        wait_until(lambda: status().returncode == 1, "a leader among the other two")
         assert (
             f"in use by process {dev.nodes[1]['pid']}" in manage("raft_dev", cwd=tmp_path, check=False).stderr
         )

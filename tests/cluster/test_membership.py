@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from contextlib import closing
 
 import pytest
@@ -58,6 +59,20 @@ def test_a_transfer_to_a_frozen_node_is_refused_and_does_not_happen_when_it_thaw
 
     frozen.client().put("thawed", 1)
     assert (three.leader(), leader.status()["term"]) == (leader, term)
+
+
+def test_fsyncs_that_outlast_the_election_timeout_cause_no_election(three):
+    before = three.leader().status()
+    for node in three.nodes:
+        node.inject(fsync_ms=700)
+    store, started = three.client(), time.monotonic()
+
+    for number in range(3):
+        store.put("slow/disk", number)
+
+    assert time.monotonic() - started >= 3 * 0.7, "each write waits for its fsync"
+    after = three.leader().status()
+    assert (after["leader"], after["term"]) == (before["leader"], before["term"])
 
 
 def test_a_leader_whose_clock_is_a_day_ahead_fires_no_timer_early_and_holds_none_back(three):
@@ -190,10 +205,8 @@ def test_a_node_whose_state_has_drifted_stops_and_the_status_names_it(three):
 
     assert "its state has drifted" in node.fails_to_start()
 
-    assert (
-        f"{node.name} has stopped because its state has drifted"
-        in three.manage_here("raft_status", check=False).stdout
-    )
+    warning = f"{node.name} has stopped because its state has drifted"
+    wait_until(lambda: warning in three.manage_here("raft_status", check=False).stdout, "the warning")
     assert replace(three, node).client().call(requests.ListSchemas()).items == []
 
 

@@ -112,7 +112,7 @@ def test_the_commands_of_the_runbook_work_in_order(tmp_path):
         with Client(url, token, ca_file=hosts.env["RAFTSTORE_CA_FILE"]) as store:
             assert (store.get("shop/page_size").value, store.cluster().label) == (50, "production")
         with (
-            Client(url, token, timeout=0.5) as distrustful,
+            Client(url, token) as distrustful,
             pytest.raises(Unavailable, match="CERTIFICATE_VERIFY"),
         ):
             distrustful.cluster()

@@ -86,10 +86,9 @@ def test_a_rotation_is_refused_while_a_member_is_down(three):
 
 
 def test_a_node_that_crashes_in_the_middle_of_a_rotation_comes_back(three):
-    leader, (victim, other), old = three.leader(), three.followers(), three.secret
-    # Slow disks hold the rotation up between its two steps: all have the new secret, none has switched.
-    for node in (leader, other):
-        node.inject(fsync_ms=350)
+    leader, victim, old = three.leader(), three.followers()[0], three.secret
+    # This holds it between the rotation's two steps: it has the new secret, and cannot switch to it.
+    victim.inject(wal_fsync_ms=60_000)
     with ThreadPoolExecutor() as pool:
         rotation = pool.submit(leader.client(timeout=60).call, requests.RotateSecret())
         offered = ClusterSecret(wait_until(lambda: held(victim)[1:], "the offer")[0])
@@ -98,8 +97,6 @@ def test_a_node_that_crashes_in_the_middle_of_a_rotation_comes_back(three):
         victim.kill()
         three.secret = rotation.result().secret
     assert held(victim) == [old, three.secret]
-    for node in (leader, other):
-        node.inject()
     leader.client().put("db/password", "from after", secret=True)
 
     three.heal()

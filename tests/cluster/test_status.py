@@ -99,7 +99,8 @@ def test_the_release_the_failures_survived_and_the_last_backup_are_shown_everywh
 
     three.manage_here("raft_backup", tmp_path / "backup", "--url", maker.url)
 
-    made_at = other.client().cluster().last_backup_at
+    made_at = wait_until(lambda: other.client().cluster().last_backup_at, "the record")
+    wait_until(lambda: maker.client().cluster().last_backup_at, "the record")
     shown, found = three.manage_here("raft_status").stdout, metrics(other)
     assert re.search(r"The last backup was made \d+ s ago", shown) and shown.count(f" {__version__} ") == 3
     assert found["raftstore_last_backup_timestamp_seconds"] == made_at.timestamp()
@@ -184,6 +185,6 @@ def test_each_change_of_role_is_a_log_line_with_its_reason(three):
 
     term = three.client().call(requests.TransferLeadership(new.name)).term
 
-    assert f"Now leader in term {term}: elected after {old.name} handed over" in new.log
-    assert f"Now follower in term {term}: stepped down because" in old.log
+    wait_until(lambda: f"Now leader in term {term}: elected after {old.name} handed over" in new.log)
+    wait_until(lambda: f"Now follower in term {term}: stepped down because" in old.log)
     wait_until(lambda: f"Now follower in term {term}: follows {new.name}" in other.log, "the line")

@@ -1,12 +1,14 @@
 """Each fault is set by a variable FAULT_NAME, or while the process runs by the JSON object in FAULT_FILE.
 
 fsync_ms      added to each fsync that Python makes, which leaves out SQLite's
-fsync_errno   each of them fails with this error
+wal_fsync_ms  added only to those of the WAL
+fsync_errno   each fsync fails with this error
 clock_s       added to the wall clock
 free_bytes    what the disk says that it has left
 descriptors   how many the process may have open, from its start
 """
 
+import glob
 import json
 import os
 import resource
@@ -28,10 +30,18 @@ def _fault(name):
     return float(_read.get(name) or _faults.get(name, 0))
 
 
+def _delay_ms(descriptor):
+    if delay_ms := _fault("wal_fsync_ms"):
+        segments = glob.glob(f"{glob.escape(os.path.splitext(_FILE)[0])}/wal/*.wal")
+        if any(os.path.samestat(os.fstat(descriptor), os.stat(path)) for path in segments):
+            return delay_ms
+    return _fault("fsync_ms")
+
+
 def fsync(descriptor):
     started = time.monotonic()
     # In steps, so that a stall ends when the fault is taken away.
-    while (left_s := started + _fault("fsync_ms") / 1000 - time.monotonic()) > 0:
+    while (left_s := started + _delay_ms(descriptor) / 1000 - time.monotonic()) > 0:
         time.sleep(min(left_s, 0.05))
     if number := int(_fault("fsync_errno")):
         raise OSError(number, os.strerror(number))
