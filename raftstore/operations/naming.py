@@ -25,6 +25,8 @@ def check_new_keys(attempt: Attempt, ops: list[KeyOp]) -> str | None:
             attempt.require_fresh()
             check_new_key(op.key)
         folder, _, name = op.key.rpartition("/")
+        if not folder and "." in name:  # code reads the key shop/page_size as shop.page_size
+            folder, _, name = name.rpartition(".")
         siblings, namesakes = state[DECLARED_BY_FOLDER].get(folder, ()), state[DECLARED_BY_NAME].get(name, ())
         if (siblings or namesakes) and searches < MAX_HINTED_KEYS and op.key not in siblings:
             searches += 1

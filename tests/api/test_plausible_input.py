@@ -79,7 +79,7 @@ def test_a_key_that_is_nearly_a_setting_gets_its_name_as_a_warning(fast, prefix)
     def warning(key, api=fast, **fields):
         return api.ok("PUT", f"keys/{key}", {"value": 1, **fields}).get("warning", "")
 
-    for key in (f"{prefix}/page_sise", f"{prefix}/Page-Size", f"{prefix}s/page_size"):
+    for key in (f"{prefix}/page_sise", f"{prefix}/Page-Size", f"{prefix}s/page_size", f"{prefix}.page_size"):
         assert f"Did you mean {setting!r}?" in warning(key, dry_run=True)
     assert setting in fast.ok("POST", "txn", {"ops": [put(f"{prefix}/pagesize", 1)]})["warning"]
     assert [warning(key) for key in (setting, f"{prefix}/banner", f"{prefix}/pagesize")] == [""] * 3
