@@ -52,6 +52,14 @@ def test_a_visitor_counts_once_in_the_whole_fleet_and_their_failures_are_no_evid
     assert court.state[CANARIES]["a"].counts.new.failed_visitors == 1
 
 
+@pytest.mark.parametrize("requests", [(0, 0), (9, 1)])
+def test_a_canary_that_no_request_met_points_to_the_middleware(court, requests):
+    court.report("a", requests=requests, is_last=True)
+
+    assert court.after(1) == "inconclusive"
+    assert ("ConfigMiddleware" in court.state[CANARIES]["a"].reason) == (requests == (0, 0))
+
+
 def test_a_suspicion_too_weak_for_a_rollback_keeps_the_old_value(court):
     court.report("a", requests=(900, 110), failures=(0, 2), failed=[1, 2], failed_total=2, is_last=True)
 

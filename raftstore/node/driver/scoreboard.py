@@ -119,7 +119,10 @@ class Scoreboard:
             return "inconclusive", silence
         if (good := sum([worker.good for worker in self.workers.values()])) < self._min_requests:
             needed = f"{good:,} of the {self._min_requests:,} needed"
-            return "inconclusive", f"Too few requests succeeded with the new value: {needed}."
+            reason = f"Too few requests succeeded with the new value: {needed}."
+            if not (new.requests or counts.old.requests):
+                reason += " No request read this key. Check that the application uses ConfigMiddleware."
+            return "inconclusive", reason
         if odds >= DOUBT_AT:
             return "inconclusive", f"Too few requests were made to rule out harm. {shares}"
         return (
