@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 from raftstore.client import Client
 from raftstore.config import options
@@ -36,6 +37,12 @@ class ClusterAddress:
 
     def only(self, *urls: str) -> "ClusterAddress":
         return replace(self, urls=urls)
+
+
+@lru_cache(maxsize=2)
+def shared_client(address: ClusterAddress) -> Client:
+    """One for each of the two tokens. Replacing a token's file gives a new address, and so a new client."""
+    return address.connect()
 
 
 def find_cluster(

@@ -4,7 +4,6 @@ import sys
 import traceback
 from collections.abc import Callable, Iterable
 from copy import deepcopy
-from functools import cached_property
 from typing import Any
 
 from asgiref.sync import sync_to_async
@@ -14,7 +13,7 @@ from django.core.exceptions import ImproperlyConfigured, PermissionDenied
 from django.http import HttpRequest
 
 from raftstore.client import Client, Forbidden, Invalid
-from raftstore.config.connection import find_cluster
+from raftstore.config.connection import find_cluster, shared_client
 from raftstore.config.constance_fields import ConstanceField
 from raftstore.config.fields import Version
 from raftstore.config.memory import log, memory
@@ -61,7 +60,7 @@ class RaftstoreBackend(Backend):  # type: ignore[misc]
         signals.config_updated.send(sender=config, key=key, old_value=old_value, new_value=value)
 
     def _write(self, field: ConstanceField, value: Any, request: HttpRequest | None) -> None:
-        store, user = self._client, getattr(request, "user", None)
+        store, user = self._client(), getattr(request, "user", None)
         if user is not None and user.is_authenticated:
             store = store.acting(Acting(user.get_username()))
         try:
@@ -80,10 +79,9 @@ class RaftstoreBackend(Backend):  # type: ignore[misc]
                 "%r was saved, but this process has not received the new value yet. %s", field.key, error
             )
 
-    @cached_property
     def _client(self) -> Client:
         try:
-            return find_cluster(for_writing=True).connect()
+            return shared_client(find_cluster(for_writing=True))
         except Invalid as error:
             raise ImproperlyConfigured(f"The setting cannot be saved. {error.detail}") from None
 

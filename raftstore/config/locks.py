@@ -15,10 +15,10 @@ from functools import lru_cache, wraps
 from inspect import iscoroutinefunction
 from typing import Any, ParamSpec, TypeVar
 
-from raftstore.client import AsyncClient, Client, Conflict, HeldLock, Invalid
+from raftstore.client import AsyncClient, Conflict, HeldLock, Invalid
 from raftstore.client.holding import LockTerms, Seconds, seconds
 from raftstore.client.locks import Lock
-from raftstore.config.connection import ClusterAddress, find_cluster
+from raftstore.config.connection import ClusterAddress, find_cluster, shared_client
 from raftstore.config.options import is_offline
 from raftstore.model.keys import check_new_key
 
@@ -32,9 +32,9 @@ def lock(name: str, *, ttl: Seconds = 30, wait: Seconds | None = None) -> Lock:
     terms = LockTerms(name, ttl, wait)
 
     def blocking() -> AbstractContextManager[HeldLock]:
-        return (
-            _offline.hold(terms) if is_offline() else _client(find_cluster()).lock(name, ttl=ttl, wait=wait)
-        )
+        if is_offline():
+            return _offline.hold(terms)
+        return shared_client(find_cluster()).lock(name, ttl=ttl, wait=wait)
 
     def awaiting() -> AbstractAsyncContextManager[HeldLock]:
         if is_offline():
@@ -56,7 +56,7 @@ def once(name: str, *, every: Seconds) -> Callable[[Callable[P, T]], Callable[P,
     def is_ours() -> bool:
         if is_offline():
             return _offline.claim_period(name, every_s)
-        return _client(find_cluster()).claim_period(name, every_s)
+        return shared_client(find_cluster()).claim_period(name, every_s)
 
     def decorate(function: Callable[P, Any]) -> Callable[P, Any]:
         def blocking(*args: P.args, **kwargs: P.kwargs) -> Any:
@@ -68,11 +68,6 @@ def once(name: str, *, every: Seconds) -> Callable[[Callable[P, T]], Callable[P,
         return wraps(function)(awaiting if iscoroutinefunction(function) else blocking)
 
     return decorate
-
-
-@lru_cache(maxsize=1)
-def _client(address: ClusterAddress) -> Client:
-    return address.connect()
 
 
 @lru_cache(maxsize=1)

@@ -134,8 +134,10 @@ class Story(TestCase):
         self.assertEqual(values(), CHANGED)
 
     def test_without_a_token_that_writes_it_is_read_only(self):
+        (backend := RaftstoreBackend()).set("SIZE", DEFAULTS["SIZE"])
+
         with mock.patch.dict(os.environ, RAFTSTORE_ADMIN_TOKEN=""), self.assertRaises(PermissionDenied):
-            RaftstoreBackend().set("SIZE", 1)
+            backend.set("SIZE", 1)
 
     def test_the_command_copies_the_database_as_one_revision_and_spares_newer_values(self):
         for name, value in CHANGED.items():
