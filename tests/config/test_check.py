@@ -52,7 +52,7 @@ def test_before_publishing_set_refuses_what_this_project_cannot_read(check, one_
 
     for name, typed in (("size", "0"), ("new", "on"), ("new", "50%")):
         refusal = one_node.refusal("raft_config", "set", f"{prefix}/{name}", typed)
-        assert f"does not fit Shop.{name}" in refusal and "check --publish" in refusal
+        assert f"is not valid for Shop.{name}" in refusal and "check --publish" in refusal
     assert store.list(prefix).items == []
 
     one_node.manage_here("raft_config", "set", f"{prefix}/size", "5")
