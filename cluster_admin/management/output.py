@@ -62,6 +62,13 @@ class Output:
         else:
             self.lines(columns(header, chain([first], rows)))
 
+    def listing(self, document: Any, header: Sequence[str], rows: Iterable[Row], *, empty: str) -> None:
+        """The document with `--json`, and otherwise the table."""
+        if self.is_json:
+            self.json(document)
+        else:
+            self.table(header, rows, empty=empty)
+
     def json(self, document: Any) -> None:
         self.exactly(visible_json(msgspec.json.encode(document)) + "\n")
         self.flush()

@@ -75,11 +75,8 @@ class Command(RaftCommand):
 
     def _list(self, store: Store) -> None:
         webhooks = store.call(requests.ListWebhooks())
-        if self.out.is_json:
-            self.out.json(webhooks)
-        else:
-            header = ("NAME", "PREFIX", "FORMAT", "STATE", "LAST DELIVERY")
-            self.out.table(header, map(_row, webhooks.items), empty="There are no webhooks.")
+        header = ("NAME", "PREFIX", "FORMAT", "STATE", "LAST DELIVERY")
+        self.out.listing(webhooks, header, map(_row, webhooks.items), empty="There are no webhooks.")
 
 
 _FIELDS = ("name", "prefix", "format", "comment")

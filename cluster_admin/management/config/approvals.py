@@ -62,10 +62,9 @@ def list_protections(store: Client, args: Namespace, out: Output) -> None:
         ]
 
     items = store.protections(args.prefix)
-    if out.is_json:
-        out.json({"items": items})
-    else:
-        out.table(("PREFIX", "APPROVALS", "COMMENT"), map(row, items), empty="No prefix is protected.")
+    out.listing(
+        {"items": items}, ("PREFIX", "APPROVALS", "COMMENT"), map(row, items), empty="No prefix is protected."
+    )
 
 
 def set_protection(store: Client, args: Namespace, out: Output) -> None:
@@ -85,11 +84,8 @@ def list_proposals(store: Client, args: Namespace, out: Output) -> None:
         return [str(item.id), time_of(item.at), _state(item), (keys, "cyan"), author_of(item), item.comment]
 
     items = [_masked(item) for item in store.proposals(args.prefix, state=args.state)]
-    if out.is_json:
-        out.json({"items": items})
-    else:
-        header = ("ID", "AT", "STATE", "KEYS", "AUTHOR", "COMMENT")
-        out.table(header, map(row, items), empty="There are no proposals.")
+    header = ("ID", "AT", "STATE", "KEYS", "AUTHOR", "COMMENT")
+    out.listing({"items": items}, header, map(row, items), empty="There are no proposals.")
 
 
 def show_proposal(store: Client, args: Namespace, out: Output) -> None:

@@ -98,11 +98,8 @@ def list_canaries(store: Client, args: Namespace, out: Output) -> None:
         return [*what, _state(item), *counts, time_of(item.ends_at), author_of(item), item.reason]
 
     items = list(store.canaries(args.prefix))
-    if out.is_json:
-        out.json({"items": items})
-    else:
-        header = ("KEY", "VALUE", "SHARE", "STATE", "NEW FAILED", "OLD FAILED", "UNTIL", "AUTHOR", "REASON")
-        out.table(header, map(row, items), empty="No key has had a canary.")
+    header = ("KEY", "VALUE", "SHARE", "STATE", "NEW FAILED", "OLD FAILED", "UNTIL", "AUTHOR", "REASON")
+    out.listing({"items": items}, header, map(row, items), empty="No key has had a canary.")
 
 
 def end_canary(store: Client, args: Namespace, out: Output) -> None:
@@ -113,12 +110,9 @@ def end_canary(store: Client, args: Namespace, out: Output) -> None:
 
 def list_rejections(store: Client, args: Namespace, out: Output) -> None:
     items = store.rejections(args.prefix)
-    if out.is_json:
-        out.json({"items": items})
-    else:
-        rows: list[Row] = [[(it.key, "cyan"), it.author, it.host, str(it.workers), it.reason] for it in items]
-        header = ("KEY", "APPLICATION", "HOST", "WORKERS", "REASON")
-        out.table(header, rows, empty="No application reports a value that it cannot use.")
+    rows: list[Row] = [[(it.key, "cyan"), it.author, it.host, str(it.workers), it.reason] for it in items]
+    header = ("KEY", "APPLICATION", "HOST", "WORKERS", "REASON")
+    out.listing({"items": items}, header, rows, empty="No application reports a value that it cannot use.")
 
 
 def _await_verdict(store: Client, out: Output, key: str, id: int) -> None:

@@ -23,11 +23,8 @@ def add_to(subcommands: Subcommands) -> None:
 
 def list_locks(store: Client, args: Namespace, out: Output) -> None:
     items = store.locks(args.prefix)
-    if out.is_json:
-        out.json(LockPage(items, None))
-    else:
-        header = ("LOCK", "HELD BY", "HOST", "SINCE", "TOKEN", "WAITING")
-        out.table(header, map(_row, items), empty="No lock is held.")
+    header = ("LOCK", "HELD BY", "HOST", "SINCE", "TOKEN", "WAITING")
+    out.listing(LockPage(items, None), header, map(_row, items), empty="No lock is held.")
 
 
 def unlock(store: Client, args: Namespace, out: Output) -> None:

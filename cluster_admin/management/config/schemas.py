@@ -36,11 +36,8 @@ def add_to(subcommands: Subcommands) -> None:
 
 def list_schemas(store: Client, args: Namespace, out: Output) -> None:
     schemas = store.call(ListSchemas(args.prefix))
-    if out.is_json:
-        out.json(schemas)
-    else:
-        rows = (((item.prefix or "/", "cyan"), str(item.raw, "utf-8")) for item in schemas.items)
-        out.table(("PREFIX", "SCHEMA"), rows, empty="There are no schemas.")
+    rows = (((item.prefix or "/", "cyan"), str(item.raw, "utf-8")) for item in schemas.items)
+    out.listing(schemas, ("PREFIX", "SCHEMA"), rows, empty="There are no schemas.")
 
 
 def get(store: Client, args: Namespace, out: Output) -> None:

@@ -56,11 +56,8 @@ def list_scheduled(store: Client, args: Namespace, out: Output) -> None:
         return [str(item.id), time_of(item.apply_at), *what, author_of(item), item.comment, status]
 
     items = list(store.scheduled(args.prefix))
-    if out.is_json:
-        out.json({"items": items})
-    else:
-        header = ("ID", "AT", "KEY", "VALUE", "AUTHOR", "COMMENT", "STATUS")
-        out.table(header, map(row, items), empty="No change is scheduled.")
+    header = ("ID", "AT", "KEY", "VALUE", "AUTHOR", "COMMENT", "STATUS")
+    out.listing({"items": items}, header, map(row, items), empty="No change is scheduled.")
 
 
 def list_temporary(store: Client, args: Namespace, out: Output) -> None:
@@ -69,11 +66,8 @@ def list_temporary(store: Client, args: Namespace, out: Output) -> None:
         return [(item.key, "cyan"), time_of(item.expires_at), previous, author_of(item), item.comment]
 
     items = list(store.temporary(args.prefix))
-    if out.is_json:
-        out.json({"items": items})
-    else:
-        header = ("KEY", "UNTIL", "GOES BACK TO", "AUTHOR", "COMMENT")
-        out.table(header, map(row, items), empty="There are no temporary changes.")
+    header = ("KEY", "UNTIL", "GOES BACK TO", "AUTHOR", "COMMENT")
+    out.listing({"items": items}, header, map(row, items), empty="There are no temporary changes.")
 
 
 def cancel_scheduled(store: Client, args: Namespace, out: Output) -> None:
