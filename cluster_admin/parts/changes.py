@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from django.utils.html import escape
 from django.utils.safestring import mark_safe
 
-from cluster_admin.parts.declarations import UNDECLARED, Declaration
+from cluster_admin.parts.declarations import MAX_WORDED_BYTES, UNDECLARED, Declaration
+from cluster_admin.parts.rule_words import is_abridged
 from raftstore.formats.differences import SHORT_CHARS, Line, Segment, compare, compare_change
 from raftstore.model.replies import Difference
 
@@ -71,10 +72,14 @@ def show_change(
         shown.default = declaration.label(declaration.default)
     if comparison.type_change:
         shown.remarks.append(Remark(f"The type changes {comparison.type_change}."))
-    if comparison.is_short:
-        sides = change.raw_previous, change.raw
+    sides = change.raw_previous, change.raw
+    is_rules = any(raw and len(raw) <= MAX_WORDED_BYTES and declaration.targets_people(raw) for raw in sides)
+    # In an excerpt, words say more about rules than the start of their JSON does.
+    if comparison.is_short or (is_excerpt and is_rules):
         shown.before, shown.after = (declaration.label(raw, 2 * SHORT_CHARS) if raw else "" for raw in sides)
-    if not comparison.is_short or shown.before == shown.after:
+        shown.is_cut = not comparison.is_short
+    hides_detail = is_rules and not is_excerpt and is_abridged(shown.before + shown.after)
+    if shown.before == shown.after or hides_detail:
         shown.lines = _excerpt(comparison.lines) if is_excerpt else comparison.lines
         shown.is_cut = shown.lines != comparison.lines
     return shown

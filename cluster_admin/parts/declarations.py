@@ -23,6 +23,8 @@ from raftstore.model.values import decode_value, encode_value
 
 # Applications on 0.1.0 publish a duration with no format, but with these examples.
 _OLD_DURATION_EXAMPLES = ["PT90S", "P1DT12H"]
+# A longer value is shown as the start of its JSON.
+MAX_WORDED_BYTES = 4 * KIB
 
 
 class Declaration(NamedTuple):
@@ -56,6 +58,13 @@ class Declaration(NamedTuple):
             return self.allows_rules and isinstance(parse_stored(raw, is_flag=self.is_flag), StoredRules)
         return False
 
+    def targets_people(self, raw: Json) -> bool:
+        """Whether the value is rules, or a flag's short form."""
+        with suppress(Invalid):
+            is_targeted = self.is_flag or self.allows_rules
+            return is_targeted and not isinstance(parse_stored(raw, is_flag=self.is_flag), msgspec.Raw)
+        return False
+
     def describe(self, stored: Stored) -> str:
         return in_words(stored, self.plain.label, is_flag=self.is_flag)
 
@@ -83,13 +92,13 @@ class Declaration(NamedTuple):
 
     def label(self, raw: Json, max_chars: int = SHORT_CHARS) -> str:
         """A value on one line, as its input shows it."""
-        if len(raw) > 4 * KIB:
+        if len(raw) > MAX_WORDED_BYTES:
             return bytes(memoryview(raw)[:max_chars]).decode(errors="ignore") + "…"
         text = self._in_words(raw) or one_line(raw)
         return text if len(text) <= max_chars else f"{text[:max_chars]}…"
 
     def _in_words(self, raw: Json) -> str | None:
-        if self.holds_rules(raw):
+        if self.targets_people(raw):
             return self.describe(parse_stored(raw, is_flag=self.is_flag))
         if self.is_flag or self.types == ["boolean"]:
             return {b"true": "On", b"false": "Off"}.get(bytes(raw))

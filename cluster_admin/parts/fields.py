@@ -110,7 +110,7 @@ class CommentForm(forms.Form):
     comment = forms.CharField(
         required=False,
         max_length=MAX_COMMENT_CHARS,
-        help_text="The reason for this change, for others to read later.",
+        help_text="Give your reason, for others to read later.",
     )
 
 

@@ -125,7 +125,7 @@ def dry_run(page: PageRequest, plan: Plan) -> None:
         preview = page.preview(trial)
     except errors.ApprovalRequired:
         preview = page.preview(replace(trial, propose=True))
-    plan.warning = preview.warning or ""
+    plan.warning = (preview.warning or "").partition(replies.WILL_BE_REPLACED)[0]
     if preview.changes:
         scope = commonpath([change.key for change in preview.changes])
         declarations = Declarations(page, scope)
@@ -168,6 +168,7 @@ def _ask_for_approval(page: PageRequest, plan: Plan) -> None:
         people = "another person has" if approvals == 1 else f"{approvals} other people have"
         plan.notes = [f"This change needs approval. It is applied once {people} approved it.", *plan.notes]
         plan.request, plan.button = replace(request, propose=True), "Ask for approval"
+        plan.is_dangerous = False
     if any(each.comment_required for each in found):
         plan.notes = [*plan.notes, "This change requires a comment that explains it."]
 

@@ -51,7 +51,7 @@ class RuleForm(ValueForm):
         self, data: QueryDict | None, slot: int, editor: Editor, rule: StoredRule, row_count: int
     ) -> None:
         """`slot` names its inputs, and stays the same when rules are moved."""
-        super().__init__(data, f"r{slot}", editor, rule.value, "Value")
+        super().__init__(data, f"r{slot}", editor, rule.value, "They get")
         self.slot, self.row_count = slot, row_count
         self.fields["percent"].widget.attrs["placeholder"] = "100"
         self.initial.update(

@@ -60,12 +60,12 @@ def in_words(stored: Stored, label: Callable[[Raw], str], *, is_flag: bool) -> s
 
 def audience(rules: list[StoredRule], number: int) -> str:
     """Whom the rule at this index matches."""
-    rule, kind, details = rules[number], "", []
+    rule, kind, places, details = rules[number], "", [], []
     for attribute, operator, operands in conditions_of(rule):
         if not kind and operator == "in" and (attribute, *operands) in _KINDS_OF_PEOPLE:
             kind = _KINDS_OF_PEOPLE[attribute, operands[0]]
         elif operator == "in" and attribute in _PLACES:
-            details.append(_PLACES[attribute].format(_either(operands)))
+            places.append(_PLACES[attribute].format(_either(operands)))
         else:
             verb = {"in": "is", "not_in": "is not"}.get(operator) or OPERATOR_WORDS.get(operator, operator)
             details.append(f"whose {attribute} {verb} {_either(operands)}".rstrip())
@@ -78,7 +78,12 @@ def audience(rules: list[StoredRule], number: int) -> str:
         kind = kind or ("users" if rule.by == "user_id" else "")
         head = "the next " * (taken > 0) + f"{max(rule.percent - taken, 0):g}%" + f" of {kind}" * bool(kind)
         head += f" (by {rule.by})" * (rule.by not in ("id", "user_id"))
-    return " ".join(filter(None, [head, " and ".join(details)]))
+    return " ".join(filter(None, [head, " and ".join(places), " and ".join(details)]))
+
+
+def is_abridged(words: str) -> bool:
+    """Whether the words may leave out a value, or the end of one."""
+    return " others" in words or "…" in words
 
 
 def _either(operands: list[str]) -> str:

@@ -114,6 +114,10 @@ class Difference(Change, kw_only=True):
         return decode_value(self.raw_previous) if self.raw_previous else None
 
 
+# Begins the last sentence of a write's `warning`. The admin's review says the same next to each key.
+WILL_BE_REPLACED = "Scheduled changes will replace this write"
+
+
 class Preview(Reply):
     """The result of a dry run: what the write would change if it were made at `revision`.
 

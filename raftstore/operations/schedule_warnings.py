@@ -1,6 +1,7 @@
 """Tells a writer what the scheduled changes of their keys will do."""
 
 from raftstore.model.keys import is_under
+from raftstore.model.replies import WILL_BE_REPLACED
 from raftstore.operations.attempt import Plan, to_datetime
 from raftstore.state.accounts import present_rights
 from raftstore.state.documents import KeyOp
@@ -37,7 +38,7 @@ def warning_of(state: State, plan: Plan) -> str | None:
         plan.warning,
         paused
         and f"Switching a flag off pauses its scheduled changes until you resume them: {_listed(paused)}.",
-        replacing and f"Scheduled changes will replace this write: {_listed(replacing)}.",
+        replacing and f"{WILL_BE_REPLACED}: {_listed(replacing)}.",
     ]
     return " ".join(sentence for sentence in sentences if sentence) or None
 

@@ -346,7 +346,8 @@ def test_a_change_can_be_for_later_and_is_scheduled_once(admin, store, prefix, k
     [waiting] = store.call(requests.ListScheduled(prefix)).items
     assert (waiting.apply_at, waiting.value, store.get(key).value) == (tomorrow, "later", "now")
     assert "k scheduled" in admin.open("key/", prefix=prefix)
-    assert 'will replace yours: "later"' in edit(admin, key).press("Review", k0_value="meanwhile")
+    other = edit(admin, key).press("Review", k0_value="meanwhile")
+    assert 'will replace yours: "later"' in other and other.text.count("will replace") == 1
 
 
 def test_a_value_that_is_saved_again_blames_nobody(admin, store, key):

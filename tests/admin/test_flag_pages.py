@@ -55,9 +55,16 @@ def test_a_flag_whose_readers_know_no_rules_gets_none(admin, store, key):
     store.set_schema(key, FLAG_WITHOUT_RULES | {"x-raftstore-flag": True})
     store.put(key, {"percent": 5})
 
+    assert "On for 5% of users" in admin.open("history/", key=key)
     assert "k0-percent" in admin.open("flag/change/", key=key).controls
     admin.open("flag/switch/", key=key).press("Turn off")
     assert store.get(key).value is False
+
+
+def test_a_review_names_a_user_whom_the_words_would_only_count(admin, store, key):
+    store.put(key, {"users": ["a", "b", "c"]})
+
+    assert '"newcomer"' in admin.open("key/change/", key=key).press("Review", k0_users="a, b, c, newcomer")
 
 
 def test_rules_are_built_from_rows_tried_and_saved(admin, store, key):
@@ -73,6 +80,8 @@ def test_rules_are_built_from_rows_tried_and_saved(admin, store, key):
     assert "After this change: On for 10% in DE, and all staff." in review
     review.press("Back to editing").press("Review").press("Save")
     assert store.get(key).value == ROLLOUT
+    history = admin.open("history/", key=key)
+    assert "On for 10% in DE" in history and '"country"' in history.follow("Show the full change")
     assert "On for 10% in DE" in admin.open("key/", prefix=key.rpartition("/")[0])
 
 
