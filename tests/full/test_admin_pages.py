@@ -38,6 +38,7 @@ def context(browser):  # noqa: F811
         yield context
 
 
+@pytest.mark.timeout(600)  # nearly fifty pages, each checked twice
 def test_axe_finds_nothing_on_any_page(context, shop):
     """Colours are checked in both schemes, and the layout at both widths."""
     tab, pictures = Tab(context, shop.nodes[0].url), os.environ.get("RAFTSTORE_TEST_PICTURES")
