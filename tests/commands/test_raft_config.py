@@ -133,6 +133,7 @@ def test_the_past_is_read_compared_and_put_back(config, store, prefix):
     assert config(f"list @ --keys --revision {first}").out == "@/old\n@/size\n"
     assert config(f"diff {first} --prefix @").out.startswith("- @/old = true\n~ @/size = 20 -> 50\n")
 
+    assert config(f"undo {first + 1} --dry-run").out == config(f"revert {first + 1} --dry-run").out
     for line, shown in (
         (f"revert {first + 1}", "~ @/size = 50 -> 20\n0 added, 1 changed, 0 deleted."),
         (f"revert --prefix @ --to-revision {first}", "+ @/old = true\n1 added, 0 changed, 0 deleted."),

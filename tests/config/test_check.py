@@ -73,6 +73,14 @@ def test_before_publishing_set_encrypts_what_this_project_declares_secret(one_no
     assert store.get(f"{prefix}/key").secret
 
 
+def test_get_explains_a_published_setting_that_is_not_set(check, one_node, prefix, shop):
+    check("--publish")
+
+    assert "Add --effective" in one_node.refusal("raft_config", "get", f"{prefix}/a")
+    assert one_node.manage_here("raft_config", "get", f"{prefix}/a", "--effective").stdout == "0\n"
+    assert "There is no key" in one_node.refusal("raft_config", "get", f"{prefix}/other")
+
+
 def test_it_sees_a_missing_required_value_and_what_timers_will_write(check, store, prefix, shop):
     declare(prefix, str)
     store.schedule(f"{prefix}/a", "later", datetime.now(UTC) + timedelta(days=1))

@@ -69,6 +69,7 @@ def test_set_takes_a_percentage_and_off_and_keeps_the_other_rules(store, flag, r
     assert not people("off")
     assert people("12.5 %") == more
     assert "from 0% to 100%" in run("set", flag.key, "101%", check=False).stderr
+    assert "write 50%" in run("set", flag.key, "50", check=False).stderr
 
 
 def test_set_writes_no_rules_where_applications_cannot_read_them(store, prefix, run):

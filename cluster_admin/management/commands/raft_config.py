@@ -12,7 +12,7 @@ MODULES = {
     "reading": ("get", "list", "watch"),
     "writing": ("set", "delete"),
     "past": ("history", "diff", "audit"),
-    "undoing": ("revert", "compact"),
+    "undoing": ("revert", "undo", "compact"),
     "files": ("import", "export"),
     "schemas": ("schema",),
     "timers": ("scheduled", "temporary"),

@@ -3,6 +3,7 @@
 import re
 from argparse import Namespace
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 
 from cluster_admin.management.config import arguments
@@ -11,6 +12,7 @@ from cluster_admin.management.output import Output, Part, printable
 from cluster_admin.management.subcommands import Subcommands
 from raftstore.client import Client
 from raftstore.formats.json_text import visible_json
+from raftstore.model.errors import NotFound
 from raftstore.model.limits import MAX_PAGE_ITEMS
 from raftstore.model.replies import Item
 from raftstore.model.requests import ListKeys
@@ -50,7 +52,7 @@ def add_to(subcommands: Subcommands) -> None:
 
 
 def get(store: Client, args: Namespace, out: Output) -> None:
-    item = store.get(args.key, revision=args.revision, consistency=args.consistency, effective=args.effective)
+    item = _find(store, args)
     if out.is_json:
         return out.json(item)
     text = item.value
@@ -65,6 +67,18 @@ def get(store: Client, args: Namespace, out: Output) -> None:
     if item.expires_at:
         out.note(f"This value is temporary, until {time_of(item.expires_at)}.")
     return None
+
+
+def _find(store: Client, args: Namespace) -> Item:
+    read = partial(store.get, args.key, consistency=args.consistency)
+    try:
+        return read(revision=args.revision, effective=args.effective)
+    except NotFound:
+        if args.revision is None and not args.effective and read(effective=True).default:
+            raise NotFound(
+                f"{args.key!r} is not set, so applications use its default. Add --effective to see it."
+            ) from None
+        raise
 
 
 def list_keys(store: Client, args: Namespace, out: Output) -> None:

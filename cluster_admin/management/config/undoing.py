@@ -18,7 +18,7 @@ from raftstore.model.requests import Compact, ListKeys, Revert
 
 def add_to(subcommands: Subcommands) -> None:
     parser = subcommands.add(
-        "revert", revert, "Undo one revision, or restore a prefix to an earlier revision."
+        "revert", revert, "Undo one revision, or restore a prefix to an earlier revision.", "undo"
     )
     arguments.add_either(parser, "revision", "the revision to undo", type=arguments.revision)
     parser.add_argument(

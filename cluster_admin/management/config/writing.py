@@ -85,7 +85,12 @@ def set_key(store: Client, args: Namespace, out: Output) -> None:
         # The steps of a ramp are scheduled together, so none can expect today's revision.
         if_revision = edit.revision if if_revision is None and not args.apply_at else if_revision
     else:
-        value = _typed(store, key, text, args.type)
+        try:
+            value = _typed(store, key, text, args.type)
+        except Invalid:
+            if not args.type and edit_flag(store, key, f"{text}%"):
+                raise Invalid(f"{key!r} is a flag. For a percentage, write {text.strip()}%.") from None
+            raise
     for field in _unpublished(store, key):
         if secret is None and field.spec.secret:
             secret = True
