@@ -65,7 +65,7 @@ def test_the_receiver_in_the_manual_works(store, hook, prefix, settings, capsys)
     receiver, names = hook(), {}
     store.put(prefix, 1)
     receiver.take(1)
-    settings.RAFTSTORE_WEBHOOK_SECRET, (_, headers, body, _) = receiver.secret, receiver.requests[0]
+    settings.CONFIG_WEBHOOK_SECRET, (_, headers, body, _) = receiver.secret, receiver.requests[0]
     exec(examples("webhooks.md", "python"), names)
 
     def status(body):
