@@ -90,7 +90,7 @@ class Raft:
 
     @property
     def next_tick_ms(self) -> float:
-        return self.role.heartbeat_due_ms if isinstance(self.role, Leader) else self._election_due_ms
+        return self.role.due_ms if isinstance(self.role, Leader) else self._election_due_ms
 
     # What goes in
 
@@ -115,7 +115,8 @@ class Raft:
                 self._on_append(sender, message)
             case Appended(), Leader() as leader:
                 leader.on_appended(sender, message, self.now_ms)
-                self._advance_commit(leader.committable_index())
+                if message.durable_index > self.commit_index:
+                    self._advance_commit(leader.committable_index())
             case Rejected(), Leader() as leader:
                 leader.on_rejected(sender, message, self.now_ms, self.commit_index)
             case AskReadIndex(), Leader() as leader:
@@ -299,6 +300,8 @@ class Raft:
                 self.role = Follower()
             if self._hurry_tries:
                 self._reset_election_timer()
+        elif self._hurry_tries and ask.last < self.log.last and isinstance(self.role, Follower):
+            self._election_due_ms = self.now_ms  # the one whose turn came first cannot win
 
     def _on_ask_vote(self, sender: NodeId, ask: AskVote) -> None:
         # A learner votes too: it may have been promoted without having heard so.

@@ -3,6 +3,8 @@
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import inf
+from operator import attrgetter
 from typing import NamedTuple
 
 from raftstore.raft.log import Entry, Log
@@ -12,6 +14,7 @@ from raftstore.raft.roles import Timing
 
 MAX_APPEND_BYTES = 1 << 20
 MAX_IN_FLIGHT_BYTES = 4 << 20
+_MATCH_INDEX, _ROUND = attrgetter("match_index"), attrgetter("round")
 
 
 @dataclass(slots=True)
@@ -24,8 +27,10 @@ class PeerProgress:
     probing: bool = True
     needs_snapshot: bool = False
     round: int = 0
+    asked_round: int = 0
     told_commit_index: int = 0
     awaits_commit: bool = True
+    sent_ms: float = -inf
 
 
 class PendingRead(NamedTuple):
@@ -48,7 +53,10 @@ class Leader:
         self.reads: dict[NodeId, PendingRead] = {}
         self.handover: Handover | None = None
         self.round = 0
+        self._has_unasked_reads = False
         self.heartbeat_due_ms = 0.0
+        # When `replicate` next has something to send, even if nothing new happens.
+        self.due_ms = 0.0
         # The commit index at each recent heartbeat. Under load no follower is level with the present one,
         # and one slow fsync is no reason to count it out.
         self._recent_commits = deque([self.first_index], round(timing.silence_ms / timing.heartbeat_ms))
@@ -60,7 +68,7 @@ class Leader:
             for member in self.log.members.members
             if member.id != self.me
         }
-        self.heartbeat_due_ms = now_ms
+        self.heartbeat_due_ms = self.due_ms = now_ms
 
     def active(self, now_ms: float) -> list[NodeId]:
         """This node and those that it has heard from lately."""
@@ -76,19 +84,26 @@ class Leader:
 
     def committable_index(self) -> int:
         """What a majority has on disk, if that ends in an entry of this term (§5.4.2, figure 8)."""
-        index = self._majority(self.log.durable_index, lambda peer: peer.match_index)
+        index = self._majority(self.log.durable_index, _MATCH_INDEX)
         return index if index >= self.first_index else 0
 
     def add_read(self, reader: NodeId, read_id: int) -> None:
         """Only a round that starts after the read shows that this node still led then (thesis §6.4)."""
         if reader not in self.reads or self.reads[reader].read_id != read_id:
             self.reads[reader] = PendingRead(read_id, self.round + 1)
+            self._has_unasked_reads = True
+        self.note_waiting(reader)
+
+    def note_waiting(self, node: NodeId) -> None:
+        """A client of that node is waiting, so it gets entries and commits without delay."""
+        if peer := self.progress.get(node):
+            peer.awaits_commit = True
 
     def take_confirmed_reads(self, commit_index: int) -> list[tuple[NodeId, int]]:
         # Until its own no-op commits, a leader may not know all that is committed.
         if not self.reads or commit_index < self.first_index:
             return []
-        confirmed = self._majority(self.round, lambda peer: peer.round)
+        confirmed = self._majority(self.round, _ROUND)
         readers = [reader for reader, read in self.reads.items() if read.round <= confirmed]
         return [(reader, self.reads.pop(reader).read_id) for reader in readers]
 
@@ -100,7 +115,8 @@ class Leader:
             peer.probing = peer.needs_snapshot = False
             peer.next_index = reply.verified_index + 1
         peer.next_index = max(peer.next_index, peer.match_index + 1)
-        self.urge_successor(sender)
+        if self.handover:
+            self.urge_successor(sender)
 
     def on_rejected(self, sender: NodeId, reply: Rejected, now_ms: float, commit_index: int) -> None:
         if not (peer := self._heard(sender, reply.round, now_ms)):
@@ -137,19 +153,43 @@ class Leader:
         if is_due:
             self.heartbeat_due_ms = now_ms + self.timing.heartbeat_ms
             self._recent_commits.append(max(commit_index, self.first_index))
-        new_round = is_due or (
-            bool(self.reads) and any(read.round > self.round for read in self.reads.values())
-        )
-        self.round += new_round
+        if is_due or self._has_unasked_reads:
+            self.round, self._has_unasked_reads = self.round + 1, False
+        self.due_ms, last_index = self.heartbeat_due_ms, self.log.last.index
         for node, peer in self.progress.items():
-            unasked_round = self.round if new_round else 0
-            while peer.next_index <= self.log.last.index and (entries := self._next_entries(peer)):
-                self._append(node, peer, entries, commit_index, unasked_round)
-                unasked_round = 0
+            if peer.asked_round < self.round or peer.next_index <= last_index:
+                rested_ms = peer.sent_ms + self.timing.spare_ms
+                if now_ms < rested_ms and not is_due and self._is_spare(node, peer):
+                    self.due_ms = min(self.due_ms, rested_ms)
+                    continue
+                self._send_news(node, peer, commit_index, now_ms)
             # A follower with entries in flight hears of the commit with the message after its reply.
             is_idle = not peer.probing and peer.next_index == peer.match_index + 1
-            if unasked_round or (is_idle and peer.awaits_commit and peer.told_commit_index < commit_index):
-                self._append(node, peer, [], commit_index, unasked_round)
+            if is_idle and peer.awaits_commit and peer.told_commit_index < commit_index:
+                self._append(node, peer, [], commit_index, 0)
+
+    def _is_spare(self, node: NodeId, peer: PeerProgress) -> bool:
+        """Whether nobody waits on this follower, and quicker ones make a majority without it.
+
+        It then gets fewer and larger messages, which saves both sides most of their cost. If one of the
+        quicker ones stalls, this one overtakes it with its next reply.
+        """
+        if peer.awaits_commit or self.handover:
+            return False
+        voters, own = self.log.members.voters, (peer.match_index, peer.round, -peer.heard_ms, node)
+        quicker = 0
+        for name, other in self.progress.items():
+            quicker += (other.match_index, other.round, -other.heard_ms, name) > own and name in voters
+        return quicker >= len(voters) // 2
+
+    def _send_news(self, node: NodeId, peer: PeerProgress, commit_index: int, now_ms: float) -> None:
+        unasked_round = self.round if peer.asked_round < self.round else 0
+        peer.asked_round, peer.sent_ms = self.round, now_ms
+        while peer.next_index <= self.log.last.index and (entries := self._next_entries(peer)):
+            self._append(node, peer, entries, commit_index, unasked_round)
+            unasked_round = 0
+        if unasked_round:
+            self._append(node, peer, [], commit_index, unasked_round)
 
     def _next_entries(self, peer: PeerProgress) -> list[Entry]:
         sent = peer.next_index - 1
@@ -178,7 +218,6 @@ class Leader:
 
     def _majority(self, own: int, measure: Callable[[PeerProgress], int]) -> int:
         """The highest value that a majority of the voters has reached."""
-        values = sorted(
-            own if node == self.me else measure(self.progress[node]) for node in self.log.members.voters
-        )
+        voters = self.log.members.voters
+        values = sorted([own if node == self.me else measure(self.progress[node]) for node in voters])
         return values[(len(values) - 1) // 2]

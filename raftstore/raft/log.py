@@ -70,11 +70,8 @@ class Log:
         self._entries: list[Entry] = []
         self._bytes_through = [0]
         self._memberships = [(0, members)]
-
-    @property
-    def members(self) -> Membership:
-        """A membership counts from the moment it is appended, and until it is cut (thesis §4.1)."""
-        return self._memberships[-1][1]
+        # A membership counts from the moment it is appended, and until it is cut (thesis §4.1).
+        self.members = members
 
     @property
     def members_index(self) -> int:
@@ -135,6 +132,7 @@ class Log:
             self._bytes_through.append(total)
             if entry.members is not None:
                 self._memberships.append((index, entry.members))
+                self.members = entry.members
         self._entries += entries
         self.last = Position(entries[-1].term, index)
 
@@ -143,6 +141,7 @@ class Log:
         del self._entries[index - self.base.index :]
         del self._bytes_through[index - self.base.index + 1 :]
         self._memberships = [change for change in self._memberships if change[0] <= index]
+        self.members = self._memberships[-1][1]
         self.written_index = min(self.written_index, index)
         self.durable_index = min(self.durable_index, index)
 

@@ -1,6 +1,7 @@
 """Who belongs to the cluster, and what a majority of them is."""
 
 from collections.abc import Iterable
+from functools import cached_property
 
 from msgspec import Struct
 
@@ -18,11 +19,12 @@ class Member(Struct, frozen=True):
     peer: str = ""
 
 
-class Membership(Struct, frozen=True):
+class Membership(Struct, frozen=True, dict=True):
     members: tuple[Member, ...] = ()
 
-    @property
+    @cached_property
     def voters(self) -> list[NodeId]:
+        """Every caller gets the same list, so none may change it."""
         return [member.id for member in self.members if member.voter]
 
     @property

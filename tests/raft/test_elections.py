@@ -227,6 +227,22 @@ def test_followers_whose_link_closes_do_not_wait_for_the_timeout():
     assert (b.role_name, c.leader) == ("leader", "b")
 
 
+def test_a_follower_with_a_newer_log_does_not_wait_for_its_turn():
+    script, a, b, c = led()
+    script.split("ac")
+    script.propose(a)
+    script.split("bc")
+    b.link_closed("a")
+    c.link_closed("a")
+
+    b.tick()
+    script.settle()
+    c.tick()
+    script.settle()
+
+    assert (c.role_name, b.leader) == ("leader", "c")
+
+
 def test_a_leader_brings_its_successor_up_to_date_and_hands_over():
     script, a, _, c = led()
     script.split("ab")

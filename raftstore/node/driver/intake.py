@@ -41,6 +41,7 @@ class Intake:
     def receive(self, sender: NodeId, forward: Forward) -> None:
         if forward.term != self.leader.term:
             return
+        self.leader.note_waiting(sender)
         seen = self._last_ids.get(forward.run, -1)
         self._last_ids[forward.run] = max(seen, forward.first_id + len(forward.commands) - 1)
         for id_, command in enumerate(forward.commands, forward.first_id):
