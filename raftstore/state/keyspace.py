@@ -2,15 +2,14 @@
 
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain
 from operator import attrgetter
 from zlib import crc32
 
-from sortedcontainers import SortedList
-
 from raftstore.model.keys import Span, spans
 from raftstore.state.documents import Record
-from raftstore.state.last_changes import LastChanges
+from raftstore.state.key_order import KeyOrder
 
 KEY_OVERHEAD_BYTES = 384
 
@@ -25,36 +24,36 @@ class Keyspace:
         self.records: dict[str, Record] = {}
         self.size_bytes = self.overhead = 0
         self.digest = 0
-        self._order: SortedList[str] = SortedList()
         # The revision that deleted each, earliest first.
         self.deleted: OrderedDict[str, int] = OrderedDict()
-        self._deleted_order: SortedList[str] = SortedList()
-        self._last_changes = LastChanges()
+        self._order = KeyOrder(partial(_latest_of, self.records, self.deleted))
 
     def put(self, key: str, record: Record) -> None:
         name, old = key.encode(), self.records.get(key)
         self.records[key] = record
+        self.size_bytes += len(record.value)
+        self.digest += _checksum(name, record)
         if old is not None:
-            self.size_bytes += len(record.value) - len(old.value)
-            self.digest += _checksum(name, record) - _checksum(name, old)
-            self._last_changes.change(key, record.revision)
+            self.size_bytes -= len(old.value)
+            self.digest -= _checksum(name, old)
+            self._order.change(key, record.revision)
             return
         if key in self.deleted:
             self._forget(key)
-        self._order.add(key)
-        self._count(key, record, 1)
-        self._last_changes.add(self, key, record.revision)
+        self.size_bytes += len(name)
+        self.overhead += overhead_of_key(key)
+        self._order.add(key, record.revision)
 
     def delete(self, key: str, revision: int) -> None:
         if (old := self.records.pop(key, None)) is not None:
             self._order.remove(key)
-            self._count(key, old, -1)
-            self._last_changes.remove(key)
+            self.size_bytes -= len(name := key.encode()) + len(old.value)
+            self.overhead -= overhead_of_key(key)
+            self.digest -= _checksum(name, old)
         elif key in self.deleted:
             self._forget(key)
-        self._deleted_order.add(key)
         self.deleted[key] = revision
-        self._last_changes.add(self, key, revision)
+        self._order.add(key, revision, is_deleted=True)
 
     def forget_deletions(self, through_revision: int) -> None:
         while self.deleted and self.deleted[key := next(iter(self.deleted))] <= through_revision:
@@ -65,36 +64,24 @@ class Keyspace:
 
     def last_change(self, prefix: str, at_least: int = 0) -> int:
         """The latest revision that put or deleted anything under the prefix, if that is past `at_least`."""
-        return max(self._last_changes.latest(self, low, high, at_least) for low, high in spans([prefix]))
+        return max(self._order.latest(low, high, at_least) for low, high in spans([prefix]))
 
     def within(self, ranges: Iterable[Span]) -> Iterator[str]:
-        return chain.from_iterable(self._order.irange(low, high, (True, False)) for low, high in ranges)
+        return chain.from_iterable(self._order.within(low, high) for low, high in ranges)
 
     def count(self, ranges: Iterable[Span]) -> int:
-        return sum(
-            max(self._order.bisect_left(high) - self._order.bisect_left(low), 0) for low, high in ranges
-        )
-
-    def known_in(self, low: str, high: str) -> Iterator[str]:
-        return chain(*(keys.irange(low, high, (True, False)) for keys in (self._order, self._deleted_order)))
-
-    def latest_in(self, low: str, high: str) -> int:
-        present, deleted = (
-            keys.irange(low, high, (True, False)) for keys in (self._order, self._deleted_order)
-        )
-        puts = map(attrgetter("revision"), map(self.records.__getitem__, present))
-        return max(chain(puts, map(self.deleted.__getitem__, deleted)), default=0)
+        return sum(self._order.count(low, high) for low, high in ranges)
 
     def _forget(self, key: str) -> None:
         del self.deleted[key]
-        self._deleted_order.remove(key)
-        self._last_changes.remove(key)
+        self._order.remove(key, is_deleted=True)
 
-    def _count(self, key: str, record: Record, sign: int) -> None:
-        name = key.encode()
-        self.size_bytes += sign * (len(name) + len(record.value))
-        self.overhead += sign * overhead_of_key(key)
-        self.digest += sign * _checksum(name, record)
+
+def _latest_of(
+    records: dict[str, Record], deletions: dict[str, int], present: list[str], deleted: list[str]
+) -> int:
+    puts = map(attrgetter("revision"), map(records.__getitem__, present))
+    return max(chain(puts, map(deletions.__getitem__, deleted)), default=0)
 
 
 def _checksum(name: bytes, record: Record) -> int:

@@ -2,14 +2,15 @@ from random import Random
 
 import pytest
 
-from raftstore.model.keys import is_under
+from raftstore.model.keys import is_under, spans
+from raftstore.state import keyspace
 from raftstore.state.documents import Record
 from raftstore.state.keyspace import Keyspace
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_the_last_change_under_a_prefix_is_that_of_a_walk_through_all_keys(seed, monkeypatch):
-    monkeypatch.setattr("raftstore.state.last_changes.MAX_BLOCK_KEYS", 4)
+def test_the_keys_and_the_last_change_under_a_prefix_are_those_of_a_walk_through_all(seed, monkeypatch):
+    monkeypatch.setattr("raftstore.state.key_order.MAX_BLOCK_KEYS", 4)
     random, keys, changed = Random(seed), Keyspace(), {}
 
     def name():
@@ -29,14 +30,18 @@ def test_the_last_change_under_a_prefix_is_that_of_a_walk_through_all_keys(seed,
         walked = max([at for key, at in changed.items() if is_under(key, prefix)], default=0)
 
         assert keys.last_change(prefix, max(at_least, 0)) == max(walked, at_least)
+        ranges = spans([prefix], after := random.choice([None, name()]))
+        present = sorted(key for key in keys.records if is_under(key, prefix) and key > (after or ""))
+        assert (keys.count(ranges), list(keys.within(ranges))) == (len(present), present)
 
 
 def test_a_check_of_a_prefix_does_not_walk_its_keys(monkeypatch):
-    keys, walks = Keyspace(), []
+    walks, walk = [], keyspace._latest_of
+    monkeypatch.setattr(keyspace, "_latest_of", lambda *given: walks.extend(given[2]) or walk(*given))
+    keys = Keyspace()
     for number in range(10_000):
         keys.put(f"a/{number}", Record(b"0", number + 1, 0, ""))
-    walk = keys.latest_in
-    monkeypatch.setattr(keys, "latest_in", lambda *span: walks.extend(keys.known_in(*span)) or walk(*span))
+    walks.clear()
 
     assert keys.last_change("a") == 10_000
-    assert len(walks) < 1000
+    assert 0 < len(walks) < 1000
