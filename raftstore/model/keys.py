@@ -15,9 +15,9 @@ _BAD_SEGMENTS = frozenset(("", ".", ".."))
 
 
 def check_key(key: str) -> str:
-    if len(key.encode(errors="replace")) > MAX_KEY_BYTES:
+    if len(key if key.isascii() else key.encode(errors="replace")) > MAX_KEY_BYTES:
         raise TooLarge(f"The key {key[:40]!r}... is longer than the limit of {MAX_KEY_BYTES} bytes.")
-    if found := _UNPRINTABLE.search(key):
+    if not key.isprintable() and (found := _UNPRINTABLE.search(key)):
         raise Invalid(
             f"The key {key!r} contains {found[0]!r}, which is a control character or invalid Unicode."
         )

@@ -107,10 +107,10 @@ class Dispatcher:
     def _advance(self, attempt: Attempt, result: Any) -> None:
         """Takes whatever an operation, or a step that it asked for, has come up with."""
         try:
-            if isinstance(result, Plan):
+            if type(result) is Plan:
                 commit(attempt, result, partial(self._finish, attempt))
                 return
-            if isinstance(result, Lookup):
+            if type(result) is Lookup:
                 look_up(attempt, result, partial(self._finish, attempt))
                 return
         except Exception as error:

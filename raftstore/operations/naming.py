@@ -24,6 +24,8 @@ def check_new_keys(attempt: Attempt, ops: list[KeyOp]) -> str | None:
         if has_edge_space(op.key):
             attempt.require_fresh()
             check_new_key(op.key)
+        if not state[DECLARED_BY_NAME]:
+            continue
         folder, _, name = op.key.rpartition("/")
         if not folder and "." in name:  # code reads the key shop/page_size as shop.page_size
             folder, _, name = name.rpartition(".")

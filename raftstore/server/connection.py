@@ -271,7 +271,7 @@ class Connection(HttpToolsProtocol):
 
 
 def header_lines(headers: http.HeaderList) -> bytes:
-    return b"".join(b"%b: %b\r\n" % header for header in headers)
+    return b"\r\n".join([*map(b": ".join, headers), b""])
 
 
 def _headers_too_large() -> TooLarge:

@@ -37,6 +37,8 @@ JSON_HEADERS = [(b"content-type", b"application/json"), (b"cache-control", b"no-
 PROBLEM = "application/problem+json"
 # Run where no operation is, so that a caller who is not let in learns only that.
 CHECK_CREDENTIALS = requests.WhoAmI(consistency="local")
+# As a number, which is far quicker to find in bytes.
+_PERCENT = ord("%")
 _ROOT = requests.API_ROOT.encode()
 _ACTING, _HOST = requests.ACTING_HEADER.lower().encode(), requests.HOST_HEADER.lower().encode()
 _PRECONDITIONS = frozenset((b"if-match", b"if-none-match"))
@@ -77,7 +79,7 @@ class Endpoint:
                 setattr(
                     request,
                     self._parameter,
-                    (unquote_to_bytes(in_path) if b"%" in in_path else in_path).decode(),
+                    (unquote_to_bytes(in_path) if _PERCENT in in_path else in_path).decode(),
                 )
         except msgspec.DecodeError as error:
             if body.startswith(BOM_UTF8) and not body.startswith(BOM_UTF8, len(BOM_UTF8)):
@@ -157,7 +159,7 @@ def credentials(headers: Headers, client: tuple[str, int] | None) -> Credentials
 
 
 def idempotency_key(headers: Headers) -> str | None:
-    return headers.get(b"idempotency-key", b"").strip().decode("latin-1") or None
+    return key.strip().decode("latin-1") or None if (key := headers.get(b"idempotency-key")) else None
 
 
 def deadline_ms(headers: Headers) -> float:
@@ -170,12 +172,12 @@ def deadline_ms(headers: Headers) -> float:
 
 
 def status_of(usual: int, reply: object) -> int:
-    return 202 if isinstance(reply, Accepted) else usual
+    return 202 if type(reply) is Accepted else usual
 
 
 def reply_headers(reply: object) -> HeaderList:
     """A key's entity tag is its revision."""
-    return [*JSON_HEADERS, (b"etag", b'"%d"' % reply.revision)] if isinstance(reply, Item) else JSON_HEADERS
+    return [*JSON_HEADERS, (b"etag", b'"%d"' % reply.revision)] if type(reply) is Item else JSON_HEADERS
 
 
 def as_store_error(error: Exception, headers: Iterable[bytes] = ()) -> StoreError:

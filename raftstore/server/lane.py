@@ -7,7 +7,7 @@ takes plain calls off the connection itself, and the ASGI entry the rest. `?form
 import asyncio
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 import msgspec
 from msgspec import Struct
@@ -27,6 +27,7 @@ from raftstore.state.accounts import TOKENS
 MAX_SHORTCUT_BYTES = 64 * KIB
 _ROOT = requests.API_ROOT.encode()
 _HOT_PATHS = (_ROOT + b"keys/", _ROOT + b"txn", _ROOT + b"locks/")
+_SLOW_HEADERS = frozenset((b"transfer-encoding", b"expect", b"upgrade"))
 _JSON_LINES = header_lines(http.JSON_HEADERS)
 _REPLY = b"%bDate: %b\r\n%bcontent-length: %d\r\n\r\n%b"
 _encode = msgspec.json.Encoder().encode
@@ -123,7 +124,7 @@ class Shortcut(Connection):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._dispatcher: Dispatcher = self.config.app.dispatcher  # type: ignore[union-attr]
-        self._own_cycle = _Cycle()
+        self._own_cycle: Any = _Cycle()
 
     def on_message_begin(self) -> None:
         self.url, self.headers, self.header_bytes = b"", [], 0
@@ -141,15 +142,11 @@ class Shortcut(Connection):
             path.startswith(_HOT_PATHS)
             and takes(path, query, headers)
             and int(headers.get(b"content-length", 0)) <= MAX_SHORTCUT_BYTES
-            and not (
-                b"transfer-encoding" in headers
-                or b"expect" in headers
-                or b"upgrade" in headers
-                or method == b"HEAD"
-            )
+            and _SLOW_HEADERS.isdisjoint(headers)
+            and method != b"HEAD"
             and (self.cycle is None or self.cycle.response_complete)
             and self.parser.should_keep_alive()
-            and self.parser.get_http_version() == "1.1"
+            and (b"connection" not in headers or self.parser.get_http_version() == "1.1")
             and not self.flow.write_paused
         ):
             self._call = HttpCall(method.decode(), path, query, headers)
@@ -175,7 +172,7 @@ class Shortcut(Connection):
         if not (call := self._call):
             self.header_bytes = None
             return None if self.parser.should_upgrade() else super().on_message_complete()
-        self.cycle, self._answering = cast(Any, self._own_cycle), call
+        self.cycle, self._answering = self._own_cycle, call
         self._own_cycle.response_complete = False
         if (given := http.credential_headers(call.headers)) != self._credential_headers:
             try:
@@ -190,7 +187,8 @@ class Shortcut(Connection):
     @classmethod
     def _submit_arrived(cls) -> None:
         """Together, since code that alternates with system calls runs on cold caches."""
-        arrived, cls._arrived = cls._arrived, []
+        arrived = cls._arrived.copy()
+        cls._arrived.clear()  # assigning to the class would undo the interpreter's caches for all of it
         for each in arrived:
             submit(each._dispatcher, each._answering, each._credentials, each._respond)
 

@@ -80,7 +80,7 @@ def is_secret_to_apply(state: State, key: str) -> bool:
 
 def is_outdated(state: State, ops: Sequence[KeyOp]) -> bool:
     """Whether a value is encrypted, or is not, for a secrecy that its key no longer has."""
-    if not (state[MARKS] or (_schemas_count(state) and _has_prefixes(state))):
+    if not (state[MARKS] or ((state[WRITE_ONLY] or state[PREFIX_MARKS]) and _schemas_count(state))):
         return False
     for op in ops:
         if op.secret is None and op.value is not None and op.is_sealed != is_secret_to_apply(state, op.key):
@@ -141,10 +141,6 @@ class SetKeyring(Action, frozen=True, tag="SetKeyring"):
             raise Conflict("The cluster secret was rotated meanwhile.", revision=summary.revision)
         summary.keyring = self.keyring
         state.audit(by, "secret.rotate", "cluster")
-
-
-def _has_prefixes(state: State) -> bool:
-    return bool(state[WRITE_ONLY]) or bool(state[PREFIX_MARKS])
 
 
 def _schemas_count(state: State) -> bool:
