@@ -36,7 +36,7 @@ def main():
 
     usual = [
         throughput.throughput,
-        throughput.group_commit,
+        throughput.slow_disk,
         throughput.footprint,
         failover.failover,
         healing.healing,
@@ -71,9 +71,10 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.names) - set(sections):
         parser.error(f"there is no section {min(unknown)}")
-    if not all(map(shutil.which, ("wrk", "h2load", "etcd"))):
+    if not all(map(shutil.which, ("wrk", "h2load", "strace", "etcd"))):
         sys.exit(
-            "The benchmark needs wrk, h2load and etcd. On Debian: apt install wrk nghttp2-client etcd-server"
+            "The benchmark needs wrk, h2load, strace and etcd. "
+            "On Debian: apt install wrk nghttp2-client strace etcd-server"
         )
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65_536), most_files))

@@ -80,6 +80,7 @@ class EtcdNode(Node):
         with self.log_path.open("a") as log:
             self.process = subprocess.Popen(
                 [
+                    *self.cluster.launcher,
                     "etcd",
                     *(f"--{name}={value}" for name, value in options.items()),
                     *self.cluster.serve_options,
@@ -149,12 +150,20 @@ def etcd_version():
 
 
 @contextmanager
-def running(system, size=3, options=(), env=None):
+def running(system, size=3, options=(), env=None, launcher=()):
     with (
         tempfile.TemporaryDirectory(prefix="raftstore-bench-") as root,
         system(root, options, env) as cluster,
     ):
+        cluster.launcher = launcher
         yield cluster.form(size)
+
+
+def slow_fsync(delay_ms):
+    """A launcher that delays the system call itself, and so does the same to Python and to Go."""
+    calls = "fsync,fdatasync"
+    quietly = ("--daemonize", "--follow-forks", "--seccomp-bpf", "--output=/dev/null")
+    return "strace", *quietly, f"--trace={calls}", f"--inject={calls}:delay_exit={delay_ms}ms"
 
 
 def _base64(text):

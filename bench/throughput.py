@@ -9,9 +9,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from bench import chart
 from bench.load import MARK, TEXT, Load, grpc_puts, keys, result
-from bench.systems import Etcd, Ours, running
-from bench.table import beside, memory_mb, number, ratio
-from tests.cluster import faults
+from bench.systems import Etcd, Ours, running, slow_fsync
+from bench.table import beside, memory_mb, number, ratio, spread
 
 KEYS = 100_000
 READ_KEYS = 10_000
@@ -19,12 +18,7 @@ READ_KEYS = 10_000
 
 def throughput(options):
     """Median of the rounds, with the least and the most."""
-    ours, etcd = figures = defaultdict(list), defaultdict(list)
-    for _ in range(options.rounds):
-        for system, found in zip((Ours, Etcd), figures, strict=True):
-            with running(system) as cluster:
-                for label, value in _one_round(cluster, options.seconds):
-                    found[label].append(value)
+    ours, etcd = _in_turn(_one_round, options)
     yield "measure", "raftstore", "etcd", "ratio"
     shared = [label for label in ours if label in etcd]
     for label in shared:
@@ -39,6 +33,17 @@ def throughput(options):
         options.chart.write_text(
             chart.bars([(label, median(ours[label]), median(etcd[label])) for label in rates])
         )
+
+
+def _in_turn(one_round, options, launcher=()):
+    """Each store's figures by label, from rounds on new clusters."""
+    figures = defaultdict(list), defaultdict(list)
+    for _ in range(options.rounds):
+        for system, found in zip((Ours, Etcd), figures, strict=True):
+            with running(system, launcher=launcher) as cluster:
+                for label, value in one_round(cluster, options.seconds):
+                    found[label].append(value)
+    return figures
 
 
 def _one_round(cluster, seconds):
@@ -85,26 +90,24 @@ def _one_round(cluster, seconds):
     assert all(cluster.read(follower, name) == TEXT for name in names[1:READ_KEYS:100])
 
 
-def group_commit(options):
-    """raftstore alone."""
-    yield (
-        "added to each fsync",
-        "writes/s, 1 client",
-        "clients",
-        "writes/s",
-        "times one client's",
-        "entries per fsync",
-    )
-    for delay_ms, clients in ((0, 64), (2, 256)):
-        with running(Ours, env=delay_ms and faults.environment(fsync_ms=delay_ms)) as cluster:
-            leader, writes = cluster.leader(), Load(cluster.put(name, TEXT) for name in keys(KEYS))
-            alone, before = writes.run(leader, 1, options.seconds // 2).rate, _batches(leader)
-            together = writes.run(leader, clients, options.seconds).rate
-            entries, fsyncs = (now - then for now, then in zip(_batches(leader), before, strict=True))
-            yield (
-                f"{delay_ms} ms",
-                *map(number, (alone, clients, together, together / alone, entries / fsyncs)),
-            )
+def slow_disk(options):
+    """With 2 ms added to each fsync of both stores."""
+    ours, etcd = _in_turn(_slow_round, options, slow_fsync(2))
+    yield "measure", "raftstore", "etcd", "ratio"
+    for label, found in ours.items():
+        yield beside(label, found, etcd[label]) if label in etcd else (label, spread(found), "", "")
+
+
+def _slow_round(cluster, seconds):
+    leader, writes = cluster.leader(), Load(cluster.put(name, TEXT) for name in keys(KEYS))
+    writes.run(leader, 64, 60, enough=READ_KEYS)
+    yield "write latency, 1 client, median ms", writes.run(leader, 1, seconds // 2).median_ms
+    yield "writes/s, 64 clients", writes.run(leader, 64, seconds).rate
+    before = isinstance(cluster, Ours) and _batches(leader)
+    yield "writes/s, 256 clients", writes.run(leader, 256, seconds).rate
+    if before:
+        entries, fsyncs = (now - then for now, then in zip(_batches(leader), before, strict=True))
+        yield "entries per fsync, 256 clients", entries / fsyncs
 
 
 def _batches(node):

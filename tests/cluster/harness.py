@@ -164,7 +164,7 @@ class Node:
         options = ("--data-dir", self.data_dir, *self.cluster.serve_options, *args)
         with self.log_path.open("a") as log:
             self.process = subprocess.Popen(
-                command_line("raft_serve", *options, checkout=self.checkout),
+                [*self.cluster.launcher, *command_line("raft_serve", *options, checkout=self.checkout)],
                 env=environment(**self.cluster.serve_env | (env or {})),
                 stdout=log,
                 stderr=log,
@@ -227,6 +227,9 @@ class Node:
 
 class Cluster:
     """Use it as a context manager, which ends its processes."""
+
+    # The words before each node's command line.
+    launcher = ()
 
     def __init__(self, root, serve_options=(), serve_env=None, *, has_faults=False):
         self.root, self.serve_options, self.serve_env = Path(root), serve_options, serve_env or {}
