@@ -53,6 +53,7 @@ class Fanout:
     async def keep_probing(self) -> None:
         """A linearizable read succeeds once this node has applied all that was committed when it began."""
         while True:
+            await self._hub.is_watched.wait()
             await asyncio.sleep(PROBE_INTERVAL_S)
             if self._hub.audiences:
                 asked_ms = monotonic_ms()

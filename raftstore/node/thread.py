@@ -32,6 +32,8 @@ from raftstore.storage.directory import DataDirectory
 logger = logging.getLogger("raftstore")
 T = TypeVar("T")
 CLOSE_TIMEOUT_S = 5
+# A timer that would ring this long before it is needed is set anew, which costs less than waking up.
+STALE_TIMER_MS = 20
 
 
 def monotonic_ms() -> float:
@@ -156,12 +158,13 @@ class RaftThread:
         while driver.raft.transitions:
             self.recorder.note_transition(driver.raft.transitions.pop(0))
         self.recorder.note_members(driver.state.summary.members)
-        if (due_ms := driver.next_turn_ms) < self._timer_ms:
+        if not self._timer_ms <= (due_ms := driver.next_turn_ms) <= self._timer_ms + STALE_TIMER_MS:
             if self._timer:
                 self._timer.cancel()
             # Through a timer even when it is due now, so that the loop reads its sockets first.
+            # The loop counts whole milliseconds, so without the extra one it could wake too soon.
             self._timer_ms = due_ms
-            self._timer = self.loop.call_later(max(due_ms - monotonic_ms(), 1) / 1000, self._on_timer)
+            self._timer = self.loop.call_later((max(due_ms - monotonic_ms(), 0) + 1) / 1000, self._on_timer)
 
     def _new_view(self) -> NodeView:
         driver = self.driver

@@ -121,7 +121,7 @@ class WatchHub:
         self.recent = RecentChanges()
         # Live watchers have all changes up to the first, and are being sent those up to the second.
         self.pushed_revision = self.pushing_revision = 0
-        self.has_work = asyncio.Event()
+        self.has_work, self.is_watched = asyncio.Event(), asyncio.Event()
         self.is_closed = False
         self._fresh_at_ms = 0.0
         self._lost: dict[tuple[str, str], Application] = {}
@@ -142,6 +142,7 @@ class WatchHub:
         """Returns the audience that it joined, which may be an earlier one of the same name."""
         if audience.name not in self.audiences:
             self.audiences[audience.name] = audience
+            self.is_watched.set()
             for prefix in audience.prefixes:
                 self.by_prefix.setdefault(prefix, set()).add(audience)
         (audience := self.audiences[audience.name]).watchers.add(watcher)
@@ -163,6 +164,7 @@ class WatchHub:
                     del self.by_prefix[prefix]
         if not self.audiences:
             self.recent.forget()
+            self.is_watched.clear()
 
     def publish(self, rows: list[Row]) -> None:
         self.recent.add(_with_comments(rows))

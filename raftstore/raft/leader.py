@@ -153,20 +153,28 @@ class Leader:
         if is_due:
             self.heartbeat_due_ms = now_ms + self.timing.heartbeat_ms
             self._recent_commits.append(max(commit_index, self.first_index))
-        if is_due or self._has_unasked_reads:
+        if self._has_unasked_reads or (is_due and not self._is_settled(now_ms)):
             self.round, self._has_unasked_reads = self.round + 1, False
         self.due_ms, last_index = self.heartbeat_due_ms, self.log.last.index
         for node, peer in self.progress.items():
+            # A follower with entries in flight hears of the commit with the message after its reply.
+            is_idle = peer.match_index == last_index and not peer.probing
             if peer.asked_round < self.round or peer.next_index <= last_index:
                 rested_ms = peer.sent_ms + self.timing.spare_ms
                 if now_ms < rested_ms and not is_due and self._is_spare(node, peer):
                     self.due_ms = min(self.due_ms, rested_ms)
-                    continue
-                self._send_news(node, peer, commit_index, now_ms)
-            # A follower with entries in flight hears of the commit with the message after its reply.
-            is_idle = not peer.probing and peer.next_index == peer.match_index + 1
-            if is_idle and peer.awaits_commit and peer.told_commit_index < commit_index:
+                else:
+                    self._send_news(node, peer, commit_index, now_ms)
+            elif is_idle and (is_due or (peer.awaits_commit and peer.told_commit_index < commit_index)):
                 self._append(node, peer, [], commit_index, 0)
+
+    def _is_settled(self, now_ms: float) -> bool:
+        """Whether a heartbeat needs no reply. Waking up for replies is most of an idle leader's work."""
+        since_ms, last_index = now_ms - self.timing.idle_reply_ms, self.log.last.index
+        return not (self.reads or self.handover) and all(
+            peer.match_index == last_index and peer.heard_ms > since_ms and not peer.probing
+            for peer in self.progress.values()
+        )
 
     def _is_spare(self, node: NodeId, peer: PeerProgress) -> bool:
         """Whether nobody waits on this follower, and quicker ones make a majority without it.

@@ -27,6 +27,11 @@ class Timing:
         """A peer that says nothing for this long counts as down."""
         return 4 * self.election_ms
 
+    @property
+    def idle_reply_ms(self) -> float:
+        """While nothing is written, a leader asks for a reply only after this long without one."""
+        return self.silence_ms / 5
+
 
 @dataclass(slots=True)
 class LeaderLateness:

@@ -44,6 +44,7 @@ class _Server(uvicorn.Server):
     def __init__(self, config: uvicorn.Config, node: Node, listener: socket.socket) -> None:
         super().__init__(config)
         self._node, self._listener, self._crowd = node, listener, Crowd(node.rooms.connections)
+        self._signalled = asyncio.Event()
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await self.on_tick(0)  # sets the date, which even the first reply needs
@@ -59,11 +60,17 @@ class _Server(uvicorn.Server):
     def capture_signals(self) -> Iterator[None]:
         """uvicorn's own raises the signal again at the end, so a clean stop would look like a kill."""
         for number in (signal.SIGINT, signal.SIGTERM):
-            self._node.loop.add_signal_handler(number, setattr, self, "should_exit", True)
+            self._node.loop.add_signal_handler(number, self._signalled.set)
         yield
 
-    async def on_tick(self, counter: int) -> bool:
-        return await super().on_tick(counter) or self._node.stopped.is_set()
+    async def main_loop(self) -> None:
+        """uvicorn's own wakes ten times a second. Only the date needs a tick, and once is enough."""
+        ends = [asyncio.create_task(event.wait()) for event in (self._signalled, self._node.stopped)]
+        while not any(end.done() for end in ends):
+            await self.on_tick(0)
+            await asyncio.wait(ends, timeout=1, return_when=asyncio.FIRST_COMPLETED)
+        for end in ends:
+            end.cancel()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._node.watches.close()

@@ -77,6 +77,8 @@ class FireTimers(Action, frozen=True, tag="FireTimers"):
 
 def plan_firing(state: State, now_ms: int, seal: Callable[[str, bytes], bytes]) -> FireTimers | None:
     """The leader's entry for the timers that are due, if any are."""
+    if not state.timers:
+        return None
     due = [
         timer for _, timer in islice(_due(state, max(now_ms, state.summary.time_ms)), MAX_TIMERS_PER_ENTRY)
     ]

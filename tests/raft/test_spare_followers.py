@@ -1,7 +1,8 @@
-"""A follower that the majority can do without gets fewer and larger messages."""
+"""The leader spares itself and its followers the messages that nobody waits for."""
 
 import pytest
 
+from raftstore.raft.messages import Appended
 from tests.raft.script import TIMING, led
 
 
@@ -10,6 +11,7 @@ def unwatched(voters="abc"):
     script, leader, *followers = led(voters)
     for follower in followers:
         follower.awaits_commit = False
+    leader.now_ms += TIMING.idle_reply_ms
     script.heartbeat(leader)
     return script, leader, followers
 
@@ -77,3 +79,13 @@ def test_a_handover_does_not_wait_for_a_spare_follower():
     script.settle()
 
     assert script.leaders == [spare]
+
+
+def test_an_idle_leader_asks_for_few_replies_and_stays():
+    script, leader, _ = unwatched()
+    script.delivered.clear()
+
+    script.run(3000)
+
+    replies = [message for *_, message in script.delivered if isinstance(message, Appended)]
+    assert (script.leaders, len(script.delivered), len(replies)) == ([leader], 160, 40)

@@ -86,6 +86,15 @@ def test_a_write_whose_entry_another_leader_overwrites_is_called_stale():
     assert story.value("a") is None
 
 
+def test_a_silent_leader_is_replaced_within_two_election_timeouts():
+    story = Story()
+    story.isolate(story.leader)
+
+    story.world.run_for(2 * Tuning().timing.election_ms + 50)
+
+    assert story.cluster.leader in story.followers
+
+
 def test_a_write_that_times_out_in_the_log_is_unknown_and_may_yet_apply():
     story = Story()
     story.stall_all_disks(1000)

@@ -34,6 +34,8 @@ from raftstore.storage.checkpoint import Checkpoint
 from raftstore.storage.wal import Wal
 
 logger = logging.getLogger("raftstore")
+# Waking up costs more than the chores do, so they come this much early or late, in the turn of a heartbeat.
+CHORES_SLACK_MS = 5
 
 
 class Driver:
@@ -91,7 +93,8 @@ class Driver:
     def next_turn_ms(self) -> float:
         if self.inbox or self._can_apply():
             return self._now_ms
-        return min(self._chores_due_ms, self._now_ms + self.raft.next_tick_ms - self.raft.now_ms)
+        chores_ms = self._chores_due_ms + CHORES_SLACK_MS
+        return min(chores_ms, self._now_ms + self.raft.next_tick_ms - self.raft.now_ms)
 
     @property
     def judge(self) -> Judge | None:
@@ -102,7 +105,7 @@ class Driver:
     def turn(self) -> None:
         raft, now_ms = self.raft, self._host.monotonic_ms()
         # Time for which this process stood still is not its peers' silence, so Raft is not told of it.
-        raft.now_ms += min(now_ms - self._now_ms, raft.timing.heartbeat_ms)
+        raft.now_ms += min(now_ms - self._now_ms, raft.timing.heartbeat_ms + CHORES_SLACK_MS)
         self._now_ms = now_ms
         inbox, self.inbox = self.inbox, []
         for sender, message in inbox:
@@ -111,7 +114,7 @@ class Driver:
         # A follower on which nobody waits applies last. The leader is waiting for its acknowledgement.
         if is_awaited := raft.awaits_commit or isinstance(raft.role, Leader):
             self._apply()
-        if has_chores := now_ms >= self._chores_due_ms:
+        if has_chores := now_ms >= self._chores_due_ms - CHORES_SLACK_MS:
             self.acquires.do_chores(self.state, now_ms)
         self.proposals.dispatch(raft.leader, raft.term, self._send)
         if (intake := self._current_intake()) and intake.queue and self._knows_the_time():
@@ -264,8 +267,10 @@ class Driver:
     def _do_chores(self) -> None:
         raft, now_ms = self.raft, self._now_ms
         self._chores_due_ms = now_ms + min(raft.timing.heartbeat_ms, 50)
-        self.proposals.expire(now_ms)
-        self.reads.expire(now_ms)
+        if self.proposals:
+            self.proposals.expire(now_ms)
+        if self.reads:
+            self.reads.expire(now_ms)
         self.upgrade.advance(raft.log.members, self.state.summary.version, raft.leader)
         for member in raft.log.members.members:
             self._greet(member.id)

@@ -98,7 +98,8 @@ class Intake:
         raft, summary = self._raft, state.summary
         if summary.position.index < self._chore_index or self.leader.handover:
             return
-        learner = members.next_voter(raft.log.members, self.leader.caught_up(raft.now_ms))
+        has_learners = len(raft.log.members.voters) < len(raft.log.members.members)
+        learner = has_learners and members.next_voter(raft.log.members, self.leader.caught_up(raft.now_ms))
         if learner and self._can_change_members(state):
             promotion = members.ChangeMember("promote", learner)
             self._change_members(state, promotion, self._entry(promotion, summary.version, now_ms))

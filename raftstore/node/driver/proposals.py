@@ -42,6 +42,9 @@ class Proposals:
         self._leadership: tuple[NodeId | None, int] = (None, 0)
         self.last_arrived_ms: float | None = None
 
+    def __bool__(self) -> bool:
+        return bool(self._waiting or self.sent)
+
     def add(self, proposal: Proposal) -> None:
         is_full = self._size_bytes >= self._tuning.max_pending_bytes and len(proposal.command) > SMALL_BYTES
         if is_full or len(self._waiting) + len(self.sent) >= self._tuning.max_pending_requests:

@@ -63,7 +63,7 @@ class Saver:
         """The log is needed past the checkpoint, and within bounds for followers that are behind."""
         log, tuning = raft.log, self._tuning
         wanted = log.index_keeping(tuning.keep_log_bytes)
-        if isinstance(leader := raft.role, Leader):
+        if wanted > log.base.index and isinstance(leader := raft.role, Leader):
             behind = [
                 leader.progress[node].match_index for node in leader.active(raft.now_ms) if node != raft.me
             ]

@@ -50,8 +50,10 @@ class SnapshotSender:
     def advance(self) -> None:
         raft, needy = self._raft, []
         if isinstance(leader := raft.role, Leader):
-            up = leader.active(raft.now_ms)
-            needy = [node for node, peer in leader.progress.items() if peer.needs_snapshot and node in up]
+            needy = [node for node, peer in leader.progress.items() if peer.needs_snapshot]
+            needy = [node for node in needy if node in leader.active(raft.now_ms)]
+        if not (needy or self._export):
+            return
         # An outdated copy is still sent to its end, or a busy cluster would never finish one.
         is_finished = all(
             self._export and t.offset >= self._export.size_bytes for t in self._transfers.values()
