@@ -252,7 +252,7 @@ class Node:
                 driver.reads.add(work)
             else:
                 driver.acquires.add(work, monotonic_ms())
-        self.thread.wake()
+        self.thread.turn()
 
     def _after_turn(self) -> None:
         driver = self.thread.driver

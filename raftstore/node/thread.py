@@ -127,7 +127,7 @@ class RaftThread:
         """The turn follows whatever else this pass of the loop brings, so one turn serves it all."""
         if not self._is_turn_due:
             self._is_turn_due = True
-            self.loop.call_soon(self._turn)
+            self.loop.call_soon(self._due_turn)
 
     def _deliver(self, link: Link, sender: NodeId, message: WireMessage) -> None:
         if isinstance(message, (Ask, Tell, Farewell)):
@@ -143,8 +143,11 @@ class RaftThread:
             done(result)
             self.wake()
 
-    def _turn(self) -> None:
+    def _due_turn(self) -> None:
         self._is_turn_due = False
+        self.turn()
+
+    def turn(self) -> None:
         if self._stopping.is_set():
             return
         driver = self.driver

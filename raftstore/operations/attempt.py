@@ -26,8 +26,9 @@ T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 OPERATIONS: dict[type[requests.Request[Any]], Callable[["Attempt", Any], Any]] = {}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
 # The year 9999 begins. A stored time may lie past it, and must not make a whole list fail.
-_LAST_SHOWN_S = 253_370_764_800
+_LAST_SHOWN_MS = 253_370_764_800_000
 
 
 def operation(function: F) -> F:
@@ -156,11 +157,11 @@ def new_deadline_ms(timeout_s: float = REQUEST_TIMEOUT_S) -> float:
 
 
 def to_datetime(time_ms: int) -> datetime:
-    return datetime.fromtimestamp(min(time_ms / 1000, _LAST_SHOWN_S), UTC)
+    return _EPOCH + _MILLISECOND * (time_ms if time_ms < _LAST_SHOWN_MS else _LAST_SHOWN_MS)
 
 
 def to_ms(moment: datetime) -> int:
-    return (moment - _EPOCH) // timedelta(milliseconds=1)
+    return (moment - _EPOCH) // _MILLISECOND
 
 
 def now_ms() -> int:

@@ -5,9 +5,10 @@ takes plain calls off the connection itself, and the ASGI entry the rest. `?form
 """
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -111,11 +112,31 @@ class _Cycle:
     message_event: asyncio.Event = field(default_factory=asyncio.Event)
 
 
+class _Together:
+    """Does one step for all the connections that reach it in a pass of the loop.
+
+    Code that alternates with system calls runs on cold caches. So calls are all read, then all submitted,
+    and their replies are all encoded, then all written.
+    """
+
+    def __init__(self, step: Callable[["Shortcut"], None]) -> None:
+        self._step = step
+        self._due: list[Shortcut] = []
+
+    def add(self, connection: "Shortcut") -> None:
+        if not self._due:
+            connection.loop.call_soon(self._run)
+        self._due.append(connection)
+
+    def _run(self) -> None:
+        due, self._due = self._due, []
+        for connection in due:
+            self._step(connection)
+
+
 class Shortcut(Connection):
     """A small call on keys or locks goes from the parser to the dispatcher, and its reply is one write."""
 
-    # The connections on which a call has been read in this pass of the loop.
-    _arrived: ClassVar[list["Shortcut"]] = []
     _call: HttpCall | None = None
     _answering: HttpCall
     _sending: asyncio.Task[None]
@@ -180,27 +201,20 @@ class Shortcut(Connection):
             except StoreError as error:
                 return self._respond(error)
             self._credential_headers, self._credentials.closed = given, self.closed
-        if not self._arrived:
-            self.loop.call_soon(self._submit_arrived)
-        return self._arrived.append(self)
+        return _submitting.add(self)
 
-    @classmethod
-    def _submit_arrived(cls) -> None:
-        """Together, since code that alternates with system calls runs on cold caches."""
-        arrived = cls._arrived.copy()
-        cls._arrived.clear()  # assigning to the class would undo the interpreter's caches for all of it
-        for each in arrived:
-            submit(each._dispatcher, each._answering, each._credentials, each._respond)
+    def _submit(self) -> None:
+        submit(self._dispatcher, self._answering, self._credentials, self._respond)
 
     def _respond(self, reply: Any) -> None:
-        if self.transport.is_closing():
-            return
         status, headers, body = _encoded(self._answering, reply)
         lines = _JSON_LINES if headers is http.JSON_HEADERS else header_lines(headers)
         date = self.server_state.default_headers[0][1]
         if len(body) <= PIECE_BYTES:
-            self.transport.write(_REPLY % (STATUS_LINE[status], date, lines, len(body), body))
-            self._complete()
+            self._reply = _REPLY % (STATUS_LINE[status], date, lines, len(body), body)
+            _writing.add(self)
+            return
+        if self.transport.is_closing():
             return
         self.transport.write(_REPLY % (STATUS_LINE[status], date, lines, len(body), b""))
         room, caller = (
@@ -210,6 +224,12 @@ class Shortcut(Connection):
         room.add(caller, size_bytes := len(body))
         self._sending = self.loop.create_task(self._send_long(body))
         self._sending.add_done_callback(lambda _: room.remove(caller, size_bytes))
+
+    def _write(self) -> None:
+        reply, self._reply = self._reply, b""
+        if not self.transport.is_closing():
+            self.transport.write(reply)
+            self._complete()
 
     async def _send_long(self, body: bytes) -> None:
         with self.outlet() as outlet:
@@ -227,3 +247,6 @@ class Shortcut(Connection):
         super()._forget_request()
         self._call, self._credential_headers, self._credentials = None, (), Credentials()
         self._answering = HttpCall("", b"", b"", {})
+
+
+_submitting, _writing = _Together(Shortcut._submit), _Together(Shortcut._write)

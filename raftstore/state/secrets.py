@@ -80,7 +80,8 @@ def is_secret_to_apply(state: State, key: str) -> bool:
 
 def is_outdated(state: State, ops: Sequence[KeyOp]) -> bool:
     """Whether a value is encrypted, or is not, for a secrecy that its key no longer has."""
-    if not (state[MARKS] or ((state[WRITE_ONLY] or state[PREFIX_MARKS]) and _schemas_count(state))):
+    write_only, former = state[WRITE_ONLY], state[PREFIX_MARKS]
+    if not (state[MARKS] or ((write_only or former) and _schemas_count(state))):
         return False
     for op in ops:
         if op.secret is None and op.value is not None and op.is_sealed != is_secret_to_apply(state, op.key):
