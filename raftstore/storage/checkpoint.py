@@ -230,8 +230,11 @@ def _sweep_marks(db: Database, oldest_revision: int) -> None:
         )
 
 
-def _insert(db: Database, table: str, rows: Sequence[tuple[Any, ...]], verb: str = "INSERT") -> None:
-    """Many rows to a statement: `executemany` gives up the interpreter's lock for each, and waits for it."""
+def _insert(db: Database, table: str, rows: Sequence[tuple[Any, ...]], verb: str = "INSERT OR FAIL") -> None:
+    """Many rows to a statement: `executemany` gives up the interpreter's lock for each, and waits for it.
+
+    With `OR FAIL` SQLite keeps no journal for undoing one statement. The caller's transaction does that.
+    """
     start = 0
     while start < len(rows):
         # Powers of two, so that only a few statements are ever compiled.
