@@ -1,6 +1,6 @@
 import pytest
 
-from tests.client.conftest import scripted  # noqa: F401
+from tests.client.conftest import frozen, scripted  # noqa: F401
 from tests.earlier.release import Release
 
 
