@@ -17,7 +17,7 @@ CROWDED_RECEIPT_MS = 60_000
 Outcome = int | StoreError | Stale
 
 
-def apply(state: State, index: int, entry: Entry) -> Outcome:
+def apply(state: State, index: int, entry: Entry, decoded: Command | None = None) -> Outcome:
     """The caller moves `summary.position`, once for all the entries that it applies together."""
     summary = state.summary
     if entry.time_ms > summary.time_ms:
@@ -30,7 +30,7 @@ def apply(state: State, index: int, entry: Entry) -> Outcome:
         summary.members = entry.members
     if not entry.data:
         return summary.revision
-    command = decode_command(entry.data)
+    command = decoded or decode_command(entry.data)
     if command.receipt_key and (first := recall(state, command.receipt_key, command.fingerprint)) is not None:
         return first
     # A membership has taken effect already. Its leader checked the guards before appending it.

@@ -252,9 +252,10 @@ class Driver:
         summary, interval_ms = state.summary, self._tuning.compare_interval_ms
         index, row_count = summary.position.index, len(state.delta.rows)
         period = summary.time_ms // interval_ms
+        decoded = intake.decoded if (intake := self._current_intake()) else {}
         for entry in log.between(index, self.raft.applicable_index, self._tuning.apply_bytes_per_turn):
             index += 1
-            outcome = machine.apply(state, index, entry)
+            outcome = machine.apply(state, index, entry, decoded.pop(index, None))
             if entry.proposal in sent:
                 self.proposals.on_applied(entry.proposal, outcome)
             if summary.time_ms // interval_ms != period:  # by the log's clock, so all mark the same entries

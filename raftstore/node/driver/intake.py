@@ -30,6 +30,8 @@ class Intake:
         self._since_ms = raft.now_ms
         self.queue: deque[tuple[NodeId, int, bytes]] = deque()
         self._queued_bytes = 0
+        # By index, until they are applied.
+        self.decoded: dict[int, Command] = {}
         self._last_ids: dict[int, int] = {}
         # Nothing is admitted until the first is applied, and no chore is proposed until the second is.
         # Until its no-op is applied, the leader's state says too little about its log to screen by.
@@ -67,6 +69,7 @@ class Intake:
                 if not isinstance(command.action, members.ChangeMember):
                     self._screen(state, command, last_index + 1)
                     entries.append(Entry(raft.term, data, id_, now_ms))
+                    self.decoded[last_index + 1] = command
                 elif command.receipt_key and applied < last_index:
                     # It takes effect as it is appended, so its key must be looked up in all that precedes it.
                     self._barrier_index = last_index
