@@ -30,7 +30,6 @@ class PeerProgress:
     asked_round: int = 0
     told_commit_index: int = 0
     awaits_commit: bool = True
-    sent_ms: float = -inf
 
 
 class PendingRead(NamedTuple):
@@ -160,11 +159,10 @@ class Leader:
             # A follower with entries in flight hears of the commit with the message after its reply.
             is_idle = peer.match_index == last_index and not peer.probing
             if peer.asked_round < self.round or peer.next_index <= last_index:
-                rested_ms = peer.sent_ms + self.timing.spare_ms
-                if now_ms < rested_ms and not is_due and self._is_spare(node, peer):
-                    self.due_ms = min(self.due_ms, rested_ms)
+                if not is_due and now_ms < (until_ms := self._spare_until_ms(node, peer)):
+                    self.due_ms = min(self.due_ms, until_ms)
                 else:
-                    self._send_news(node, peer, commit_index, now_ms)
+                    self._send_news(node, peer, commit_index)
             elif is_idle and (is_due or (peer.awaits_commit and peer.told_commit_index < commit_index)):
                 self._append(node, peer, [], commit_index, 0)
 
@@ -176,23 +174,28 @@ class Leader:
             for peer in self.progress.values()
         )
 
-    def _is_spare(self, node: NodeId, peer: PeerProgress) -> bool:
-        """Whether nobody waits on this follower, and quicker ones make a majority without it.
+    def _spare_until_ms(self, node: NodeId, peer: PeerProgress) -> float:
+        """A follower is spare while nobody waits on it, and quicker ones make a majority without it.
 
-        It then gets fewer and larger messages, which saves both sides most of their cost. If one of the
-        quicker ones stalls, this one overtakes it with its next reply.
+        It then gets its entries with the heartbeats, which saves both sides most of their cost. If a quicker
+        one falls silent, this one is sent everything, and overtakes it with its reply.
         """
-        if peer.awaits_commit or self.handover:
-            return False
-        voters, own = self.log.members.voters, (peer.match_index, peer.round, -peer.heard_ms, node)
-        quicker = 0
-        for name, other in self.progress.items():
-            quicker += (other.match_index, other.round, -other.heard_ms, name) > own and name in voters
-        return quicker >= len(voters) // 2
+        log, voters = self.log, self.log.members.voters
+        has_much = log.bytes_between(peer.next_index - 1, log.last.index) >= MAX_APPEND_BYTES
+        if peer.awaits_commit or has_much or self.handover:
+            return -inf
+        own = (peer.match_index, peer.round, -peer.heard_ms, node)
+        quicker = sorted(
+            other.heard_ms
+            for name, other in self.progress.items()
+            if (other.match_index, other.round, -other.heard_ms, name) > own and name in voters
+        )
+        needed = len(voters) // 2
+        return quicker[-needed] + self.timing.spare_ms if 0 < needed <= len(quicker) else -inf
 
-    def _send_news(self, node: NodeId, peer: PeerProgress, commit_index: int, now_ms: float) -> None:
+    def _send_news(self, node: NodeId, peer: PeerProgress, commit_index: int) -> None:
         unasked_round = self.round if peer.asked_round < self.round else 0
-        peer.asked_round, peer.sent_ms = self.round, now_ms
+        peer.asked_round = self.round
         while peer.next_index <= self.log.last.index and (entries := self._next_entries(peer)):
             self._append(node, peer, entries, commit_index, unasked_round)
             unasked_round = 0

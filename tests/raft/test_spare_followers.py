@@ -2,6 +2,7 @@
 
 import pytest
 
+from raftstore.raft.leader import MAX_APPEND_BYTES
 from raftstore.raft.messages import Appended
 from tests.raft.script import TIMING, led
 
@@ -89,3 +90,11 @@ def test_an_idle_leader_asks_for_few_replies_and_stays():
 
     replies = [message for *_, message in script.delivered if isinstance(message, Appended)]
     assert (script.leaders, len(script.delivered), len(replies)) == ([leader], 160, 40)
+
+
+def test_a_spare_follower_is_never_a_full_message_behind():
+    script, leader, followers = unwatched()
+
+    script.propose(leader, bytes(MAX_APPEND_BYTES))
+
+    assert behind(leader, followers) == []
