@@ -9,9 +9,11 @@ from io import StringIO
 from pathlib import Path
 
 import django
+import psutil
 
 os.environ["DJANGO_SETTINGS_MODULE"] = "raftstore.project.settings"
 django.setup()
+MAX_STOLEN_PERCENT = 2
 
 
 def main():
@@ -85,10 +87,13 @@ def main():
     )
     for section in [sections[name] for name in options.names] or usual:
         print(f"\n## {section.__name__}\n\n{section.__doc__}\n", flush=True)
+        psutil.cpu_times_percent()
         with redirect_stdout(StringIO()):  # a cluster prints its nodes' logs as it ends
             header, *rows = section(options)
         for row in (header, ["---"] * len(header), *rows):
             print("|", " | ".join(map(str, row)), "|", flush=True)
+        if (stolen := getattr(psutil.cpu_times_percent(), "steal", 0)) > MAX_STOLEN_PERCENT:
+            print(f"\nOther virtual machines took {stolen}% of the processor. Run this section again.")
 
 
 main()
