@@ -63,8 +63,8 @@ def main():
     sections = {section.__name__: section for section in (*usual, strain.overload)}
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description="Without a name, all but overload.")
     parser.add_argument("names", nargs="*", metavar="section", help=", ".join(sections))
-    parser.add_argument("--rounds", type=int, default=5, help="of each store, in alternation")
-    parser.add_argument("--seconds", type=int, default=8, help="of each load")
+    parser.add_argument("--rounds", type=int, default=3, help="of each store, in alternation")
+    parser.add_argument("--seconds", type=int, default=4, help="of each load")
     parser.add_argument("--overload-minutes", type=float, default=10)
     parser.add_argument(
         "--cases", nargs="+", metavar="TEXT", help="only the cases of `limits` with this text"
