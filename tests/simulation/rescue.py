@@ -30,6 +30,7 @@ def outlive(lost, faults):
     state, old = checkpoint.load(), lost.ledger.state.summary
     lost.ledger.check_kept(kept_index, checkpoint.latest_rows())
     check(state.summary.revision > old.revision, "a rescued cluster uses no revision again")
+    check(state.summary.position.index > old.position.index, "a rescued cluster uses no id again")
     check(state.summary.cluster_id != old.cluster_id, "a rescued cluster has a new id")
     cluster = Cluster(world, state=state)
     [machine] = cluster.machines.values()

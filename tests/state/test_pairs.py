@@ -55,6 +55,15 @@ def test_proposed_deletes_cannot_grow_without_bound_although_the_quota_lets_them
     assert isinstance(log.do(delete_all, is_proposal=True), int)
 
 
+def test_a_restored_cluster_does_not_give_a_lost_proposals_id_to_another():
+    lost, restored = Applying(), Applying()
+    lost_ids = [int(propose(lost, "a", b"1")) for _ in range(5)]
+
+    Origin("restored", Membership(), restored.time_ms).restore(restored.state)
+
+    assert int(propose(restored, "b", b"1")) > max(lost_ids)
+
+
 def test_a_proposal_stays_outdated_across_a_restore():
     log = Applying()
     name = propose(log, "a", b"1")

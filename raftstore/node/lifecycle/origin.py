@@ -20,7 +20,7 @@ from raftstore.state.versions import LATEST_VERSION
 from raftstore.storage.errors import Damage
 from raftstore.storage.wal import Wal
 
-# Added by a restore or a recovery, so that none of the lost cluster's revisions or tokens is used again.
+# Added by a restore or a recovery, so that none of the old cluster's revisions, tokens or ids is used again.
 REVISION_JUMP = 1_000_000_000
 # Faster than any cluster writes. From the start of 2026, it takes 44 years to use half of all revisions.
 REVISIONS_PER_MS = 100
@@ -68,8 +68,11 @@ class Origin(NamedTuple):
         summary = state.summary
         summary.ancestors += (summary.cluster_id,)
         self.found(state, [Note(event, summary.cluster_id)])
-        summary.revision = summary.floor_revision = self._past(summary.revision, len(summary.ancestors))
-        summary.lock_token = self._past(summary.lock_token, len(summary.ancestors))
+        generation, (term, index) = len(summary.ancestors), summary.position
+        summary.revision = summary.floor_revision = self._past(summary.revision, generation)
+        summary.lock_token = self._past(summary.lock_token, generation)
+        # Proposals, canaries and scheduled changes are named by their log index.
+        summary.position = Position(term, self._past(index, generation))
         locks.drop_grants(state)
         approvals.close_outdated(state)
 
