@@ -62,6 +62,8 @@ class Connection(HttpToolsProtocol):
     may_be_large = False
     is_idle = True
     is_streaming = False
+    # Whether its last call on keys or locks succeeded.
+    was_served = False
     _is_refused = False
     _unparsed = memoryview(b"")
     _last_request_bytes = 0

@@ -20,11 +20,18 @@ RESERVED_DESCRIPTORS = MAX_HANDSHAKES + MAX_WEBHOOKS + 96
 MIN_CONNECTIONS = 32
 PARSING_PER_PASS_S = 0.002
 SHED_INTERVAL_S = 0.02
+# In a flood, all of its connections are newer than a busy client's last request. That client would be the
+# first to go, and would then queue behind the whole flood.
+SERVED_CREDIT_S = 1
 
 
 def connection_limit() -> int:
     descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     return max(min(descriptors - RESERVED_DESCRIPTORS, MAX_CONNECTIONS), MIN_CONNECTIONS)
+
+
+def _claim_to_stay(connection: "Connection") -> float:
+    return connection.active_at + SERVED_CREDIT_S * connection.was_served
 
 
 class Crowd:
@@ -51,7 +58,7 @@ class Crowd:
             return True
         if time.monotonic() - self._shed_at > SHED_INTERVAL_S:
             others = [connection for connection in self.connections if not connection.is_streaming]
-            for connection in sorted(others, key=attrgetter("active_at"))[: len(others) // 16 + 1]:
+            for connection in sorted(others, key=_claim_to_stay)[: len(others) // 16 + 1]:
                 connection.make_way()
             self._shed_at = time.monotonic()
         return False

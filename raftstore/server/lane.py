@@ -209,7 +209,7 @@ class Shortcut(Connection):
     def _respond(self, reply: Any) -> None:
         status, headers, body = _encoded(self._answering, reply)
         lines = _JSON_LINES if headers is http.JSON_HEADERS else header_lines(headers)
-        date = self.server_state.default_headers[0][1]
+        date, self.was_served = self.server_state.default_headers[0][1], status < 400
         if len(body) <= PIECE_BYTES:
             self._reply = _REPLY % (STATUS_LINE[status], date, lines, len(body), body)
             _writing.add(self)

@@ -5,6 +5,7 @@ import ssl
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
+from unittest.mock import Mock
 
 import httpx
 import pytest
@@ -12,7 +13,7 @@ import uvloop
 
 from raftstore.model.limits import MAX_CHECK_S
 from raftstore.node.doorway import MAX_HANDSHAKES
-from raftstore.server.crowd import RESERVED_DESCRIPTORS
+from raftstore.server.crowd import RESERVED_DESCRIPTORS, Crowd
 from tests.api.lanes import Api, Events, Wire
 from tests.cluster import faults, greedy
 from tests.cluster.harness import Cluster, wait_until
@@ -56,6 +57,18 @@ def node(alone):
 )
 def test_a_greedy_client_is_served_or_refused_and_the_node_goes_on(node, case, size, outcomes):
     assert uvloop.run(case(node, size)) == outcomes
+
+
+@pytest.mark.parametrize(("quiet_s", "stays"), [(0.02, True), (10, False)])
+def test_a_flood_of_connections_does_not_push_out_a_busy_client(quiet_s, stays):
+    crowd, client = Crowd(32), Mock(active_at=100 - quiet_s, was_served=True, is_streaming=False)
+    flood = [Mock(active_at=100, was_served=False, is_streaming=False) for _ in range(31)]
+    crowd.connections = {client, *flood}
+
+    assert not crowd.has_room(0)
+
+    assert client.make_way.called != stays
+    assert any(connection.make_way.called for connection in flood)
 
 
 def test_one_caller_cannot_take_all_the_watches(node):
