@@ -34,6 +34,17 @@ def examples(page, *languages, under=None):
     return "\n".join(found)
 
 
+def transcript(block):
+    """Each line that is typed at a `$` prompt, with the output that is shown for it."""
+    return re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block, re.MULTILINE)
+
+
+def adapted(text, replacements):
+    """In one pass, so that a random port or path that is put in is never taken for a placeholder."""
+    placeholders = "|".join(map(re.escape, sorted(replacements, key=len, reverse=True)))
+    return re.sub(placeholders, lambda found: str(replacements[found[0]]), text)
+
+
 def links(page):
     """The target of each link and image."""
     spans = (span for token in _parse(page) for span in token.children or ())

@@ -15,8 +15,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from raftstore.client import Client, Unavailable
 from tests.cluster.harness import ROOT, Cluster, manage_here, wait_until
+from tests.manual import adapted, blocks
 
-PAGE = (ROOT / "docs" / "operations.md").read_text()
 UNIT = (ROOT / "deploy" / "systemd" / "raftstore.service").read_text()
 
 
@@ -82,18 +82,13 @@ class Hosts:
             node.start()
 
     def _on_loopback(self, host, line):
+        here = dict.fromkeys(["/etc/raftstore", "/var/backups"], self.root)
+        here["/var/lib/raftstore"] = host.data_dir.parent
         for number, node in enumerate(self.nodes.values(), 1):
-            line = line.replace(f"10.0.0.{number}:9001", node.peer)
-            line = line.replace(f"10.0.0.{number}:8001", node.listen).replace(
-                f"{node.name}.example.com:8001", node.listen
-            )
+            here |= dict.fromkeys([f"10.0.0.{number}:8001", f"{node.name}.example.com:8001"], node.listen)
+            here[f"10.0.0.{number}:9001"] = node.peer
+        line = adapted(line, here)
         assert "10.0.0." not in line and "example.com" not in line
-        homes = {
-            "/var/lib/raftstore": host.data_dir.parent,
-            "/etc/raftstore": self.root,
-            "/var/backups": self.root,
-        }
-        line = re.sub(f"(?<=[ =])({'|'.join(homes)})", lambda found: str(homes[found[0]]), line)
         assert all(path.startswith(str(self.root)) for path in re.findall(r"(?<=[ =])/\S*", line))
         return line
 
@@ -102,7 +97,8 @@ class Hosts:
 def test_the_commands_of_the_runbook_work_in_order(tmp_path):
     with Cluster(tmp_path) as cluster:
         hosts = Hosts(cluster)
-        for where, block in re.findall(r"```sh\n(.*)\n((?s:.*?))```", PAGE):
+        for example in blocks("operations.md", "sh"):
+            where, block = example.split("\n", 1)
             for name in re.findall(r"n\d", where) or ["n1"]:
                 for line in block.replace("\\\n", " ").splitlines():
                     hosts.run(hosts.nodes[name], line)

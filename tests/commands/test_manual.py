@@ -9,7 +9,7 @@ import pytest
 from django.core.management import get_commands, load_command_class
 
 from cluster_admin.management.commands.raft_config import MODULES
-from tests.manual import blocks, examples, read
+from tests.manual import blocks, examples, read, transcript
 
 COMMANDS = sorted(name for name in get_commands() if name.startswith("raft_"))
 
@@ -25,10 +25,12 @@ def start_revision(config, store):
 
 @pytest.mark.parametrize("page", ["command-line.md", "import-export.md", "file-formats.md"])
 def test_the_transcripts_are_what_the_commands_print(config, start_revision, tmp_path, page):
-    text = read(page)
-    for name, content in re.findall(r"```\w+\n# (\S+)\n(.*?)```", text, re.DOTALL):
-        (tmp_path / name).write_text(content)
-    found = re.findall(r"^\$ raftstore raft_config (.*)\n((?:(?!\$ |```).*\n)*)", text, re.MULTILINE)
+    for block in blocks(page):
+        if file := re.fullmatch(r"# (\S+)\n(.*)", block, re.DOTALL):
+            (tmp_path / file[1]).write_text(file[2])
+    typed = [step for block in blocks(page) for step in transcript(block)]
+    start = "raftstore raft_config "
+    found = [(line.removeprefix(start), shown) for line, shown in typed if line.startswith(start)]
 
     def steady(output):
         return re.sub(r"\d{4}-\S+Z|(?<=revision )\d+( to \d+)?|(?<=id is )\d+|(?<=  )\d+(?=  )| ", "", output)

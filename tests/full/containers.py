@@ -18,6 +18,7 @@ import httpx
 import yaml
 
 from tests.cluster.harness import ROOT, Cluster, Node, environment, free_port, wait_until
+from tests.manual import adapted
 
 DEPLOY = ROOT / "deploy"
 
@@ -85,14 +86,13 @@ class ContainerNode(Node):
         self.data_dir = Path(self.on_loopback(container.env["RAFTSTORE_DATA_DIR"]))
 
     def on_loopback(self, text):
+        here = {self.container.volume: self.volume, self.container.secrets: self.cluster.root / "secrets"}
+        here |= {"0.0.0.0:9001": self.peer, "0.0.0.0:8001": self.listen, "127.0.0.1:8001": self.listen}
         for node in self.cluster.nodes:
-            host = node.container.host
-            text = text.replace(f"{host}:9001", node.peer).replace(f"{host}:8001", node.listen)
-        text = text.replace("0.0.0.0:9001", self.peer).replace("0.0.0.0:8001", self.listen)
-        text = text.replace("127.0.0.1:8001", self.listen)
+            here |= {f"{node.container.host}:9001": node.peer, f"{node.container.host}:8001": node.listen}
+        text = adapted(text, here)
         assert not re.search(r":[89]001\b", text), f"{text} names no container"
-        mounts = {self.container.volume: self.volume, self.container.secrets: self.cluster.root / "secrets"}
-        return re.sub("|".join(mounts), lambda found: str(mounts[found[0]]), text)
+        return text
 
     def run(self, *command, env=None, **options):
         """Starts a process in this container."""

@@ -12,6 +12,7 @@ import httpx
 
 from tests.cluster.dev import free_ports, running
 from tests.cluster.harness import environment, free_port, wait_until
+from tests.manual import transcript
 
 
 class Reader(ExitStack):
@@ -37,7 +38,7 @@ class Reader(ExitStack):
                     self.type(line)
             case "console":
                 self._seen = len(self._visitors.read_text())
-                for line, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", text, re.MULTILINE):
+                for line, shown in transcript(text):
                     printed = self._run(line).stdout
                     pattern = ".*".join(map(re.escape, shown.strip().split("...")))
                     assert re.fullmatch(pattern, printed.strip(), re.DOTALL), f"{line}\n{printed}"

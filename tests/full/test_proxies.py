@@ -17,6 +17,7 @@ from tests.cluster.test_runbook import make_certificate
 from tests.cluster.writers import Writers
 from tests.full.containers import DEPLOY
 from tests.full.test_nginx import listening, losing_the_reply, nginx_command
+from tests.manual import adapted
 
 BLOCKS = {"nginx": "nginx.conf", "haproxy": "haproxy.cfg"}
 HAPROXY = shutil.which("haproxy") or "/usr/sbin/haproxy"
@@ -59,11 +60,10 @@ class Proxy:
 def in_front_of(request, three, tmp_path):
     @contextmanager
     def start(*upstreams):
-        port, block = free_port(), (DEPLOY / "proxies" / BLOCKS[request.param]).read_text()
-        block = re.sub(r"10\.0\.0\.(\d):8001", lambda found: upstreams[int(found[1]) - 1], block)
-        block = re.sub(":?443", f"127.0.0.1:{port}", block, count=1).replace(
-            "/etc/raftstore", str(three.root)
-        )
+        port = free_port()
+        here = {f"10.0.0.{number}:8001": address for number, address in enumerate(upstreams, 1)}
+        here |= dict.fromkeys([":443", "443"], f"127.0.0.1:{port}") | {"/etc/raftstore": three.root}
+        block = adapted((DEPLOY / "proxies" / BLOCKS[request.param]).read_text(), here)
         if request.param == "nginx":
             command = nginx_command(tmp_path, block)
         else:
