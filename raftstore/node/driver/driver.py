@@ -1,4 +1,4 @@
-"""One node's turn: take in what has arrived, then persist, send, apply and answer, in that order."""
+"""One node's turn: take in what has arrived, then send, persist, apply and answer, in that order."""
 
 import logging
 from copy import copy
@@ -121,9 +121,9 @@ class Driver:
             intake.admit(self.state, self._cluster_time_ms())
         if has_chores:
             self._do_chores()
-        self._persist()
         self._exchange()
         self._host.flush()
+        self._persist()  # last, or its thread would hold up the messages, which have further to go
         if not is_awaited and (has_chores or not inbox or raft.log.durable_index == raft.log.last.index):
             self._apply()
         if has_reads := bool(self.reads):
