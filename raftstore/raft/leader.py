@@ -56,6 +56,8 @@ class Leader:
         self.heartbeat_due_ms = 0.0
         # When `replicate` next has something to send, even if nothing new happens.
         self.due_ms = 0.0
+        # Since when a write or a read has been waiting for a majority, without a break.
+        self._waiting_since_ms = inf
         # The commit index at each recent heartbeat. Under load no follower is level with the present one,
         # and one slow fsync is no reason to count it out.
         self._recent_commits = deque([self.first_index], round(timing.silence_ms / timing.heartbeat_ms))
@@ -155,6 +157,8 @@ class Leader:
         if self._has_unasked_reads or (is_due and not self._is_settled(now_ms)):
             self.round, self._has_unasked_reads = self.round + 1, False
         self.due_ms, last_index = self.heartbeat_due_ms, self.log.last.index
+        is_waiting = commit_index < last_index or self.reads
+        self._waiting_since_ms = min(self._waiting_since_ms, now_ms) if is_waiting else inf
         for node, peer in self.progress.items():
             # A follower with entries in flight hears of the commit with the message after its reply.
             is_idle = peer.match_index == last_index and not peer.probing
@@ -178,7 +182,7 @@ class Leader:
         """A follower is spare while nobody waits on it, and quicker ones make a majority without it.
 
         It then gets its entries with the heartbeats, which saves both sides most of their cost. If a quicker
-        one falls silent, this one is sent everything, and overtakes it with its reply.
+        one keeps the leader waiting, this one is sent everything, and overtakes it with its reply.
         """
         log, voters = self.log, self.log.members.voters
         has_much = log.bytes_between(peer.next_index - 1, log.last.index) >= MAX_APPEND_BYTES
@@ -190,8 +194,10 @@ class Leader:
             for name, other in self.progress.items()
             if (other.match_index, other.round, -other.heard_ms, name) > own and name in voters
         )
-        needed = len(voters) // 2
-        return quicker[-needed] + self.timing.spare_ms if 0 < needed <= len(quicker) else -inf
+        if not 0 < (needed := len(voters) // 2) <= len(quicker):
+            return -inf
+        heard_ms, timing = quicker[-needed], self.timing
+        return min(max(heard_ms, self._waiting_since_ms) + timing.spare_ms, heard_ms + timing.heartbeat_ms)
 
     def _send_news(self, node: NodeId, peer: PeerProgress, commit_index: int) -> None:
         unasked_round = self.round if peer.asked_round < self.round else 0

@@ -14,7 +14,7 @@ class Timing:
 
     heartbeat_ms: float = 50
     election_ms: float = 150
-    # After this long without a reply from its quickest followers, a leader turns to the spare ones.
+    # After waiting this long for its quickest followers, a leader turns to the spare ones.
     spare_ms: float = 10
     # After the link to the leader closes, followers stand this far apart, and this many times.
     hurry_step_ms: float = 10

@@ -29,7 +29,7 @@ def test_a_majority_commits_at_once_and_the_others_follow_shortly(voters, spare)
     script.propose(leader)
 
     assert (leader.commit_index, len(behind(leader, followers))) == (leader.log.last.index, spare)
-    assert leader.next_tick_ms - leader.now_ms == (TIMING.spare_ms if spare else TIMING.heartbeat_ms)
+    assert leader.next_tick_ms - leader.now_ms == TIMING.heartbeat_ms
     script.heartbeat(leader)
     assert behind(leader, followers) == []
 
@@ -46,6 +46,26 @@ def test_a_quick_follower_that_stops_delays_one_write_and_no_more():
     assert leader.commit_index == leader.log.last.index
     script.propose(leader)
     assert leader.commit_index == leader.log.last.index
+
+
+def test_a_pause_between_writes_is_not_taken_for_a_slow_follower():
+    script, leader, followers = unwatched()
+    script.propose(leader)
+    [spare] = behind(leader, followers)
+
+    script.run(2 * TIMING.spare_ms)
+    script.propose(leader)
+
+    assert (leader.commit_index, behind(leader, followers)) == (leader.log.last.index, [spare])
+
+
+def test_a_write_after_a_quiet_time_goes_to_every_follower():
+    script, leader, followers = unwatched()
+
+    script.run(TIMING.heartbeat_ms + TIMING.spare_ms)
+    script.propose(leader)
+
+    assert behind(leader, followers) == []
 
 
 def test_a_read_on_the_leader_needs_no_spare_follower():

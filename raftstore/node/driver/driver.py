@@ -87,6 +87,7 @@ class Driver:
         self._clock = ClusterClock(host)
         self.upgrade = Upgrade(me, tuning.version, host, self._pulse_all)
         self._intake: Intake | None = None
+        self._has_just_written = False
         self._now_ms = self._chores_due_ms = self._compare_due_ms = host.monotonic_ms()
 
     @property
@@ -111,7 +112,7 @@ class Driver:
         for sender, message in inbox:
             self._receive(sender, message)
         raft.tick()
-        # A follower on which nobody waits applies last. The leader is waiting for its acknowledgement.
+        # A follower on which nobody waits applies once it has acknowledged, since the leader waits for that.
         if is_awaited := raft.awaits_commit or isinstance(raft.role, Leader):
             self._apply()
         if has_chores := now_ms >= self._chores_due_ms - CHORES_SLACK_MS:
@@ -124,8 +125,9 @@ class Driver:
         self._exchange()
         self._host.flush()
         self._persist()  # last, or its thread would hold up the messages, which have further to go
-        if not is_awaited and (has_chores or not inbox or raft.log.durable_index == raft.log.last.index):
+        if not is_awaited and (self._has_just_written or not inbox or raft.log.durable_index == raft.log.last.index):
             self._apply()
+        self._has_just_written = False
         if has_reads := bool(self.reads):
             self.reads.serve(self.state)
         if (touched := self.state[TOUCHED]) or self.acquires.open:
@@ -225,6 +227,7 @@ class Driver:
 
     def _on_persisted(self, batch: Batch, started_ms: float, _: None) -> None:
         self.raft.persisted(batch)
+        self._has_just_written = True
         if batch.entries:
             self.syncs.append((len(batch.entries), self._host.monotonic_ms() - started_ms))
 
