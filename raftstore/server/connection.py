@@ -62,7 +62,7 @@ class Connection(HttpToolsProtocol):
     may_be_large = False
     is_idle = True
     is_streaming = False
-    # Whether its last call on keys or locks succeeded.
+    # Whether its last call with a token succeeded.
     was_served = False
     _is_refused = False
     _unparsed = memoryview(b"")

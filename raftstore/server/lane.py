@@ -44,12 +44,13 @@ class HttpCall(Struct, gc=False):
 
 
 def takes(path: bytes, query: bytes, headers: http.Headers) -> bool:
+    is_endpoint = path.startswith(_ROOT) and http.stem_of(path)[0] in http.ENDPOINTS
+    return is_endpoint and _is_from_script(query, headers)
+
+
+def _is_from_script(query: bytes, headers: http.Headers) -> bool:
     asks_for_view = query and (query.startswith(b"format=") or b"&format=" in query)
-    has_token = headers.get(b"authorization", b"")[:7].lower() == b"bearer "
-    is_endpoint = path.startswith(_HOT_PATHS) or (
-        path.startswith(_ROOT) and http.stem_of(path)[0] in http.ENDPOINTS
-    )
-    return has_token and is_endpoint and not asks_for_view
+    return headers.get(b"authorization", b"")[:7].lower() == b"bearer " and not asks_for_view
 
 
 def submit(dispatcher: Dispatcher, call: HttpCall, credentials: Credentials, respond: Callback) -> None:
@@ -92,6 +93,7 @@ async def answer(
         reply = await awaitable(partial(submit, dispatcher, call, credentials))
     except Exception as error:
         reply = error
+    connection.was_served = not isinstance(reply, Exception)
     return reply if isinstance(reply, Stream) else _encoded(call, reply)
 
 
@@ -161,7 +163,7 @@ class Shortcut(Connection):
             self.check_header_size()
         if (
             path.startswith(_HOT_PATHS)
-            and takes(path, query, headers)
+            and _is_from_script(query, headers)
             and int(headers.get(b"content-length", 0)) <= MAX_SHORTCUT_BYTES
             and _SLOW_HEADERS.isdisjoint(headers)
             and method != b"HEAD"

@@ -15,9 +15,9 @@ import re
 import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from zlib import crc32
 
 import msgspec
+from zlib_ng.zlib_ng import crc32
 
 from raftstore.raft.log import Batch, Log, Position, Tear
 from raftstore.raft.membership import Membership, NodeId

@@ -133,7 +133,9 @@ MUTANTS = {
         Proposals.lose_track, "OutcomeUnknown(detail)", "Unavailable(detail)"
     ),
     "a new term makes its own proposals stale": Mutant(Proposals.on_term_applied, "< term", "<= term"),
-    "a repeated forward is appended again": Mutant(Intake.receive, "id_ <= seen", "False"),
+    "a repeated forward is appended again": Mutant(
+        Intake.receive, "self._last_ids.get(forward.run, -1) + 1", "0"
+    ),
     "a forward of an earlier term is accepted": Mutant(
         Intake.receive, "forward.term != self.leader.term", "False"
     ),

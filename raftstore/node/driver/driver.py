@@ -125,9 +125,10 @@ class Driver:
         self._exchange()
         self._host.flush()
         self._persist()  # last, or its thread would hold up the messages, which have further to go
-        if not is_awaited and (self._has_just_written or not inbox or raft.log.durable_index == raft.log.last.index):
-            self._apply()
+        is_acknowledged = self._has_just_written or raft.log.durable_index == raft.log.last.index
         self._has_just_written = False
+        if not is_awaited and (is_acknowledged or not inbox):
+            self._apply()
         if has_reads := bool(self.reads):
             self.reads.serve(self.state)
         if (touched := self.state[TOUCHED]) or self.acquires.open:

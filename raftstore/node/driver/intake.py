@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from itertools import count, repeat
 
 from raftstore.model.errors import StoreError
 from raftstore.node.driver.judge import Judge
@@ -44,16 +45,15 @@ class Intake:
         if forward.term != self.leader.term:
             return
         self.leader.note_waiting(sender)
-        seen = self._last_ids.get(forward.run, -1)
-        self._last_ids[forward.run] = max(seen, forward.first_id + len(forward.commands) - 1)
-        for id_, command in enumerate(forward.commands, forward.first_id):
-            if id_ <= seen:
-                continue
-            if self._queued_bytes >= self._tuning.max_pending_bytes:
-                self._refuse(sender, Refused(id_, too_many_writes().to_problem()))
-            else:
-                self._queued_bytes += len(command)
-                self.queue.append((sender, id_, command))
+        first_id = max(forward.first_id, self._last_ids.get(forward.run, -1) + 1)
+        commands = forward.commands[first_id - forward.first_id :]
+        self._last_ids[forward.run] = first_id + len(commands) - 1
+        if self._queued_bytes < self._tuning.max_pending_bytes:
+            self._queued_bytes += sum(map(len, commands))
+            self.queue.extend(zip(repeat(sender), count(first_id), commands))
+            return
+        for id_ in range(first_id, first_id + len(commands)):
+            self._refuse(sender, Refused(id_, too_many_writes().to_problem()))
 
     def admit(self, state: State, now_ms: int) -> None:
         raft, applied, version = self._raft, state.summary.position.index, state.summary.version
@@ -61,15 +61,16 @@ class Intake:
             self._sealing.clear()
         room_bytes = self._tuning.max_unapplied_bytes - raft.log.bytes_between(applied, raft.log.last.index)
         entries: list[Entry] = []
-        while self.queue and room_bytes > 0 and applied >= self._barrier_index and not self.leader.handover:
-            sender, id_, data = self.queue[0]
-            last_index = raft.log.last.index + len(entries)
+        queue, last_index = self.queue, raft.log.last.index
+        while queue and room_bytes > 0 and applied >= self._barrier_index and not self.leader.handover:
+            sender, id_, data = queue[0]
             try:
                 command = decode_forwarded(data, version)
-                if not isinstance(command.action, members.ChangeMember):
+                if type(command.action) is not members.ChangeMember:
                     self._screen(state, command, last_index + 1)
                     entries.append(Entry(raft.term, data, id_, now_ms))
-                    self.decoded[last_index + 1] = command
+                    last_index += 1
+                    self.decoded[last_index] = command
                 elif command.receipt_key and applied < last_index:
                     # It takes effect as it is appended, so its key must be looked up in all that precedes it.
                     self._barrier_index = last_index
@@ -80,11 +81,12 @@ class Intake:
                     if is_stale(state, command) or command.receipt_key in state.receipts:
                         raise Stale
                     self._change_members(state, command.action, Entry(raft.term, data, id_, now_ms))
+                    last_index += 1
             except Stale:
                 self._refuse(sender, Refused(id_))
             except StoreError as error:
                 self._refuse(sender, Refused(id_, error.to_problem()))
-            self.queue.popleft()
+            queue.popleft()
             self._queued_bytes -= len(data)
             room_bytes -= len(data)
         raft.propose(entries)
