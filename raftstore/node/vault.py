@@ -99,10 +99,11 @@ class Vault:
         self._ciphers = [AESGCM(keys[at : at + KEY_BYTES]) for at in range(0, len(keys), KEY_BYTES)]
         self._hasher = blake2b(key=blake2b(keys[:KEY_BYTES], person=b"requests").digest(), digest_size=16)
 
-    def seal(self, name: str, value: bytes) -> bytes:
-        return (
-            SEALED + (len(self._ciphers) - 1).to_bytes(2) + _encrypt(self._ciphers[-1], value, name.encode())
-        )
+    def seal(self, name: str, value: bytes, origin: int | None = None) -> bytes:
+        """Only copies of a value that name the same `origin`, the id of a change, come out alike."""
+        nonce = self.digest(b"%d %b\0%b" % (origin, name.encode(), value))[:NONCE_BYTES] if origin else b""
+        sealed = _encrypt(self._ciphers[-1], value, name.encode(), nonce)
+        return SEALED + (len(self._ciphers) - 1).to_bytes(2) + sealed
 
     def open(self, name: str, value: bytes) -> bytes:
         return _decrypt(self._ciphers[int.from_bytes(value[1:3])], value[3:], name.encode())
@@ -114,8 +115,8 @@ class Vault:
         return hasher.digest()
 
 
-def _encrypt(cipher: AESGCM, text: bytes, name: bytes) -> bytes:
-    nonce = os.urandom(NONCE_BYTES)
+def _encrypt(cipher: AESGCM, text: bytes, name: bytes, nonce: bytes = b"") -> bytes:
+    nonce = nonce or os.urandom(NONCE_BYTES)
     return nonce + cipher.encrypt(nonce, text, name)
 
 

@@ -91,9 +91,7 @@ async def diff(attempt: Attempt, request: requests.Diff) -> replies.Differences:
     check_revision(attempt.node.state.summary, max(old, new))
 
     def find(db: Database) -> tuple[list[Step], str | None]:
-        # To a reader without the right, a secret that was written differs, even if only from itself.
-        written, opens = written_between(db, ranges, old, new), attempt.principal.shows_secrets
-        found = (step for step in written if differs(attempt, step, opens_secrets=opens))
+        found = (step for step in written_between(db, ranges, old, new) if differs(attempt, step))
         return take_page(found, request.limit, size_of, lambda step: step.key)
 
     page, following = await attempt.query(find, max(old, new))
@@ -128,13 +126,14 @@ def written_between(db: Database, ranges: list[Span], old: int, new: int) -> Ite
     return history.differences(db, ranges, old, new)
 
 
-def differs(attempt: Attempt, step: Step, *, opens_secrets: bool) -> bool:
+def differs(attempt: Attempt, step: Step) -> bool:
+    """To a caller who may not see it, a secret that was written differs, even if only from itself."""
     if not (step.value and step.previous):
         return step.value != step.previous
     secrecy = {
         was_secret(attempt.node.state, step.key, revision_of(at)) for at in (step.id, step.previous_id)
     }
-    if secrecy == {False} or (opens_secrets and secrecy == {True}):
+    if secrecy == {False} or (attempt.principal.shows_secrets and secrecy == {True}):
         return attempt.opened(step.key, step.value) != attempt.opened(step.key, step.previous)
     return True
 

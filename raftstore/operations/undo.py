@@ -16,8 +16,9 @@ from raftstore.operations.paging import take_page
 from raftstore.operations.reads import check_kept, check_revision
 from raftstore.operations.validation import Postponed, validate_postponed
 from raftstore.state import secrets
-from raftstore.state.documents import Expiry, KeyOp
+from raftstore.state.documents import SEALED, Expiry, KeyOp
 from raftstore.state.keys import TEMPORARIES, WriteKeys, check_unchanged
+from raftstore.state.state import State
 from raftstore.storage import history
 from raftstore.storage.database import read_summary
 from raftstore.storage.history import Step, first_id, revision_of
@@ -93,23 +94,24 @@ async def _plan_back(attempt: Attempt, steps: list[Step], latest: int) -> WriteK
 
     later: Postponed = {}
 
-    def put_back(key: str, value: bytes | None, is_secret: bool) -> KeyOp:
+    def put_back(step: Step, value: bytes | None, is_secret: bool) -> KeyOp:
         if value is None:
-            return KeyOp(key, None)
-        return plan_put(attempt, key, attempt.opened(key, value), is_secret or None, later)
+            return KeyOp(step.key, None)
+        op = plan_put(attempt, step.key, attempt.opened(step.key, value), is_secret or None, later)
+        return replace(op, value=_sealed_copy(attempt, step, value)) if op.is_sealed else op
 
     def plan(db: Database) -> None:
         for step in steps:
-            was_secret = secrets.was_secret(state, step.key, revision_of(step.previous_id))
             if (expiry := _expiry_before(db, step)) is None:
-                ops.append(put_back(step.key, step.previous, was_secret))
+                was_secret = secrets.was_secret(state, step.key, revision_of(step.previous_id))
+                ops.append(put_back(step, step.previous, was_secret))
                 continue
-            is_secret = was_secret or bool(expiry.way_back.secret) or secrets.is_secret(state, step.key)
-            way_back = put_back(step.key, expiry.way_back.value, is_secret)
+            is_secret = _involves_secret(state, step, expiry)
+            way_back = put_back(step, expiry.way_back.value, is_secret)
             if expiry.due_ms <= now_ms():
                 ops.append(way_back)
             else:
-                ops.append(put_back(step.key, step.previous, is_secret))
+                ops.append(put_back(step, step.previous, is_secret))
                 expiries.append(Expiry(expiry.due_ms, way_back))
         validate_postponed(later)
 
@@ -122,9 +124,26 @@ def _expiry_before(db: Database, step: Step) -> Expiry | None:
     return history.expiry(db, step.key, revision_of(step.previous_id)) if step.previous else None
 
 
+def _involves_secret(state: State, step: Step, expiry: Expiry) -> bool:
+    was_secret = secrets.was_secret(state, step.key, revision_of(step.previous_id))
+    return was_secret or bool(expiry.way_back.secret) or secrets.is_secret(state, step.key)
+
+
+def _sealed_copy(attempt: Attempt, step: Step, value: bytes) -> bytes:
+    return attempt.node.vault.seal(step.key, attempt.opened(step.key, value), step.previous_id)
+
+
+def _holds_copy(attempt: Attempt, step: Step, value: bytes | None) -> bool:
+    """Whether a revert or a timer has put that secret back. A writer's correct guess at it does not count."""
+    record = attempt.node.state.keys.records.get(step.key)
+    if not (value and record and record.value.startswith(SEALED)):
+        return False
+    return record.value in (value, _sealed_copy(attempt, step, value))
+
+
 def _needs_putting_back(attempt: Attempt, db: Database, step: Step) -> bool:
     """The same value does too if it is only temporary now, since its timer would undo the revert."""
-    if differs(attempt, step, opens_secrets=True):
+    if differs(attempt, step) and not _holds_copy(attempt, step, step.previous):
         return not _is_already_back(attempt, db, step)
     return step.key in attempt.node.state[TEMPORARIES] and _expiry_before(db, step) is None
 
@@ -135,6 +154,8 @@ def _is_already_back(attempt: Attempt, db: Database, step: Step) -> bool:
     if (expiry := _expiry_before(db, step)) is None or expiry.due_ms > now_ms() or key in state[TEMPORARIES]:
         return False
     record, way_back = state.keys.records.get(key), expiry.way_back.value
+    if way_back and not attempt.principal.shows_secrets and _involves_secret(state, step, expiry):
+        return _holds_copy(attempt, step, way_back)
     return (record and attempt.opened(key, record.value)) == (way_back and attempt.opened(key, way_back))
 
 

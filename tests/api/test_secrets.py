@@ -115,6 +115,28 @@ def test_a_difference_does_not_confirm_a_guess(fast, prefix):
     assert fast.items("diff", prefix=prefix, from_revision=first) == []
 
 
+@pytest.mark.parametrize("guess", ["right", "wrong"])
+@pytest.mark.parametrize("was", ["encrypted", "marked later", "behind a temporary value"])
+def test_a_revert_does_not_confirm_a_guess_and_is_not_made_twice(fast, prefix, guess, was):
+    writer = fast.granted(write=[prefix])
+    target = fast.put(prefix, "right", secret=was != "marked later")
+    if was == "behind a temporary value":
+        target = fast.put(prefix, "brief", ttl=0.001)
+        wait_until(lambda: fast.get(prefix)["revision"] > target)
+    fast.put(prefix, "other", secret=True)
+
+    def is_changed_by_revert(to_revision):
+        before = writer.get(prefix)["revision"]
+        writer.ok("POST", "revert", {"prefix": prefix, "to_revision": to_revision})
+        return writer.get(prefix)["revision"] > before
+
+    guessed = writer.put(prefix, guess)
+
+    reverts = [target, target, guessed, target, target]
+    assert list(map(is_changed_by_revert, reverts)) == [True, False, True, True, False]
+    assert fast.get(prefix)["value"] == "right"
+
+
 def test_a_write_only_schema_makes_writes_secret(fast, prefix):
     fast.ok("PUT", f"schemas/{prefix}", {"schema": {"writeOnly": True}})
 
