@@ -21,6 +21,7 @@ from raftstore.config.connection import split_urls
 from raftstore.config.contexts import context_function
 from raftstore.config.memory import memory
 from raftstore.config.override_file import OverrideFile
+from raftstore.config.targeted_fields import TargetedField
 from raftstore.model.errors import Invalid, StoreError
 from raftstore.model.keys import check_prefix
 from raftstore.model.names import check_name
@@ -48,7 +49,7 @@ def check_options(**_: Any) -> list[CheckMessage]:
         return []
     if errors := [*_malformed(), *_bad_tokens()]:
         return [*errors, *_unknown_names()]
-    found = [*_unknown_names(), *_conflicting_declarations()]
+    found = [*_unknown_names(), *_doubtful_declarations()]
     return found if options.is_offline() else [*found, *_missing(), *_unusable_files()]
 
 
@@ -126,7 +127,7 @@ def _unknown_names() -> Iterator[CheckMessage]:
         yield Warning(text, "Move it to Django's settings.", id="raftstore.W001")
 
 
-def _conflicting_declarations() -> Iterator[CheckMessage]:
+def _doubtful_declarations() -> Iterator[CheckMessage]:
     # Views import most declarations. Django's own check reports a URLconf that cannot be imported.
     with suppress(Exception):
         import_module(settings.ROOT_URLCONF)
@@ -137,6 +138,11 @@ def _conflicting_declarations() -> Iterator[CheckMessage]:
             yield Warning(
                 text, "Give them the same type, or rename one of the settings.", id="raftstore.W007"
             )
+    has_flags = any(isinstance(field, TargetedField) for field in memory.fields)
+    if has_flags and settings.MIDDLEWARE and not any("ConfigMiddleware" in m for m in settings.MIDDLEWARE):
+        text = "Without ConfigMiddleware, anonymous visitors have no id, so no percentage includes them."
+        hint = 'Put "raftstore.config.ConfigMiddleware" first in MIDDLEWARE.'
+        yield Warning(text, hint, id="raftstore.W011")
 
 
 def _missing() -> Iterator[CheckMessage]:

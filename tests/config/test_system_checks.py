@@ -7,7 +7,7 @@ import pytest
 from django import conf
 from django.core.checks import run_checks
 
-from raftstore.config import Config
+from raftstore.config import Config, Flag
 from tests.cluster.harness import ROOT, environment
 
 GOOD = {"URL": "https://n1:8001,http://127.0.0.1:8002", "TOKEN": "token", "OFFLINE": False}
@@ -79,6 +79,15 @@ def test_one_key_with_two_types_is_reported(check, prefix):
         a: str = ""
 
     assert [message.id for message in check()] == ["raftstore.W007"]
+
+
+def test_a_flag_in_a_site_without_the_middleware_is_reported(check, prefix, settings):
+    class Flags(Config, prefix=prefix):
+        new_checkout = Flag(False)
+
+    assert [message.id for message in check()] == ["raftstore.W011"]
+    for settings.MIDDLEWARE in ([], ["raftstore.config.ConfigMiddleware"]):
+        assert check() == []
 
 
 def test_the_checks_run_in_a_project_whose_urls_are_the_first_to_import_the_package():
