@@ -5,8 +5,9 @@ from typing import Any
 
 from django import template
 from django.conf import settings
+from django.forms import BaseForm
 from django.utils import timezone
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
 from django.utils.safestring import mark_safe
 
 from cluster_admin.models import Overview
@@ -42,6 +43,16 @@ def home_page(context: template.RequestContext) -> str:
 @register.simple_tag
 def csrf_cookie_name() -> str:
     return str(settings.CSRF_COOKIE_NAME)
+
+
+@register.filter
+def hidden_inputs(form: BaseForm) -> str:
+    """A folder has hundreds. Through their widgets' templates they would take half of the page's time."""
+    given = [
+        (field.html_name, field.field.widget.format_value(field.value()) or "")
+        for field in form.hidden_fields()
+    ]
+    return format_html_join("", '<input type="hidden" name="{}" value="{}">', given)
 
 
 @register.filter
