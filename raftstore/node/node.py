@@ -113,7 +113,7 @@ class Node:
 
     def propose(self, command: Command, deadline_ms: float, done: Callback) -> None:
         """Gives the command's outcome once it is applied here, or `Stale` if it is worth proposing anew."""
-        self._submit(Proposal(self.encode(command), done, monotonic_ms(), deadline_ms))
+        self._submit(Proposal(self.encode(command), done, deadline_ms))
 
     def acquire(
         self,
@@ -244,14 +244,14 @@ class Node:
     def _take(self) -> None:
         if self.thread.is_stopping:
             return
-        driver = self.thread.driver
+        driver, now_ms = self.thread.driver, monotonic_ms()
         for work in self._crossing.popleft():
             if isinstance(work, Proposal):
-                driver.proposals.add(work)
+                driver.proposals.add(work, now_ms)
             elif isinstance(work, WaitingRead):
                 driver.reads.add(work)
             else:
-                driver.acquires.add(work, monotonic_ms())
+                driver.acquires.add(work, now_ms)
         self.thread.turn()
 
     def _after_turn(self) -> None:

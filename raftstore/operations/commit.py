@@ -1,5 +1,6 @@
 """The one place that decides what becomes of a plan: checked only, stored for approval, or carried out."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -7,7 +8,7 @@ from msgspec.structs import replace
 
 from raftstore.model import replies, requests
 from raftstore.model.errors import Forbidden, Invalid, StoreError
-from raftstore.node.node import Callback, awaitable
+from raftstore.node.node import awaitable
 from raftstore.operations.attempt import Attempt, Lookup, Plan
 from raftstore.operations.differences import Foreseen, differences
 from raftstore.operations.schedule_warnings import warning_of
@@ -19,9 +20,11 @@ from raftstore.state.machine import is_stale, recall
 from raftstore.state.protections import PROTECTIONS
 from raftstore.state.state import State
 
+# Is given the reply, or an exception.
+Finish = Callable[[Attempt, Any], None]
 
-def commit(attempt: Attempt, plan: Plan, done: Callback) -> None:
-    """Gives `done` the reply, or an exception."""
+
+def commit(attempt: Attempt, plan: Plan, done: Finish) -> None:
     request, node, by, is_proposal = attempt.request, attempt.node, signature(attempt), False
     if isinstance(request, requests.Reviewable):
         if request.propose or request.emergency:
@@ -40,7 +43,8 @@ def commit(attempt: Attempt, plan: Plan, done: Callback) -> None:
 
 async def committed(attempt: Attempt, work: Plan | Action) -> Any:
     """For an operation that has more to do afterwards."""
-    return await awaitable(partial(commit, attempt, work if isinstance(work, Plan) else Plan(work)))
+    plan = work if isinstance(work, Plan) else Plan(work)
+    return await awaitable(lambda done: commit(attempt, plan, lambda _, result: done(result)))
 
 
 def signature(attempt: Attempt) -> Signature:
@@ -49,13 +53,13 @@ def signature(attempt: Attempt) -> Signature:
     return Signature(principal.author, principal.account.stamp, principal.person, comment)
 
 
-def look_up(attempt: Attempt, lookup: Lookup, done: Callback) -> None:
+def look_up(attempt: Attempt, lookup: Lookup, done: Finish) -> None:
     def finish(found: Any) -> None:
         try:
             result = found if isinstance(found, Exception) else lookup.reply(found)
         except Exception as error:
             result = error
-        done(result)
+        done(attempt, result)
 
     attempt.look_up(lookup.find, finish)
 
@@ -102,13 +106,15 @@ def _screen(attempt: Attempt, action: Action, by: Signature, is_proposal: bool) 
         raise
 
 
-def _settle(attempt: Attempt, plan: Plan, done: Callback, outcome: int | Exception) -> None:
+def _settle(attempt: Attempt, plan: Plan, done: Finish, outcome: int | Exception) -> None:
     if isinstance(outcome, int):
         attempt.has_effect = True
-        done(plan.reply or usual_reply(attempt.request, outcome, warning_of(attempt.node.state, plan)))
+        done(
+            attempt, plan.reply or usual_reply(attempt.request, outcome, warning_of(attempt.node.state, plan))
+        )
     else:
         attempt.is_fresh |= not isinstance(outcome, Stale)
-        done(outcome)
+        done(attempt, outcome)
 
 
 def _foresee(command: Command, state: State) -> tuple[int, list[Foreseen]]:

@@ -108,10 +108,10 @@ class Dispatcher:
         """Takes whatever an operation, or a step that it asked for, has come up with."""
         try:
             if type(result) is Plan:
-                commit(attempt, result, partial(self._finish, attempt))
+                commit(attempt, result, self._finish)
                 return
             if type(result) is Lookup:
-                look_up(attempt, result, partial(self._finish, attempt))
+                look_up(attempt, result, self._finish)
                 return
         except Exception as error:
             result = error

@@ -43,9 +43,10 @@ def put_key(attempt: Attempt, request: requests.PutKey) -> Plan:
     if len(request.value) > INLINE_BYTES:
         attempt.may_block()
     op = plan_put(attempt, key, check_value(request.value), request.secret)
-    hint = check_new_keys(attempt, [op])
+    ops = [op]
+    hint = check_new_keys(attempt, ops)
     ttl_ms = None if request.ttl is None else ceil(request.ttl * 1000)
-    check_room(attempt, [op], is_kept_aside=bool(request.ttl or request.apply_at or request.canary))
+    check_room(attempt, ops, is_kept_aside=bool(request.ttl or request.apply_at or request.canary))
     if canary := request.canary:
         if request.ttl or request.apply_at:
             raise Invalid(
@@ -61,7 +62,7 @@ def put_key(attempt: Attempt, request: requests.PutKey) -> Plan:
         return Plan(Schedule(op, stamp, due_ms, ttl_ms, revision), hint)
     checks = () if revision is None else ((key, revision),)
     warning = NOW_SECRET if op.secret and _is_in_clear(attempt, key) else hint
-    return Plan(WriteKeys([op], stamp, checks, ttl_ms=ttl_ms), warning)
+    return Plan(WriteKeys(ops, stamp, checks, ttl_ms=ttl_ms), warning)
 
 
 @operation

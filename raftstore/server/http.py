@@ -120,7 +120,7 @@ ENDPOINTS = _by_stem()
 
 def stem_of(raw_path: bytes) -> tuple[str, bytes]:
     """Of a path under the API's root, which is still percent-encoded."""
-    name, slash, rest = raw_path[len(_ROOT) :].partition(b"/")
+    name, slash, rest = raw_path.removeprefix(_ROOT).partition(b"/")
     return (name + slash).decode("latin-1"), rest
 
 

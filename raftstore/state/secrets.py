@@ -23,7 +23,7 @@ MARKS = Table("secret", int)
 PREFIX_MARKS = Table("secret-prefix", int, lambda state, prefix, *_: note_prefix(state, prefix))
 # The prefixes whose schemas are `writeOnly`.
 WRITE_ONLY = Index[bool]()
-# Under "", a length that none of these prefixes is past. It spares the walk through a very deep key.
+# Empty until there is such a prefix. Then under "" a length that none is past, to shorten the walk up a key.
 _LONGEST = Index[int]()
 
 # Encrypted values, each under the `digest` of the plain one.
@@ -149,9 +149,10 @@ def _schemas_count(state: State) -> bool:
 
 
 def _secret_until(state: State, key: str) -> int:
-    until, write_only, former = state[MARKS].get(key, 0), state[WRITE_ONLY], state[PREFIX_MARKS]
-    if write_only or former:
+    until = state[MARKS].get(key, 0)
+    if longest := state[_LONGEST]:
+        write_only, former = state[WRITE_ONLY], state[PREFIX_MARKS]
         # The cut may leave a false prefix at first, but that is too long to be found.
-        for prefix in prefixes_of(key[: state[_LONGEST].get("", len(key)) + 1]):
+        for prefix in prefixes_of(key[: longest[""] + 1]):
             until = max(until, FOREVER if prefix in write_only else former.get(prefix, 0))
     return until

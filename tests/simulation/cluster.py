@@ -105,7 +105,7 @@ class Cluster:
             self.ledger.check_answer(data, answer)
             then(answer)
 
-        process.submit(Proposal(data, answered, now_ms, now_ms + REQUEST_TIMEOUT_MS))
+        process.submit(Proposal(data, answered, now_ms + REQUEST_TIMEOUT_MS))
 
     def read(self, key, then, among=None):
         """Answers with the key's record, None or an error."""

@@ -222,8 +222,10 @@ class Process:
     def _add(self, work):
         if isinstance(work, Acquire):
             self.driver.acquires.add(work, self.monotonic_ms())
+        elif isinstance(work, Proposal):
+            self.driver.proposals.add(work, self.monotonic_ms())
         else:
-            (self.driver.proposals if isinstance(work, Proposal) else self.driver.reads).add(work)
+            self.driver.reads.add(work)
         self._wake()
 
     def _start_job(self, worker):

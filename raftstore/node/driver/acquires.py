@@ -53,7 +53,7 @@ class Acquires:
             self._answer(acquire, Overloaded("Too many requests are waiting for locks. Try again shortly."))
             return
         self._move(acquire, "proposed")
-        self._proposals.add(Proposal(acquire.command, acquire, now_ms, acquire.deadline_ms))
+        self._proposals.add(Proposal(acquire.command, acquire, acquire.deadline_ms), now_ms)
 
     def hang_up(self, acquire: Acquire) -> None:
         """Its caller will not get the answer, even if that has been given."""
@@ -128,7 +128,7 @@ class Acquires:
         data = encode_command(Command(action, CLUSTER), LATEST_VERSION)
         deadline_ms = acquire.deadline_ms + WITHDRAW_MS * acquire.is_answered
         self._move(acquire, "withdrawing")
-        self._proposals.add(Proposal(data, acquire, now_ms, deadline_ms))
+        self._proposals.add(Proposal(data, acquire, deadline_ms), now_ms)
 
     def _answer(self, acquire: Acquire, outcome: Outcome) -> None:
         if not acquire.is_answered:

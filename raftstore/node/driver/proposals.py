@@ -27,8 +27,8 @@ SMALL_BYTES = 2048
 class Proposal(Struct):
     command: bytes
     ticket: Any
-    arrived_ms: float
     deadline_ms: float
+    arrived_ms: float = 0
     term: int = 0
 
 
@@ -45,11 +45,12 @@ class Proposals:
     def __bool__(self) -> bool:
         return bool(self._waiting or self.sent)
 
-    def add(self, proposal: Proposal) -> None:
+    def add(self, proposal: Proposal, now_ms: float) -> None:
         is_full = self._size_bytes >= self._tuning.max_pending_bytes and len(proposal.command) > SMALL_BYTES
         if is_full or len(self._waiting) + len(self.sent) >= self._tuning.max_pending_requests:
             self._answers.append((proposal.ticket, too_many_writes()))
         else:
+            proposal.arrived_ms = now_ms
             self._size_bytes += len(proposal.command)
             self._waiting.append(proposal)
 
