@@ -42,7 +42,7 @@ T = TypeVar("T")
 Callback = Callable[[Any], None]
 Work = Proposal | WaitingRead | Acquire
 HAND_OVER_TIMEOUT_S = 2
-# Under load, requests gather for this many more passes of the loop. A lone one leaves at once.
+# Under load, requests gather for this many more passes of the loop. A lone client's leave at once.
 GATHER_PASSES = 5
 
 
@@ -78,6 +78,7 @@ class Node:
         self.keychain: Keychain = self.thread.keychain
         self.metrics: CollectorRegistry = self.thread.recorder.registry
         self._outgoing: list[Work] = []
+        self._had_company = False
         self._crossing: deque[list[Work]] = deque()
 
     @property
@@ -231,9 +232,11 @@ class Node:
         self._outgoing.append(work)
 
     def _flush(self, passes_left: int) -> None:
-        if passes_left and len(self._outgoing) > 1:
+        has_company = len(self._outgoing) > 1
+        if passes_left and (has_company or self._had_company):
             self.loop.call_soon(self._flush, passes_left - 1)
             return
+        self._had_company = has_company
         self._crossing.append(self._outgoing)
         self._outgoing = []
         if self.stopped.is_set():
