@@ -129,7 +129,7 @@ class Peers:
             del self._asked[ask.id]
 
     async def _report_of(self, member: Member, question: wire.AskReport) -> NodeReport | None:
-        asked_ms = time.time() * 1000
+        asked_ms, had_stopped = time.time() * 1000, member.id in self.faults
         try:
             report = await self.ask(member, question, NodeReport, REPORT_TIMEOUT_S)
         except StoreError:
@@ -138,7 +138,8 @@ class Peers:
         report.clock_offset_ms = round(
             report.wall_ms - min(max(report.wall_ms, asked_ms), time.time() * 1000)
         )
-        self.faults.pop(member.id, None)
+        if had_stopped:  # otherwise the report may be older than a farewell that came with it
+            self.faults.pop(member.id, None)
         return report
 
     def _receive(self, link: Link, sender: NodeId, message: wire.Ask | wire.Tell | wire.Farewell) -> None:
