@@ -131,7 +131,7 @@ class Tenure:
             try:
                 grant = await self._send(request, self._timeout_s + wait_s)
             except (Conflict, Overloaded):
-                if now() >= deadline:
+                if now() >= deadline and not stays:  # otherwise one more request gives up the place
                     raise
                 continue
             except OutcomeUnknown as error:

@@ -43,6 +43,16 @@ def test_a_lock_renews_itself_past_its_ttl(store, prefix, monkeypatch):
         held.check()
 
 
+def test_a_wait_that_runs_out_between_two_requests_leaves_the_line(store, prefix, monkeypatch):
+    monkeypatch.setattr(holding, "WAIT_STEP_S", 0.05)
+    with store.lock(prefix):
+        with pytest.raises(Conflict), store.lock(prefix, wait=0.0502):
+            pass
+
+        assert store.locks(prefix)[0].waiters == 0
+    assert store.locks(prefix) == []
+
+
 def test_a_holder_that_cannot_renew_knows_before_the_next_is_granted_it(store, shared_cluster, prefix):
     class CutOff(type(store)):
         async def _send(self, request, *args):
