@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import time
 from collections.abc import Callable
 from functools import partial
@@ -44,6 +45,7 @@ class RaftThread:
     """Other threads read its `view`, and reach it through `loop.call_soon_threadsafe`."""
 
     monotonic_ms = staticmethod(monotonic_ms)
+    give_way = staticmethod(os.sched_yield)
 
     def __init__(
         self,

@@ -115,6 +115,9 @@ class Process:
     def flush(self):
         pass
 
+    def give_way(self):
+        pass
+
     def seal(self, key, value):
         return SEALED + value
 

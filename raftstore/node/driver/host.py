@@ -24,6 +24,9 @@ class Host(Protocol):
     def flush(self) -> None:
         """Lets go of the messages that `send` has gathered."""
 
+    def give_way(self) -> None:
+        """Lets other threads that are waiting for this core run first."""
+
     def seal(self, key: str, value: bytes) -> bytes: ...
 
     def mark_version(self, version: int) -> None:
