@@ -42,7 +42,7 @@ T = TypeVar("T")
 Callback = Callable[[Any], None]
 Work = Proposal | WaitingRead | Acquire
 HAND_OVER_TIMEOUT_S = 2
-# Under load, requests gather for this many more passes of the loop. A lone client's leave at once.
+# Under load, requests gather for this many more passes of the loop. A lone client's request leaves at once.
 GATHER_PASSES = 5
 
 

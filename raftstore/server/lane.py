@@ -93,7 +93,7 @@ async def answer(
         reply = await awaitable(partial(submit, dispatcher, call, credentials))
     except Exception as error:
         reply = error
-    connection.was_served = not isinstance(reply, Exception)
+    connection.was_served = not isinstance(reply, Exception | Stream)  # a stream may yet be refused
     return reply if isinstance(reply, Stream) else _encoded(call, reply)
 
 
