@@ -32,21 +32,8 @@ async def cluster_status(node: Node, peers: Peers, quota: Quota, *, activity: bo
     nodes = []
     for member in members.members:
         is_counted = member.voter and member.id in ready
-        status = NodeStatus(
-            id=str(member.id),
-            name=member.name,
-            url=member.url,
-            peer=member.peer,
-            role=_role(member, reports.get(member.id)),
-            reachable=member.id in reports,
-            lag=None,
-            safe_to_stop=member.id not in reports or (leader is not None and (spare > 0 or not is_counted)),
-            fault=peers.faults.get(member.id),
-        )
-        if report := peers.last_reports.get(member.id):
-            _add_figures(status, report, commit_index)
-            status.activity = reports[member.id].activity if status.reachable else None
-        nodes.append(status)
+        is_spare = leader is not None and (spare > 0 or not is_counted)
+        nodes.append(_node_status(member, reports.get(member.id), peers, commit_index, is_spare=is_spare))
 
     troubles = [
         trouble
@@ -84,6 +71,27 @@ async def cluster_status(node: Node, peers: Peers, quota: Quota, *, activity: bo
         ],
         nodes=nodes,
     )
+
+
+def _node_status(
+    member: Member, report: NodeReport | None, peers: Peers, commit_index: int, *, is_spare: bool
+) -> NodeStatus:
+    """A member that does not answer keeps the figures of its last report."""
+    status = NodeStatus(
+        id=str(member.id),
+        name=member.name,
+        url=member.url,
+        peer=member.peer,
+        role=_role(member, report),
+        reachable=report is not None,
+        lag=None,
+        safe_to_stop=report is None or is_spare,
+        fault=peers.faults.get(member.id),
+        activity=report.activity if report else None,
+    )
+    if last := peers.last_reports.get(member.id):
+        _add_figures(status, last, commit_index)
+    return status
 
 
 def _role(member: Member, report: NodeReport | None) -> Role:

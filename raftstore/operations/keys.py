@@ -88,11 +88,17 @@ def txn(attempt: Attempt, request: requests.Txn) -> Plan:
 
 
 def plan_put(
-    attempt: Attempt, key: str, value: bytes, secret: bool | None, later: Postponed | None = None
+    attempt: Attempt,
+    key: str,
+    value: bytes,
+    secret: bool | None,
+    later: Postponed | None = None,
+    origin: int | None = None,
 ) -> KeyOp:
     """Checks a value against the key's schemas, and encrypts it if it is secret. Safe on any thread.
 
     A plan of many values passes `later` to have the costly checks made together, by `validate_postponed`.
+    `origin` is the id of the change that the value is copied from.
     """
     state = attempt.node.state
     if (is_secret := secrets.is_secret(state, key)) or secret is not None:
@@ -105,7 +111,7 @@ def plan_put(
                 rules = [Rule(rule.text) for rule in rules]
         validate(rules, key, value, is_secret=is_secret or bool(secret), later=later)
     if secret or (is_secret and secret is None):
-        value = attempt.node.vault.seal(key, value)
+        value = attempt.node.vault.seal(key, value, origin)
     return KeyOp(key, value, secret)
 
 

@@ -97,8 +97,8 @@ async def _plan_back(attempt: Attempt, steps: list[Step], latest: int) -> WriteK
     def put_back(step: Step, value: bytes | None, is_secret: bool) -> KeyOp:
         if value is None:
             return KeyOp(step.key, None)
-        op = plan_put(attempt, step.key, attempt.opened(step.key, value), is_secret or None, later)
-        return replace(op, value=_sealed_copy(attempt, step, value)) if op.is_sealed else op
+        plain = attempt.opened(step.key, value)
+        return plan_put(attempt, step.key, plain, is_secret or None, later, step.previous_id)
 
     def plan(db: Database) -> None:
         for step in steps:
@@ -129,16 +129,13 @@ def _involves_secret(state: State, step: Step, expiry: Expiry) -> bool:
     return was_secret or bool(expiry.way_back.secret) or secrets.is_secret(state, step.key)
 
 
-def _sealed_copy(attempt: Attempt, step: Step, value: bytes) -> bytes:
-    return attempt.node.vault.seal(step.key, attempt.opened(step.key, value), step.previous_id)
-
-
 def _holds_copy(attempt: Attempt, step: Step, value: bytes | None) -> bool:
     """Whether a revert or a timer has put that secret back. A writer's correct guess at it does not count."""
     record = attempt.node.state.keys.records.get(step.key)
     if not (value and record and record.value.startswith(SEALED)):
         return False
-    return record.value in (value, _sealed_copy(attempt, step, value))
+    copy = attempt.node.vault.seal(step.key, attempt.opened(step.key, value), step.previous_id)
+    return record.value in (value, copy)
 
 
 def _needs_putting_back(attempt: Attempt, db: Database, step: Step) -> bool:

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable
-from itertools import count, repeat
 
 from raftstore.model.errors import StoreError
 from raftstore.node.driver.judge import Judge
@@ -46,14 +45,13 @@ class Intake:
             return
         self.leader.note_waiting(sender)
         first_id = max(forward.first_id, self._last_ids.get(forward.run, -1) + 1)
-        commands = forward.commands[first_id - forward.first_id :]
-        self._last_ids[forward.run] = first_id + len(commands) - 1
-        if self._queued_bytes < self._tuning.max_pending_bytes:
-            self._queued_bytes += sum(map(len, commands))
-            self.queue.extend(zip(repeat(sender), count(first_id), commands))
-            return
-        for id_ in range(first_id, first_id + len(commands)):
-            self._refuse(sender, Refused(id_, too_many_writes().to_problem()))
+        for id_, data in enumerate(forward.commands[first_id - forward.first_id :], first_id):
+            if self._queued_bytes < self._tuning.max_pending_bytes:
+                self._queued_bytes += len(data)
+                self.queue.append((sender, id_, data))
+            else:
+                self._refuse(sender, Refused(id_, too_many_writes().to_problem()))
+        self._last_ids[forward.run] = max(first_id, forward.first_id + len(forward.commands)) - 1
 
     def admit(self, state: State, now_ms: int) -> None:
         raft, applied, version = self._raft, state.summary.position.index, state.summary.version
@@ -81,7 +79,7 @@ class Intake:
                     if is_stale(state, command) or command.receipt_key in state.receipts:
                         raise Stale
                     self._change_members(state, command.action, Entry(raft.term, data, id_, now_ms))
-                    last_index += 1
+                    last_index = raft.log.last.index
             except Stale:
                 self._refuse(sender, Refused(id_))
             except StoreError as error:
