@@ -1,8 +1,8 @@
 -- A wrk script that sends prepared requests in turn, and counts the replies by status.
 -- Arguments: a file of requests, each ended by a zero byte; how many good replies to stop at, or 0;
--- and optionally a mark in the requests to replace with a counter.
+-- and optionally a mark in every request, to replace with a counter.
 
-local requests, total, sent, enough, mark = {}, 0, 0, 0, nil
+local requests, ends, total, sent, enough, counter = {}, {}, 0, 0, 0, nil
 local thread
 good, shed, full, other = 0, 0, 0, 0
 
@@ -11,17 +11,22 @@ function setup(only_thread)
 end
 
 function init(args)
+  local mark = args[3]
   for request in io.open(args[1], "rb"):read("*a"):gmatch("%Z+") do
     total = total + 1
     requests[total] = request
+    if mark then
+      local first, last = request:find(mark, 1, true)
+      requests[total], ends[total] = request:sub(1, first - 1), request:sub(last + 1)
+    end
   end
-  enough, mark = tonumber(args[2]), args[3]
+  enough, counter = tonumber(args[2]), mark and "%s%0" .. #mark .. "d%s"
 end
 
 function request()
-  local text = requests[sent % total + 1]
+  local place = sent % total + 1
   sent = sent + 1
-  return mark and (text:gsub(mark, string.format("%0" .. #mark .. "d", sent), 1)) or text
+  return counter and counter:format(requests[place], sent, ends[place]) or requests[place]
 end
 
 function response(status)

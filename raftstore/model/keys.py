@@ -57,6 +57,13 @@ def is_under(key: str, prefix: str) -> bool:
     return not prefix or key == prefix or key.startswith(prefix + "/")
 
 
+def is_under_any(key: str, prefixes: Iterable[str]) -> bool:
+    for prefix in prefixes:  # noqa: SIM110 - every request asks, and a generator takes three times as long
+        if is_under(key, prefix):
+            return True
+    return False
+
+
 def prefixes_of(key: str) -> Iterator[str]:
     """Every prefix that covers the key, from the key itself to the empty one."""
     while key:

@@ -11,7 +11,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 def check_text(what: str, text: str, max_chars: int = MAX_COMMENT_CHARS) -> str:
     if len(text) > max_chars:
         raise TooLarge(f"The {what} is longer than the limit of {max_chars:,} characters.")
-    if _SURROGATE.search(text):
+    if not text.isascii() and _SURROGATE.search(text):
         raise Invalid(f"The {what} is not valid Unicode.")
     return text
 

@@ -3,7 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from raftstore.model.keys import is_under, overlap
+from raftstore.model.keys import is_under_any, overlap
 
 
 class Rights(Struct, frozen=True):
@@ -53,19 +53,19 @@ class Rights(Struct, frozen=True):
         return self.admin or self.backup
 
     def may_read(self, key: str) -> bool:
-        return self.admin or any(is_under(key, prefix) for prefix in self.readable)
+        return self.admin or is_under_any(key, self.readable)
 
     def may_write(self, key: str) -> bool:
-        return self.admin or any(is_under(key, prefix) for prefix in self.write)
+        return self.admin or is_under_any(key, self.write)
 
     def may_publish(self, prefix: str) -> bool:
-        return any(is_under(prefix, scope) for scope in self.publishable)
+        return is_under_any(prefix, self.publishable)
 
     def may_approve(self, key: str) -> bool:
-        return any(is_under(key, prefix) for prefix in self.approve)
+        return is_under_any(key, self.approve)
 
     def may_lock(self, name: str) -> bool:
-        return self.admin or any(is_under(name, prefix) for prefix in self.lock)
+        return self.admin or is_under_any(name, self.lock)
 
     def describe(self) -> str:
         scopes = {"approve": self.approve} if self.admin else self.scopes

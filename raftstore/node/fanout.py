@@ -5,7 +5,7 @@ One task does it for all of them, a slice at a time, so a watcher costs one writ
 
 import asyncio
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import chain
@@ -98,7 +98,7 @@ class Fanout:
         if after < floor:
             await self._for_each(hub.watchers, fall_behind_if_missed)
         found: dict[str, list[Row]] = {}
-        sizes: Counter[str] = Counter()
+        sizes: dict[str, int] = defaultdict(int)
 
         def file(row: Row) -> None:
             for prefix in prefixes_of(row[1]):

@@ -48,9 +48,8 @@ async def committed(attempt: Attempt, work: Plan | Action) -> Any:
 
 
 def signature(attempt: Attempt) -> Signature:
-    request, principal = attempt.request, attempt.principal
-    comment = request.comment if isinstance(request, requests.Write) else ""
-    return Signature(principal.author, principal.account.stamp, principal.person, comment)
+    by = attempt.principal.signature
+    return replace(by, comment=comment) if (comment := getattr(attempt.request, "comment", "")) else by
 
 
 def look_up(attempt: Attempt, lookup: Lookup, done: Finish) -> None:
@@ -70,15 +69,12 @@ def first_outcome(attempt: Attempt) -> int | Exception | None:
 
 
 def usual_reply(request: requests.Request[Any], outcome: int, warning: str | None = None) -> Any:
-    if isinstance(request, requests.Reviewable) and request.propose:
-        return replies.Accepted(outcome, warning)
-    if not isinstance(request, requests.PutKey):
+    if isinstance(request, requests.PutKey):
+        if not (request.propose or request.apply_at or request.canary):
+            return replies.Written(request.key, outcome, warning)
+    elif not (isinstance(request, requests.Reviewable) and request.propose):
         return replies.Done(outcome, warning)
-    return (
-        replies.Accepted(outcome, warning)
-        if request.apply_at or request.canary
-        else replies.Written(request.key, outcome, warning)
-    )
+    return replies.Accepted(outcome, warning)
 
 
 def _sign_for_review(attempt: Attempt, request: requests.Reviewable[Any], by: Signature) -> Signature:

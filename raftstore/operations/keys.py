@@ -46,7 +46,16 @@ def put_key(attempt: Attempt, request: requests.PutKey) -> Plan:
     ops = [op]
     hint = check_new_keys(attempt, ops)
     ttl_ms = None if request.ttl is None else ceil(request.ttl * 1000)
-    check_room(attempt, ops, is_kept_aside=bool(request.ttl or request.apply_at or request.canary))
+    is_later = request.apply_at is not None or request.canary is not None
+    check_room(attempt, ops, is_kept_aside=is_later or ttl_ms is not None)
+    if is_later:
+        return Plan(_put_later(request, op, stamp, ttl_ms), hint)
+    checks = () if revision is None else ((key, revision),)
+    warning = NOW_SECRET if op.secret and _is_in_clear(attempt, key) else hint
+    return Plan(WriteKeys(ops, stamp, checks, ttl_ms=ttl_ms), warning)
+
+
+def _put_later(request: requests.PutKey, op: KeyOp, stamp: int, ttl_ms: int | None) -> StartCanary | Schedule:
     if canary := request.canary:
         if request.ttl or request.apply_at:
             raise Invalid(
@@ -54,15 +63,11 @@ def put_key(attempt: Attempt, request: requests.PutKey) -> Plan:
                 "value is permanent."
             )
         terms = canary.percent, ceil(canary.seconds * 1000), canary.min_requests
-        return Plan(StartCanary(op, stamp, *terms, revision), hint)
-    if request.apply_at:
-        due_ms = to_ms(request.apply_at)
-        if not 0 <= due_ms <= now_ms() + MAX_TTL_S * 1000:
-            raise Invalid("`apply_at` must be after 1970, and at most ten years ahead.")
-        return Plan(Schedule(op, stamp, due_ms, ttl_ms, revision), hint)
-    checks = () if revision is None else ((key, revision),)
-    warning = NOW_SECRET if op.secret and _is_in_clear(attempt, key) else hint
-    return Plan(WriteKeys(ops, stamp, checks, ttl_ms=ttl_ms), warning)
+        return StartCanary(op, stamp, *terms, request.if_revision)
+    assert request.apply_at
+    if not 0 <= (due_ms := to_ms(request.apply_at)) <= now_ms() + MAX_TTL_S * 1000:
+        raise Invalid("`apply_at` must be after 1970, and at most ten years ahead.")
+    return Schedule(op, stamp, due_ms, ttl_ms, request.if_revision)
 
 
 @operation

@@ -10,7 +10,7 @@ from raftstore.model.errors import Forbidden, Unauthenticated, WrongCluster
 from raftstore.model.keys import check_key, check_prefix, overlap
 from raftstore.model.rights import EVERYTHING, Acting, Rights
 from raftstore.state.accounts import ACCOUNTS, TOKENS, AccountRecord, rights_of
-from raftstore.state.documents import OPERATOR
+from raftstore.state.documents import OPERATOR, Signature
 from raftstore.state.state import State
 
 
@@ -43,6 +43,7 @@ class Principal(Struct, frozen=True, gc=False):
     author: str
     account: AccountRecord
     rights: Rights
+    signature: Signature
     person: str = ""
     shows_secrets: bool = False
 
@@ -104,7 +105,7 @@ class Principal(Struct, frozen=True, gc=False):
 
 
 _OPERATOR_ACCOUNT = AccountRecord("", EVERYTHING)
-NOBODY = Principal("", AccountRecord("", Rights()), Rights())
+NOBODY = Principal("", AccountRecord("", Rights()), Rights(), Signature(""))
 
 
 def token_proof(token: str) -> str:
@@ -138,7 +139,8 @@ def identify(state: State, credentials: Credentials) -> Principal:
     if acting := credentials.acting:
         rights, person = rights.within(acting.rights), acting.person
     shows_secrets = rights.sees_secrets and not credentials.must_reveal
-    credentials.known = Principal(author, account, rights, person, shows_secrets)
+    signature = Signature(author, account.stamp, person)
+    credentials.known = Principal(author, account, rights, signature, person, shows_secrets)
     return credentials.known
 
 

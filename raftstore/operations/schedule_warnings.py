@@ -1,6 +1,6 @@
 """Tells a writer what the scheduled changes of their keys will do."""
 
-from raftstore.model.keys import is_under
+from raftstore.model.keys import is_under_any
 from raftstore.model.replies import WILL_BE_REPLACED
 from raftstore.operations.attempt import Plan, to_datetime
 from raftstore.state.accounts import present_rights
@@ -14,10 +14,15 @@ MAX_LISTED = 5
 
 def warning_of(state: State, plan: Plan) -> str | None:
     """The same before the write is applied and after it, so that a dry run says it too."""
-    if not (scheduled_for := state[SCHEDULED_FOR]) or not isinstance(write := plan.action, WriteKeys):
-        return plan.warning
+    if state[SCHEDULED_FOR] and isinstance(plan.action, WriteKeys):
+        return _with_schedules(state, plan.action, plan.warning)
+    return plan.warning
+
+
+def _with_schedules(state: State, write: WriteKeys, warning: str | None) -> str | None:
+    scheduled_for = state[SCHEDULED_FOR]
     keys = list(scheduled_for) if write.clear else []
-    ops = {key: KeyOp(key, None) for key in keys if any(is_under(key, prefix) for prefix in write.clear)}
+    ops = {key: KeyOp(key, None) for key in keys if is_under_any(key, write.clear)}
     ops |= {op.key: op for op in write.ops if op.key in scheduled_for}
     paused, replacing = [], []
     for op in ops.values():
@@ -35,7 +40,7 @@ def warning_of(state: State, plan: Plan) -> str | None:
             ):
                 replacing.append((name, change))
     sentences = [
-        plan.warning,
+        warning,
         paused
         and f"Switching a flag off pauses its scheduled changes until you resume them: {_listed(paused)}.",
         replacing and f"{WILL_BE_REPLACED}: {_listed(replacing)}.",

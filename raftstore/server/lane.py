@@ -30,7 +30,7 @@ _ROOT = requests.API_ROOT.encode()
 _HOT_PATHS = (_ROOT + b"keys/", _ROOT + b"txn", _ROOT + b"locks/")
 _SLOW_HEADERS = frozenset((b"transfer-encoding", b"expect", b"upgrade"))
 _JSON_LINES = header_lines(http.JSON_HEADERS)
-_REPLY = b"%bDate: %b\r\n%bcontent-length: %d\r\n\r\n%b"
+_HEAD = b"%bDate: %b\r\n%bcontent-length: %d\r\n\r\n"
 _encode = msgspec.json.Encoder().encode
 
 
@@ -60,15 +60,14 @@ def submit(dispatcher: Dispatcher, call: HttpCall, credentials: Credentials, res
         request = http.parse(call.method, call.path, call.query, headers, call.body)
         deadline_ms = http.deadline_ms(headers) if http.TIMEOUT in headers else None
     except Exception as error:
-        refusal = error
-
-        def refuse(checked: Any) -> None:
-            respond(checked if isinstance(checked, Exception) else refusal)
-
-        dispatcher.submit(http.CHECK_CREDENTIALS, credentials, None, None, refuse)
+        dispatcher.submit(http.CHECK_CREDENTIALS, credentials, None, None, partial(_refuse, respond, error))
     else:
         call.status, call.body = request.route.status, b""
         dispatcher.submit(request, credentials, http.idempotency_key(headers), deadline_ms, respond)
+
+
+def _refuse(respond: Callback, refusal: Exception, checked: Any) -> None:
+    respond(checked if isinstance(checked, Exception) else refusal)
 
 
 def caller_of(dispatcher: Dispatcher, headers: http.Headers) -> str:
@@ -212,17 +211,17 @@ class Shortcut(Connection):
         status, headers, body = _encoded(self._answering, reply)
         lines = _JSON_LINES if headers is http.JSON_HEADERS else header_lines(headers)
         date, self.was_served = self.server_state.default_headers[0][1], status < 400
+        head = _HEAD % (STATUS_LINE[status], date, lines, len(body))
         if len(body) <= PIECE_BYTES:
-            self._reply = _REPLY % (STATUS_LINE[status], date, lines, len(body), body)
+            self._reply = head + body
             _writing.add(self)
-            return
-        if self.transport.is_closing():
-            return
-        self.transport.write(_REPLY % (STATUS_LINE[status], date, lines, len(body), b""))
-        room, caller = (
-            self._dispatcher.node.rooms.replies,
-            caller_of(self._dispatcher, self._answering.headers),
-        )
+        elif not self.transport.is_closing():
+            self._start_long(head, body)
+
+    def _start_long(self, head: bytes, body: bytes) -> None:
+        self.transport.write(head)
+        room = self._dispatcher.node.rooms.replies
+        caller = caller_of(self._dispatcher, self._answering.headers)
         room.add(caller, size_bytes := len(body))
         self._sending = self.loop.create_task(self._send_long(body))
         self._sending.add_done_callback(lambda _: room.remove(caller, size_bytes))

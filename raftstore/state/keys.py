@@ -78,6 +78,28 @@ class WriteKeys(Action, frozen=True, tag="Write"):
         return [op.key for op in self.ops if op.secret]
 
     def changes(self, state: State) -> list[KeyOp]:
+        if self.key_checks or self.prefix_checks or self.lock_checks or self.planned_at:
+            self._check(state)
+        ops = self.ops
+        is_one_put = len(ops) == 1 and ops[0].value is not None and not (self.expiries or self.clear)
+        return ops if is_one_put else self._effective_ops(state)
+
+    def _effective_ops(self, state: State) -> list[KeyOp]:
+        ops = self.ops
+        if self.expiries:  # an approval can come after a deadline
+            ended = {e.way_back.key: e.way_back for e in self.expiries if e.due_ms <= state.summary.time_ms}
+            ops = [ended.get(op.key, op) for op in ops]
+        if self.clear:
+            cleared = islice(state.keys.within(spans(self.clear)), MAX_KEYS_PER_REVISION + 1)
+            ops = list(({key: KeyOp(key, None) for key in cleared} | {op.key: op for op in ops}).values())
+        ops = [op for op in ops if op.value is not None or op.key in state.keys.records]
+        if len(ops) > MAX_KEYS_PER_REVISION:
+            raise too_many_keys()
+        if self.must_exist and not ops:
+            raise no_such_key(self.ops[0].key)
+        return ops
+
+    def _check(self, state: State) -> None:
         for name, token in self.lock_checks:
             locks.check_fence(state, name, token)
         for key, revision in self.key_checks:
@@ -86,20 +108,6 @@ class WriteKeys(Action, frozen=True, tag="Write"):
             check_unchanged(state, prefix, revision)
         if self.planned_at and state.may_have_changed(*self.planned_at):
             raise Stale
-        ops = self.ops
-        if self.expiries:  # an approval can come after a deadline
-            ended = {e.way_back.key: e.way_back for e in self.expiries if e.due_ms <= state.summary.time_ms}
-            ops = [ended.get(op.key, op) for op in ops]
-        if self.clear:
-            cleared = islice(state.keys.within(spans(self.clear)), MAX_KEYS_PER_REVISION + 1)
-            ops = list(({key: KeyOp(key, None) for key in cleared} | {op.key: op for op in ops}).values())
-        if len(ops) != 1 or ops[0].value is None:
-            ops = [op for op in ops if op.value is not None or op.key in state.keys.records]
-        if len(ops) > MAX_KEYS_PER_REVISION:
-            raise too_many_keys()
-        if self.must_exist and not ops:
-            raise no_such_key(self.ops[0].key)
-        return ops
 
     def describe(self, state: State) -> str:
         return describe_ttl(self.ttl_ms) or "Temporary values keep their deadlines." * bool(self.expiries)
@@ -160,6 +168,7 @@ def write_revision(
     summary, delta, temporaries = state.summary, state.delta, state[TEMPORARIES]
     revision = summary.revision = summary.revision + 1
     row_id, author, comment, time_ms = revision << PLACE_BITS, intern(by.author), by.comment, summary.time_ms
+    size_bytes = len(ops) * ROW_OVERHEAD_BYTES
     for op in ops:
         key, value = op.key, op.value
         temporary = None if ttl_ms is None else Temporary(time_ms + ttl_ms, _way_back(state, key), by)
@@ -167,7 +176,7 @@ def write_revision(
             state.keys.delete(key, revision)
         else:
             state.keys.put(key, Record(value, revision, time_ms, author, by.person))
-            delta.size_bytes += len(value)
+            size_bytes += len(value)
         if temporary:
             _set_temporary(state, key, temporary)
         elif key in temporaries:
@@ -176,7 +185,7 @@ def write_revision(
             secrets.mark(state, key, op.secret, revision)
         delta.rows.append((row_id, key, value, author, by.person, time_ms, comment))
         row_id, comment = row_id + 1, ""
-    delta.size_bytes += len(ops) * ROW_OVERHEAD_BYTES
+    delta.size_bytes += size_bytes
     if by.approved_by or by.is_emergency:
         note = replace(note or RevisionNote(), approved_by=by.approved_by, is_emergency=by.is_emergency)
     if note and summary.version >= versions.HISTORY_IS_MARKED:

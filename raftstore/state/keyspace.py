@@ -32,16 +32,15 @@ class Keyspace:
     def put(self, key: str, record: Record) -> None:
         name, old = key.encode(), self.records.get(key)
         self.records[key] = record
-        self.size_bytes += len(record.value)
-        self.digest += _checksum(name, record)
         if old is not None:
-            self.size_bytes -= len(old.value)
-            self.digest -= _checksum(name, old)
+            self.size_bytes += len(record.value) - len(old.value)
+            self.digest += _checksum(name, record) - _checksum(name, old)
             self._order.change(key, record.revision)
             return
         if key in self.deleted:
             self._forget(key)
-        self.size_bytes += len(name)
+        self.size_bytes += len(name) + len(record.value)
+        self.digest += _checksum(name, record)
         self.overhead += overhead_of_key(key)
         self._order.add(key, record.revision)
 

@@ -2,10 +2,11 @@
 
 from raftstore.model.errors import Conflict, StoreError
 from raftstore.raft.log import Entry
+from raftstore.raft.membership import Membership
 from raftstore.state import accounts, approvals, timers
 from raftstore.state.actions import Stale
 from raftstore.state.commands import Command, decode_command
-from raftstore.state.documents import Receipt
+from raftstore.state.documents import Receipt, Summary
 from raftstore.state.state import State
 
 RECEIPT_MS = 600_000
@@ -26,8 +27,7 @@ def apply(state: State, index: int, entry: Entry, decoded: Command | None = None
     elif entry.time_ms < summary.time_ms and entry.data:
         timers.step_back(state, entry.time_ms)
     if entry.members is not None:
-        summary.removed += tuple(old.id for old in summary.members.members if not entry.members.get(old.id))
-        summary.members = entry.members
+        _set_members(summary, entry.members)
     if not entry.data:
         return summary.revision
     command = decoded or decode_command(entry.data)
@@ -68,6 +68,11 @@ def recall(state: State, receipt_key: bytes, fingerprint: bytes) -> int | StoreE
 
 def is_stale(state: State, command: Command) -> bool:
     return accounts.has_changed(state, command.by) or command.action.is_stale(state)
+
+
+def _set_members(summary: Summary, members: Membership) -> None:
+    summary.removed += tuple(old.id for old in summary.members.members if not members.get(old.id))
+    summary.members = members
 
 
 def _forget_old_receipts(state: State) -> None:

@@ -62,25 +62,28 @@ class Proposals:
             for id_, proposal in self.sent.items():
                 if proposal.term == term:
                     send(leader, Forward(term, self._run, id_, [proposal.command]))
+        waiting, self._waiting = self._waiting, []
         commands: list[bytes] = []
-        size_bytes = 0
-        for proposal in self._waiting:
-            proposal.term = term
-            self.sent[self._next_id] = proposal
-            self._next_id += 1
+        first_id, size_bytes = self._next_id, 0
+        self._next_id += len(waiting)
+        for id_, proposal in enumerate(waiting, first_id):
+            if size_bytes >= MAX_APPEND_BYTES:
+                send(leader, Forward(term, self._run, first_id, commands))
+                first_id, commands, size_bytes = id_, [], 0
+            proposal.term, self.sent[id_] = term, proposal
             commands.append(proposal.command)
             size_bytes += len(proposal.command)
-            if size_bytes >= MAX_APPEND_BYTES or proposal is self._waiting[-1]:
-                send(leader, Forward(term, self._run, self._next_id - len(commands), commands))
-                commands, size_bytes = [], 0
-        self._waiting.clear()
+        if commands:
+            send(leader, Forward(term, self._run, first_id, commands))
 
     def on_applied(self, id_: int, outcome: Outcome) -> None:
         """For an id that is in `sent`."""
-        while (first := self.sent.popitem(last=False))[0] != id_:
-            self._answer(first[1], Stale())
-        self._answer(first[1], outcome)
-        self.last_arrived_ms = first[1].arrived_ms
+        first_id, proposal = self.sent.popitem(False)
+        while first_id != id_:
+            self._answer(proposal, Stale())
+            first_id, proposal = self.sent.popitem(False)
+        self._answer(proposal, outcome)
+        self.last_arrived_ms = proposal.arrived_ms
 
     def on_term_applied(self, term: int) -> None:
         while self.sent and next(iter(self.sent.values())).term < term:

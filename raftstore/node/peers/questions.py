@@ -32,6 +32,7 @@ ASK_TIMEOUT_S = 1.5
 PROBE_TIMEOUT_MS = 400
 REPORT_TIMEOUT_S = 0.8
 MEASURE_INTERVAL_S = 0.5
+IDLE_REPORT_S = 4
 
 
 class Space(Struct):
@@ -79,8 +80,12 @@ class Peers:
         return self._node.view.members.members
 
     async def keep_informed(self) -> None:
-        while True:
-            await self.reports(wire.AskReport())
+        """Every second while the log grows. Asking would be a fifth of an idle node's work."""
+        asked_index = 0
+        for second in itertools.count():
+            if (index := self._node.view.last_index) != asked_index or not second % IDLE_REPORT_S:
+                asked_index = index
+                await self.reports(wire.AskReport())
             await asyncio.sleep(1)
 
     async def keep_measuring(self) -> None:
