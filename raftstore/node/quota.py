@@ -26,6 +26,14 @@ class Quota:
     history_bytes: int = limits.DEFAULT_HISTORY_QUOTA_BYTES
     reserve_bytes: int = limits.DEFAULT_DISK_RESERVE_BYTES
 
+    def room_bytes(self, state: State, peers: Peers) -> int:
+        """What the nearest limit leaves. A smaller write needs no `check`."""
+        return min(
+            self.live_bytes - state.live_bytes,
+            self.history_bytes - peers.space.database_bytes,
+            min(peers.free_bytes.values()) - self.reserve_bytes,
+        )
+
     def check(
         self,
         state: State,

@@ -5,7 +5,7 @@ from math import ceil
 from raftstore.model import requests
 from raftstore.model.errors import Invalid, SchemaViolation, TooLarge
 from raftstore.model.keys import outermost, prefixes_of
-from raftstore.model.limits import KIB, MAX_KEYS_PER_REVISION, MAX_PREFIXES, MAX_TTL_S
+from raftstore.model.limits import KIB, MAX_KEYS_PER_REVISION, MAX_PREFIXES, MAX_TTL_S, MAX_VALUE_BYTES
 from raftstore.model.values import check_value
 from raftstore.operations.attempt import Attempt, Plan, now_ms, operation, to_ms
 from raftstore.operations.naming import check_new_keys
@@ -30,6 +30,8 @@ from raftstore.state.state import overhead_of_document
 
 # More than this is checked on another thread, so that small requests do not wait behind it.
 INLINE_BYTES = 32 * KIB
+# More than any one operation counts against a quota, with its key, its comment and all overheads.
+MOST_BYTES_PER_OP = 2 * MAX_VALUE_BYTES
 NOW_SECRET = (
     "The key's earlier values are masked from now on. They remain unencrypted in old backups, and in the "
     "nodes' files until you compact the history."
@@ -141,6 +143,8 @@ def _plan_secrecy(attempt: Attempt, key: str, asked: bool | None, is_secret: boo
 def check_room(attempt: Attempt, ops: list[KeyOp], *, is_kept_aside: bool = False) -> None:
     """Deletes always have room. A timer or a proposal keeps a second value, and the comment."""
     state, request = attempt.node.state, attempt.request
+    if attempt.quota.room_bytes(state, attempt.peers) > len(ops) * MOST_BYTES_PER_OP:
+        return
     is_kept_aside = is_kept_aside or (isinstance(request, requests.Reviewable) and request.propose)
     written_bytes = freed_bytes = key_overhead = document_overhead = 0
     for op in ops:
