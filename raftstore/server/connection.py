@@ -56,16 +56,14 @@ class Connection(HttpToolsProtocol):
     over a request that asks for an upgrade, and sets `request_bytes` to 0 and clears `is_idle` after each.
     """
 
+    # What every request touches, uvicorn's own too. There are too many attributes for a quick dictionary.
+    __slots__ = (
+        *("cycle", "flow", "headers", "loop", "parser", "pipeline", "server_state", "transport", "url"),
+        *("_is_refused", "_unparsed", "active_at", "header_bytes", "is_idle", "may_be_large"),
+        *("request_bytes", "timeout_keep_alive_task", "was_served"),
+    )
     crowd: Crowd
-    header_bytes: int | None = None
-    request_bytes = 0
-    may_be_large = False
-    is_idle = True
     is_streaming = False
-    # Whether its last call with a token succeeded.
-    was_served = False
-    _is_refused = False
-    _unparsed = memoryview(b"")
     _last_request_bytes = 0
     _running: RequestResponseCycle | None = None
     _writing_timer: asyncio.TimerHandle | None = None
@@ -77,6 +75,10 @@ class Connection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.flow, self.url, self.headers = _Flow(self), b"", []
+        self.header_bytes: int | None = None
+        self.request_bytes, self._unparsed = 0, memoryview(b"")
+        self.is_idle, self.may_be_large, self._is_refused = True, False, False
+        self.was_served = False  # whether its last call with a token succeeded
         self.active_at, self.closed = self.loop.time(), self.loop.create_future()
         self.crowd.connections.add(self)
         transport.set_write_buffer_limits(high=PIECE_BYTES)

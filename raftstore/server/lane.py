@@ -138,15 +138,16 @@ class _Together:
 class Shortcut(Connection):
     """A small call on keys or locks goes from the parser to the dispatcher, and its reply is one write."""
 
-    _call: HttpCall | None = None
+    __slots__ = ("_answering", "_call", "_credential_headers", "_credentials", "_dispatcher", "_own_cycle", "_reply")
     _answering: HttpCall
     _sending: asyncio.Task[None]
-    _credential_headers: tuple[bytes | None, ...] = ()
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._dispatcher: Dispatcher = self.config.app.dispatcher  # type: ignore[union-attr]
         self._own_cycle: Any = _Cycle()
+        self._call: HttpCall | None = None
+        self._credential_headers: tuple[bytes | None, ...] = ()
 
     def on_message_begin(self) -> None:
         self.url, self.headers, self.header_bytes = b"", [], 0

@@ -15,6 +15,7 @@ import re
 import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import msgspec
 from zlib_ng.zlib_ng import crc32
@@ -38,14 +39,14 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Batch).decode
 
 
-@dataclass(slots=True)
+@dataclass
 class Segment:
     number: int
     salt: bytes
     size_bytes: int = HEADER_BYTES
     highest_index: int = 0
 
-    @property
+    @cached_property
     def name(self) -> str:
         return f"{self.number:010}.wal"
 
