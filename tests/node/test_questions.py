@@ -1,5 +1,7 @@
 import asyncio
-from unittest.mock import Mock
+from unittest.mock import AsyncMock, Mock
+
+import pytest
 
 from raftstore.node.peers import wire
 from raftstore.node.peers.questions import Peers
@@ -22,3 +24,23 @@ def test_why_a_member_stopped_is_kept_until_it_answers_a_later_question(tmp_path
 
     asyncio.run(peers.reports(wire.AskReport()))
     assert peers.faults == {}
+
+
+def test_reports_are_asked_for_each_second_while_the_log_grows_and_less_often_otherwise(
+    tmp_path, monkeypatch
+):
+    node = Mock(directory=Mock(path=tmp_path, database=tmp_path), view=Mock(last_index=1))
+    peers, seconds, asked = Peers(node, Mock()), [0], []
+
+    async def sleep(_):
+        seconds[0] += 1
+        node.view.last_index += seconds[0] in (5, 6)
+        if seconds[0] > 12:
+            raise TimeoutError
+
+    peers.reports = AsyncMock(side_effect=lambda _: asked.append(seconds[0]))
+    monkeypatch.setattr(asyncio, "sleep", sleep)
+    with pytest.raises(TimeoutError):
+        asyncio.run(peers.keep_informed())
+
+    assert asked == [0, 4, 5, 6, 8, 12]

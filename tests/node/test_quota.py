@@ -4,9 +4,10 @@ import pytest
 
 from raftstore.model import requests
 from raftstore.model.errors import QuotaExceeded
-from raftstore.model.limits import GIB, MIB
+from raftstore.model.limits import GIB, MAX_COMMENT_CHARS, MAX_KEY_BYTES, MAX_VALUE_BYTES, MIB
 from raftstore.node.quota import Quota
-from raftstore.operations.keys import check_room
+from raftstore.node.vault import Vault
+from raftstore.operations.keys import MOST_BYTES_PER_OP, check_room
 from raftstore.raft.membership import Membership
 from raftstore.state.documents import KeyOp, Keyring, Record, Summary
 from raftstore.state.state import State
@@ -22,9 +23,9 @@ def with_tiny_keys(count):
     return state
 
 
-def write(state, op, **options):
-    attempt = SimpleNamespace(node=SimpleNamespace(state=state), quota=QUOTA, peers=PEERS)
-    attempt.request = requests.Write()
+def write(state, op, quota=QUOTA, comment="", **options):
+    attempt = SimpleNamespace(node=SimpleNamespace(state=state), quota=quota, peers=PEERS)
+    attempt.request = requests.Write(comment=comment)
     check_room(attempt, [op], **options)
 
 
@@ -64,3 +65,17 @@ def test_timers_count_with_their_overhead():
 
     with pytest.raises(QuotaExceeded):
         write(state, KeyOp("0", b"1"), is_kept_aside=True)
+
+
+@pytest.mark.parametrize("limit", ["live_bytes", "history_bytes", "reserve_bytes"])
+def test_the_largest_write_fits_wherever_the_exact_check_is_skipped(limit):
+    def write_with_room(room_bytes):
+        quota = Quota(**{limit: 100 * GIB - room_bytes if limit == "reserve_bytes" else room_bytes})
+        key = "\u00e9".ljust(MAX_KEY_BYTES - 1, "k")
+        sealed = Vault(bytes(32)).seal(key, bytes(MAX_VALUE_BYTES))
+        comment = "c" * MAX_COMMENT_CHARS
+        write(with_tiny_keys(0), KeyOp(key, sealed, True), quota, comment, is_kept_aside=True)
+
+    write_with_room(MOST_BYTES_PER_OP)
+    with pytest.raises(QuotaExceeded):
+        write_with_room(MAX_VALUE_BYTES)
