@@ -58,7 +58,7 @@ def is_under(key: str, prefix: str) -> bool:
 
 
 def is_under_any(key: str, prefixes: Iterable[str]) -> bool:
-    for prefix in prefixes:  # noqa: SIM110 - every request asks, and a generator takes three times as long
+    for prefix in prefixes:  # noqa: SIM110 - every request asks, and a generator is slower
         if is_under(key, prefix):
             return True
     return False

@@ -80,7 +80,7 @@ class Peers:
         return self._node.view.members.members
 
     async def keep_informed(self) -> None:
-        """Every second while the log grows. Asking would be a fifth of an idle node's work."""
+        """Every second while the log grows. Otherwise asking would be much of an idle node's work."""
         asked_index = 0
         for second in itertools.count():
             if (index := self._node.view.last_index) != asked_index or not second % IDLE_REPORT_S:
