@@ -7,7 +7,7 @@ import asyncio
 import socket
 import ssl
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 HANDSHAKE_TIMEOUT_S = 10
@@ -21,7 +21,8 @@ RETRY_S = 0.01
 class Doorway:
     """Connections that cannot come in yet wait in the kernel's queue, where they cost the node nothing.
 
-    `has_room` is told how many are on their way in. `pause_s` passes between two handshakes.
+    `has_room` is given those on their way in, some of which may have just arrived. `pause_s` passes between
+    two handshakes.
     """
 
     def __init__(
@@ -30,14 +31,14 @@ class Doorway:
         make_protocol: Callable[[], asyncio.Protocol],
         tls: ssl.SSLContext | None,
         *,
-        has_room: Callable[[int], bool] = lambda _: True,
+        has_room: Callable[[Iterable[asyncio.Protocol]], bool] = lambda _: True,
         pause_s: float = 0,
     ) -> None:
         self._listener, self._make_protocol, self._tls = listener, make_protocol, tls
         self._has_room, self._pause_s = has_room, pause_s
         self._loop = asyncio.get_running_loop()
         # Oldest first, with the time at which each was accepted.
-        self._entering: dict[asyncio.Task[None], float] = {}
+        self._entering: dict[asyncio.Task[None], tuple[float, asyncio.Protocol]] = {}
         self._timer: asyncio.TimerHandle | None = None
         listener.setblocking(False)
         self._open()
@@ -60,7 +61,7 @@ class Doorway:
 
     def _accept(self) -> None:
         for _ in range(1 if self._tls else PLAIN_PER_PASS):
-            if not (self._has_place() and self._has_room(len(self._entering))):
+            if not (self._has_place() and self._has_room(each for _, each in self._entering.values())):
                 return self._rest(RETRY_S)
             try:
                 accepted, _ = self._listener.accept()
@@ -68,24 +69,24 @@ class Doorway:
                 return None
             except OSError:  # the whole system is short of descriptors or memory
                 return self._rest(RETRY_S)
-            task = self._loop.create_task(self._let_in(accepted))
-            self._entering[task] = time.monotonic()
+            task = self._loop.create_task(self._let_in(accepted, protocol := self._make_protocol()))
+            self._entering[task] = time.monotonic(), protocol
             task.add_done_callback(lambda done: self._entering.pop(done, None))
         return self._rest(self._pause_s) if self._pause_s else None
 
     def _has_place(self) -> bool:
         if len(self._entering) >= MAX_HANDSHAKES:
-            oldest, accepted_at = next(iter(self._entering.items()))
+            oldest, (accepted_at, _) = next(iter(self._entering.items()))
             if time.monotonic() - accepted_at < HANDSHAKE_GRACE_S:
                 return False
             del self._entering[oldest]
             oldest.cancel()
         return True
 
-    async def _let_in(self, accepted: socket.socket) -> None:
+    async def _let_in(self, accepted: socket.socket, protocol: asyncio.Protocol) -> None:
         with suppress(OSError):
             await self._loop.connect_accepted_socket(
-                self._make_protocol,
+                lambda: protocol,
                 accepted,
                 ssl=self._tls,
                 ssl_handshake_timeout=HANDSHAKE_TIMEOUT_S if self._tls else None,

@@ -6,6 +6,7 @@ Where there is too much, the connections that have been quiet for longest make w
 import asyncio
 import resource
 import time
+from collections.abc import Iterable
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
@@ -52,9 +53,9 @@ class Crowd:
         self._unparsed.pop(connection, None)
         self._input_bytes -= self._input.pop(connection, 0)
 
-    def has_room(self, entering: int) -> bool:
+    def has_room(self, entering: Iterable[asyncio.Protocol]) -> bool:
         """If not, it starts to make some."""
-        if len(self.connections) + entering < self.limit:
+        if len(self.connections) + sum(each not in self.connections for each in entering) < self.limit:
             return True
         if time.monotonic() - self._shed_at > SHED_INTERVAL_S:
             others = [connection for connection in self.connections if not connection.is_streaming]

@@ -37,7 +37,8 @@ def alone(tmp_path_factory):
 def node(alone):
     """Afterwards it still takes writes, and has logged no fault."""
     yield alone
-    alone.client().txn(delete_prefixes=["greedy"])
+    with alone.client() as store:  # an open connection would take a place in the next test
+        store.txn(delete_prefixes=["greedy"])
     assert alone.is_running and "Traceback" not in alone.log
 
 
@@ -63,13 +64,22 @@ def test_a_greedy_client_is_served_or_refused_and_the_node_goes_on(node, case, s
     assert uvloop.run(case(node, size)) == outcomes
 
 
+def test_a_connection_that_has_just_come_in_is_counted_once():
+    crowd, arrived = Crowd(32), [Mock(active_at=0, was_served=False, is_streaming=False) for _ in range(31)]
+    crowd.connections = set(arrived)
+
+    assert crowd.has_room(arrived)
+    assert not any(connection.make_way.called for connection in arrived)
+    assert not crowd.has_room([Mock()])
+
+
 @pytest.mark.parametrize(("quiet_s", "stays"), [(0.02, True), (10, False)])
 def test_a_flood_of_connections_does_not_push_out_a_busy_client(quiet_s, stays):
     crowd, client = Crowd(32), Mock(active_at=100 - quiet_s, was_served=True, is_streaming=False)
     flood = [Mock(active_at=100, was_served=False, is_streaming=False) for _ in range(31)]
     crowd.connections = {client, *flood}
 
-    assert not crowd.has_room(0)
+    assert not crowd.has_room([])
 
     assert client.make_way.called != stays
     assert any(connection.make_way.called for connection in flood)

@@ -162,10 +162,11 @@ def test_metrics_show_role_work_and_sizes_to_any_token(three):
     assert leader.http.get(f"{leader.url}/metrics", headers={"Authorization": f"Bearer {token}"}).is_success
     before = metrics(leader)
 
-    with leader.client().watch():
-        revision = leader.client().put("measured", 1).revision
-        counts = [f"raftstore_{name}_count" for name in ("commit_seconds", "fsync_seconds", "batch_entries")]
-        wait_until(lambda: all(metrics(leader)[name] > before[name] for name in counts), "the histograms")
+    revision = leader.client().put("measured", 1).revision
+    counts = [f"raftstore_{name}_count" for name in ("commit_seconds", "fsync_seconds", "batch_entries")]
+    wait_until(lambda: all(metrics(leader)[name] > before[name] for name in counts), "the histograms")
+    with leader.client().watch(progress=True) as watch:
+        next(watch)
         found = metrics(leader)
 
     assert (found["raftstore_revision"], found["raftstore_watchers"]) == (revision, 1)
