@@ -5,6 +5,7 @@ Each takes a node and a size, works under the prefix `greedy`, and counts what b
 
 import asyncio
 import json
+import socket
 import ssl
 from collections import Counter
 from contextlib import AsyncExitStack, suppress
@@ -235,8 +236,9 @@ async def peer_handshakes(node, count, rounds=5):
 
     async def knock():
         for _ in range(rounds):
-            reader, writer = await asyncio.open_connection(*node.peer.split(":"))
-            writer.write(hello)
+            # Sent at once. Behind all the other connects it could come so late that it counts as stalled.
+            (sock := socket.create_connection(tuple(node.peer.split(":")))).sendall(hello)
+            reader, writer = await asyncio.open_connection(sock=sock)
             outcome = CLOSED
             with suppress(OSError):
                 outcome = "answered" if await reader.read(1) else CLOSED
