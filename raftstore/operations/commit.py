@@ -48,8 +48,10 @@ async def committed(attempt: Attempt, work: Plan | Action) -> Any:
 
 
 def signature(attempt: Attempt) -> Signature:
-    by = attempt.principal.signature
-    return replace(by, comment=comment) if (comment := getattr(attempt.request, "comment", "")) else by
+    by, request = attempt.principal.signature, attempt.request
+    if isinstance(request, requests.Write) and request.comment:
+        return replace(by, comment=request.comment)
+    return by
 
 
 def look_up(attempt: Attempt, lookup: Lookup, done: Finish) -> None:

@@ -78,8 +78,14 @@ class WriteKeys(Action, frozen=True, tag="Write"):
         return [op.key for op in self.ops if op.secret]
 
     def changes(self, state: State) -> list[KeyOp]:
-        if self.key_checks or self.prefix_checks or self.lock_checks or self.planned_at:
-            self._check(state)
+        for name, token in self.lock_checks:
+            locks.check_fence(state, name, token)
+        for key, revision in self.key_checks:
+            check_key_revision(state, key, revision)
+        for prefix, revision in self.prefix_checks:
+            check_unchanged(state, prefix, revision)
+        if self.planned_at and state.may_have_changed(*self.planned_at):
+            raise Stale
         ops = self.ops
         is_one_put = len(ops) == 1 and ops[0].value is not None and not (self.expiries or self.clear)
         return ops if is_one_put else self._effective_ops(state)
@@ -98,16 +104,6 @@ class WriteKeys(Action, frozen=True, tag="Write"):
         if self.must_exist and not ops:
             raise no_such_key(self.ops[0].key)
         return ops
-
-    def _check(self, state: State) -> None:
-        for name, token in self.lock_checks:
-            locks.check_fence(state, name, token)
-        for key, revision in self.key_checks:
-            check_key_revision(state, key, revision)
-        for prefix, revision in self.prefix_checks:
-            check_unchanged(state, prefix, revision)
-        if self.planned_at and state.may_have_changed(*self.planned_at):
-            raise Stale
 
     def describe(self, state: State) -> str:
         return describe_ttl(self.ttl_ms) or "Temporary values keep their deadlines." * bool(self.expiries)

@@ -65,7 +65,7 @@ class Intake:
             try:
                 command = decode_forwarded(data, version)
                 if type(command.action) is not members.ChangeMember:
-                    self._screen(state, command.action, last_index + 1)
+                    self._screen(state, command, last_index + 1)
                     entries.append(Entry(raft.term, data, id_, now_ms))
                     last_index += 1
                     self.decoded[last_index] = command
@@ -126,12 +126,13 @@ class Intake:
     def _entry(self, action: Action, version: int, now_ms: int) -> Entry:
         return Entry(self._raft.term, encode_command(Command(action, CLUSTER), version), 0, now_ms)
 
-    def _screen(self, state: State, action: Action, index: int) -> None:
+    def _screen(self, state: State, command: Command, index: int) -> None:
         """Keeps out of the log a plain value whose key is secret by now, or about to be.
 
         Applying would refuse it too, but by then its text would be in every node's WAL.
         """
-        if action.is_stale(state):
+        action = command.action
+        if is_stale(state, command):
             raise Stale
         if self._sealing and not self._sealing.isdisjoint(op.key for op in action.carried() if op.is_plain):
             raise Stale
