@@ -1,7 +1,6 @@
 """Refuses to grow past the quotas, or into the last of any member's disk."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from raftstore.model import limits
 from raftstore.model.errors import QuotaExceeded
@@ -12,12 +11,6 @@ WARN_AT = 0.8
 MENTION_OVERHEAD_AT = 0.01
 # A disk draws a warning once its free space is down to this many times the reserve.
 WARN_AT_RESERVES = 4
-
-
-class Gauge(NamedTuple):
-    room_bytes: int
-    is_low: bool
-    problem: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,13 +46,28 @@ class Quota:
             (growth_bytes > 0 and plain > self.live_bytes)
             or (document_overhead and with_documents > self.live_bytes)
             or (key_overhead and with_documents + state.keys.overhead + key_overhead > self.live_bytes)
-            or peers.space.database_bytes + written_bytes > self.history_bytes
-            or min(peers.free_bytes.values()) - written_bytes < self.reserve_bytes
         ):
-            raise QuotaExceeded(f"{min(self._gauges(state, peers)).problem} The write was not applied.")
+            problem = self._live_problem(state)
+        elif peers.space.database_bytes + written_bytes > self.history_bytes:
+            problem = self._history_problem(peers)
+        elif disks := self._disk_problems(peers, self.reserve_bytes + written_bytes):
+            problem = disks[0]
+        else:
+            return
+        raise QuotaExceeded(f"{problem} The write was not applied.")
 
     def warnings(self, state: State, peers: Peers) -> list[str]:
-        return [gauge.problem for gauge in self._gauges(state, peers) if gauge.is_low]
+        found = []
+        if state.live_bytes > self.live_bytes * WARN_AT:
+            found.append(self._live_problem(state))
+        if peers.space.database_bytes > self.history_bytes * WARN_AT:
+            found.append(self._history_problem(peers))
+        return found + self._disk_problems(peers, self.reserve_bytes * WARN_AT_RESERVES)
+
+    def _live_problem(self, state: State) -> str:
+        return (
+            f"Current values take {_of_quota(state.live_bytes, self.live_bytes)}. {self._live_cure(state)}."
+        )
 
     def _live_cure(self, state: State) -> str:
         cure = "Delete keys, or have an operator raise the nodes' quota"
@@ -72,33 +80,23 @@ class Quota:
             f"keys are refused, but existing ones can still be changed. {cure}"
         )
 
-    def _gauges(self, state: State, peers: Peers) -> list[Gauge]:
-        quotas = (
-            ("Current values take", state.live_bytes, self.live_bytes, self._live_cure(state)),
-            (
-                "Values and history take",
-                peers.space.database_bytes,
-                self.history_bytes,
-                "Compact the history, or have an operator raise the nodes' history quota",
-            ),
+    def _history_problem(self, peers: Peers) -> str:
+        return (
+            f"Values and history take {_of_quota(peers.space.database_bytes, self.history_bytes)}. "
+            "Compact the history, or have an operator raise the nodes' history quota."
         )
-        gauges = [
-            Gauge(
-                limit - used,
-                used > limit * WARN_AT,
-                f"{what} {_mib(used)} of a quota of {_mib(limit)}. {cure}.",
-            )
-            for what, used, limit, cure in quotas
+
+    def _disk_problems(self, peers: Peers, wanted_bytes: int) -> list[str]:
+        return [
+            f"The disk of {name} has {_mib(free)} free, and writes stop at {_mib(self.reserve_bytes)}. "
+            "Free some space, or compact the history."
+            for name, free in peers.free_bytes.items()
+            if free < wanted_bytes
         ]
-        for name, free in peers.free_bytes.items():
-            problem = (
-                f"The disk of {name} has {_mib(free)} free, and writes stop at {_mib(self.reserve_bytes)}. "
-                "Free some space, or compact the history."
-            )
-            gauges.append(
-                Gauge(free - self.reserve_bytes, free < self.reserve_bytes * WARN_AT_RESERVES, problem)
-            )
-        return gauges
+
+
+def _of_quota(used_bytes: int, quota_bytes: int) -> str:
+    return f"{_mib(used_bytes)} of a quota of {_mib(quota_bytes)}"
 
 
 def _mib(size_bytes: int) -> str:

@@ -59,6 +59,11 @@ def test_a_write_that_is_simply_too_large_is_not_blamed_on_overhead():
     assert "overhead" not in refused.value.detail
 
 
+def test_a_refusal_names_the_limit_that_the_write_would_pass_not_the_fullest_one():
+    with pytest.raises(QuotaExceeded, match="The disk of n1"):
+        write(with_tiny_keys(20_000), KeyOp("1", b"1"), Quota(live_bytes=MIB, reserve_bytes=100 * GIB))
+
+
 def test_timers_count_with_their_overhead():
     state = with_tiny_keys(1)
     state.document_overhead = MIB
