@@ -32,7 +32,8 @@ ASK_TIMEOUT_S = 1.5
 PROBE_TIMEOUT_MS = 400
 REPORT_TIMEOUT_S = 0.8
 MEASURE_INTERVAL_S = 0.5
-IDLE_REPORT_S = 4
+REPORT_INTERVAL_S = 1
+IDLE_INTERVALS = 4
 
 
 class Space(Struct):
@@ -80,18 +81,19 @@ class Peers:
         return self._node.view.members.members
 
     async def keep_informed(self) -> None:
-        """Every second while the log grows. Otherwise asking would be much of an idle node's work."""
-        asked_index = 0
-        for second in itertools.count():
-            if (index := self._node.view.last_index) != asked_index or not second % IDLE_REPORT_S:
-                asked_index = index
-                await self.reports(wire.AskReport())
-            await asyncio.sleep(1)
+        await self._repeat(lambda: self.reports(wire.AskReport()), REPORT_INTERVAL_S)
 
     async def keep_measuring(self) -> None:
-        while True:
-            await asyncio.sleep(MEASURE_INTERVAL_S)
-            await self.measure()
+        await self._repeat(self.measure, MEASURE_INTERVAL_S)
+
+    async def _repeat(self, work: Callable[[], Awaitable[object]], interval_s: float) -> None:
+        """Less often while the log does not grow, or it would be a fifth of an idle node's work."""
+        seen_index = 0
+        for count in itertools.count():
+            if (index := self._node.view.last_index) != seen_index or not count % IDLE_INTERVALS:
+                seen_index = index
+                await work()
+            await asyncio.sleep(interval_s)
 
     async def reports(self, question: wire.AskReport) -> dict[NodeId, NodeReport]:
         """From every member that answers."""
