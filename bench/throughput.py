@@ -14,6 +14,8 @@ from bench.table import beside, memory_mb, number, ratio, spread
 
 KEYS = 100_000
 READ_KEYS = 10_000
+# The kernel reports processor time in hundredths of a second, so a short look would be coarse.
+IDLE_S = 30
 
 
 def throughput(options):
@@ -124,10 +126,10 @@ def footprint(options):
         with running(system) as cluster:
             processes = [psutil.Process(node.process.pid) for node in cluster.nodes]
             time.sleep(2)
-            for process in processes:
-                process.cpu_percent()
-            time.sleep(10)
-            figures["idle, % of a core"].append(max(process.cpu_percent() for process in processes))
+            before = [_used_s(process) for process in processes]
+            time.sleep(IDLE_S)
+            used_s = max(_used_s(process) - then for process, then in zip(processes, before, strict=True))
+            figures["idle, % of a core"].append(round(100 * used_s / IDLE_S, 2))
             figures["idle, MB"].append(memory_mb(cluster.nodes))
             Load(cluster.put(name, TEXT) for name in keys(KEYS)).run(
                 cluster.leader(), 64, 120, enough=2 * KEYS
@@ -137,3 +139,8 @@ def footprint(options):
     yield "measure", "raftstore", "etcd", "ratio"
     for label, (ours, etcd) in figures.items():
         yield label, number(ours), number(etcd), ratio([ours], [etcd])
+
+
+def _used_s(process):
+    times = process.cpu_times()
+    return times.user + times.system

@@ -11,32 +11,26 @@ import uvloop
 
 from bench import settings as reading
 from bench.systems import Etcd, Ours, running
-from bench.table import beside, number, p99, ratio
+from bench.table import beside, number, p99
 from tests.cluster.harness import ROOT, environment
 
 WATCHERS = 1000
 CHANGES = 30
-PROPAGATIONS = 1000
+PROPAGATIONS = 300
+PROPAGATION_ROUNDS = 9
 KEY = "bench/value"
 
 
 def watchers(options):
     """Milliseconds from the start of a write at the leader. Watchers are spread over all nodes."""
-    fan_out, delays = [], []
-    for system in (Ours, Etcd):
-        with running(system) as cluster:
-            fan_out.append(uvloop.run(_fan_out_ms(cluster)))
-            delays.append(_propagation_ms(cluster))
+    with running(Ours) as ours, running(Etcd) as etcd:
+        fan_out = [uvloop.run(_fan_out_ms(cluster)) for cluster in (ours, etcd)]
+        rounds = [(_propagation_ms(ours), _propagation_ms(etcd)) for _ in range(PROPAGATION_ROUNDS)]
     yield "measure", "raftstore", "etcd", "ratio"
     yield beside("until the last of 1,000 watchers has it", *fan_out)
     for name, statistic in (("median", median), ("99th percentile", p99)):
-        ours, etcd = map(statistic, delays)
-        yield (
-            f"until another process has the new value, {name}",
-            number(ours),
-            number(etcd),
-            ratio([ours], [etcd]),
-        )
+        figures = [list(map(statistic, delays)) for delays in zip(*rounds, strict=True)]
+        yield beside(f"until another process has the new value, {name}", *figures)
 
 
 def settings(options):
