@@ -36,7 +36,7 @@ class LockReferee:
     def _remember(self):
         state = self._state
         self._leases, self._revision = dict(state[locks.LEASES]), state.summary.revision
-        self._waiters = dict(state[locks.WAITERS])
+        self._waiters, self._setback_ms = dict(state[locks.WAITERS]), state.summary.setback_ms
 
     def _on_committed(self, action, outcome):
         leases = self._state[locks.LEASES]
@@ -75,7 +75,9 @@ class LockReferee:
 
     def _check_grant(self, name, lease, action):
         check(lease.token > self._last_token, f"tokens only grow, and {lease.token} > {self._last_token}")
-        self._last_token, now_ms = lease.token, self._state.summary.time_ms
+        self._last_token, summary = lease.token, self._state.summary
+        # By the clock of the remembered waiters, since this very entry may have set the time back.
+        now_ms = summary.time_ms + summary.setback_ms - self._setback_ms
         check(lease.claimant.holder not in self.refused, "a waiter that was refused is granted nothing")
         if not isinstance(action, locks.TakeLock):
             self._world.reach("a lock is handed over")
