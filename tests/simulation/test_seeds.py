@@ -40,6 +40,15 @@ def test_a_leader_with_a_fast_clock_still_waits_for_a_canarys_hanging_requests(s
     assert not simulate(seed).failure
 
 
+@pytest.mark.parametrize("seed", [119772560, 119788451])
+def test_a_node_that_owes_many_withdrawals_still_catches_up(seed):
+    assert not simulate(seed).failure
+
+
+def test_a_lapsed_waiter_is_passed_over_by_an_entry_that_sets_the_time_back():
+    assert not simulate(119740247).failure
+
+
 def test_finished_seeds_are_freed():
     def worlds():
         gc.collect()

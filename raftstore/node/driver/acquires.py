@@ -21,6 +21,8 @@ from raftstore.state.versions import LATEST_VERSION
 
 # For so long past a request's deadline, a withdrawal is tried again.
 WITHDRAW_MS = 10_000
+# The time that a node gets to catch up after a snapshot, before it repeats its withdrawals.
+CATCH_UP_MS = 1000
 
 
 @dataclass(slots=True, eq=False)
@@ -36,6 +38,7 @@ class Acquire:
     # With "owed", a withdrawal is still to be proposed.
     stage: Literal["new", "proposed", "in line", "owed", "withdrawing", "done"] = "new"
     is_answered: bool = False
+    repeat_after_ms: float = 0
 
 
 class Acquires:
@@ -80,6 +83,12 @@ class Acquires:
             if acquire.stage == "owed":
                 self._withdraw(acquire, now_ms)
 
+    def on_snapshot(self, now_ms: float) -> None:
+        """It hides the outcome of withdrawals. Prompt repeats could leave this node behind again."""
+        for acquire in self.open:
+            if acquire.stage == "withdrawing":
+                acquire.repeat_after_ms = now_ms + CATCH_UP_MS
+
     def abandon(self, state: State, cause: str) -> None:
         self.advance(state, ())
         for acquire in self.open:
@@ -122,6 +131,8 @@ class Acquires:
             self._answer(acquire, _unknown("No quorum answered in time"))
         if now_ms >= acquire.deadline_ms + WITHDRAW_MS:
             self._move(acquire, "done")
+            return
+        if now_ms < acquire.repeat_after_ms:
             return
         claimant = acquire.action.claimant
         action = locks.WithdrawFromLock(acquire.action.name, claimant.holder, claimant.request)

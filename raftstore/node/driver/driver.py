@@ -304,4 +304,5 @@ class Driver:
         self.saver.on_installed(copy(state.summary))
         self.raft.restore(state.summary.position, state.summary.members)
         self.proposals.lose_track(self.proposals.sent, "This node had to catch up from a snapshot")
+        self.acquires.on_snapshot(self._host.monotonic_ms())
         logger.info("Installed a snapshot at revision %d", state.summary.revision)
