@@ -19,8 +19,9 @@ def show(value):
 
 
 if __name__ == "__main__" and "WATCH" in os.environ:
-    url = f"{os.environ['RAFTSTORE_URL']}/v3/watch"
-    with httpx.stream("POST", url, content=os.environ["WATCH"], timeout=60, trust_env=False) as reply:
+    method, path, body, headers = json.loads(os.environ["WATCH"])
+    url = os.environ["RAFTSTORE_URL"] + path
+    with httpx.stream(method, url, content=body, headers=headers, timeout=60, trust_env=False) as reply:
         for line in reply.iter_lines():
             events = json.loads(line)["result"].get("events")
             show(events and json.loads(base64.b64decode(events[0]["kv"]["value"])))

@@ -94,6 +94,8 @@ def grpc_puts(node, clients, seconds):
     with tempfile.NamedTemporaryFile(buffering=0) as body:
         body.write(b"\0" + len(message).to_bytes(4) + message)
         headers = ["-H", "content-type: application/grpc", "-H", "te: trailers"]
+        if token := node.cluster.token:
+            headers += ["-H", f"token: {token}"]
         command = [
             "h2load",
             f"-c{clients}",

@@ -11,7 +11,7 @@ from statistics import median
 import psutil
 import uvloop
 
-from bench.systems import Etcd, Ours, Request, running
+from bench.systems import Etcd, Ours, running
 from bench.table import beside, number
 from raftstore.client import AsyncClient
 
@@ -25,16 +25,14 @@ class Contender:
         self._cluster, (host, port) = cluster, node.listen.split(":")
         self._reader, self._writer = await asyncio.open_connection(host, int(port))
         if isinstance(cluster, Etcd):
-            self._lease = (await self._post("/v3/lease/grant", TTL=600))["ID"]
+            self._lease = (await self._post("lease/grant", TTL=600))["ID"]
         return self
 
     async def lock_and_release(self):
         cluster = self._cluster
         if isinstance(cluster, Etcd):
-            held = await self._post(
-                "/v3/lock/lock", name=base64.b64encode(b"job").decode(), lease=self._lease
-            )
-            await self._post("/v3/lock/unlock", key=held["key"])
+            held = await self._post("lock/lock", name=base64.b64encode(b"job").decode(), lease=self._lease)
+            await self._post("lock/unlock", key=held["key"])
         else:
             held = await self._send(cluster.request("POST", "locks/job", f'{{"ttl": {TTL_S}, "wait": 4}}'))
             await self._send(cluster.request("DELETE", f"locks/job?holder={held['holder']}"))
@@ -48,7 +46,7 @@ class Contender:
         return found
 
     async def _post(self, path, **fields):
-        return await self._send(Request("POST", path, json.dumps(fields)))
+        return await self._send(self._cluster.request(path, **fields))
 
     async def _send(self, request):
         self._writer.write(request.encode())

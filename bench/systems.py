@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import platform
+import secrets
 import subprocess
 import tempfile
 from contextlib import contextmanager, suppress
@@ -67,14 +68,16 @@ class Ours(Cluster):
 
 class EtcdNode(Node):
     def start(self, wait=True):
-        peers = ",".join(f"{node.name}=http://{node.peer}" for node in self.cluster.nodes)
+        scheme = self.cluster.peer_scheme
+        peers = ",".join(f"{node.name}={scheme}://{node.peer}" for node in self.cluster.nodes)
         options = {
             "name": self.name,
             "data-dir": self.data_dir,
             "listen-client-urls": self.url,
             "advertise-client-urls": self.url,
-            "listen-peer-urls": f"http://{self.peer}",
-            "initial-advertise-peer-urls": f"http://{self.peer}",
+            "listen-peer-urls": f"{scheme}://{self.peer}",
+            "initial-advertise-peer-urls": f"{scheme}://{self.peer}",
+            "peer-auto-tls": scheme == "https",
             "initial-cluster": peers,
         }
         with self.log_path.open("a") as log:
@@ -92,7 +95,7 @@ class EtcdNode(Node):
 
     def status(self):
         with suppress(httpx.HTTPError):
-            found = Request("POST", "/v3/maintenance/status", "{}").send(self)
+            found = self.cluster.request("maintenance/status").send(self)
             self.cluster.names[found["header"]["member_id"]] = self.name
             return found | {"leader": self.cluster.names.get(found.get("leader"))}
 
@@ -102,6 +105,8 @@ class EtcdNode(Node):
 
 class Etcd(Cluster):
     """As it comes: without authentication or TLS, both of which raftstore has on."""
+
+    peer_scheme, token = "http", ""
 
     def form(self, size=3):
         self.names = {}
@@ -119,13 +124,13 @@ class Etcd(Cluster):
         wait_until(is_healthy, "etcd")
 
     def put(self, key, text):
-        return Request("POST", "/v3/kv/put", json.dumps({"key": _base64(key), "value": _base64(f'"{text}"')}))
+        return self.request("kv/put", key=_base64(key), value=_base64(f'"{text}"'))
 
     def get(self, key):
-        return Request("POST", "/v3/kv/range", json.dumps({"key": _base64(key)}))
+        return self.request("kv/range", key=_base64(key))
 
     def watch(self, key):
-        return Request("POST", "/v3/watch", json.dumps({"create_request": {"key": _base64(key)}}))
+        return self.request("watch", create_request={"key": _base64(key)})
 
     def on_the_wire(self, text):
         return _base64(f'"{text}"').encode()
@@ -135,6 +140,26 @@ class Etcd(Cluster):
 
     def revision(self):
         return int(self.get("health").send(self.leader())["header"]["revision"])
+
+    def request(self, path, **body):
+        headers = {"Authorization": self.token} if self.token else {}
+        return Request("POST", f"/v3/{path}", json.dumps(body), headers)
+
+
+class SecuredEtcd(Etcd):
+    """With TLS between peers, and its cheapest authentication: a simple token of the root user."""
+
+    peer_scheme = "https"
+
+    def form(self, size=3):
+        leader, password = super().form(size).leader(), secrets.token_hex()
+        self.request("auth/user/add", name="root", password=password).send(leader)
+        self.request("auth/role/add", name="root").send(leader)
+        self.request("auth/user/grant", user="root", role="root").send(leader)
+        self.request("auth/enable").send(leader)
+        self.token = self.request("auth/authenticate", name="root", password=password).send(leader)["token"]
+        self.wait_until_healthy()
+        return self
 
 
 _ETCD_ENVIRONMENT = os.environ | (

@@ -6,6 +6,8 @@ from statistics import median, quantiles
 
 import psutil
 
+BESIDE_BOTH_ETCDS = "measure", "raftstore", "etcd", "ratio", "secured etcd", "ratio"
+
 
 def number(value):
     return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.3g}"
@@ -20,8 +22,8 @@ def ratio(ours, theirs):
     return f"{median(ours) / median(theirs):.2f}"
 
 
-def beside(label, ours, theirs):
-    return label, spread(ours), spread(theirs), ratio(ours, theirs)
+def beside(label, ours, *others):
+    return label, spread(ours), *(cell for theirs in others for cell in (spread(theirs), ratio(ours, theirs)))
 
 
 def p99(values):

@@ -9,8 +9,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from bench import chart
 from bench.load import MARK, TEXT, Load, grpc_puts, keys, result
-from bench.systems import Etcd, Ours, running, slow_fsync
-from bench.table import beside, memory_mb, number, ratio, spread
+from bench.systems import Etcd, Ours, SecuredEtcd, running, slow_fsync
+from bench.table import BESIDE_BOTH_ETCDS, beside, memory_mb, number, ratio, spread
 
 KEYS = 100_000
 READ_KEYS = 10_000
@@ -20,16 +20,18 @@ IDLE_S = 30
 
 def throughput(options):
     """Median of the rounds, with the least and the most."""
-    ours, etcd = _in_turn(_one_round, options)
-    yield "measure", "raftstore", "etcd", "ratio"
+    ours, etcd, secured = _in_turn((Ours, Etcd, SecuredEtcd), _one_round, options)
+
+    def row(title, our_label, their_label):
+        return beside(title, ours[our_label], etcd[their_label], secured[their_label])
+
+    yield BESIDE_BOTH_ETCDS
     shared = [label for label in ours if label in etcd]
-    for label in shared:
-        yield beside(label, ours[label], etcd[label])
-    for label in (label for label in ours if label not in shared):
-        yield beside(label, ours[label], etcd["writes/s, 64 clients"])
+    for label in ours:
+        yield row(label, label, label if label in shared else "writes/s, 64 clients")
     for clients in (64, 256):
         label = f"writes/s, {clients} clients"
-        yield beside(f"{label}, against etcd's gRPC", ours[label], etcd[f"grpc {clients}"])
+        yield row(f"{label}, against etcd's gRPC", label, f"grpc {clients}")
     if options.chart:
         rates = [label for label in shared if "/s" in label and "1 client" not in label]
         options.chart.write_text(
@@ -37,11 +39,11 @@ def throughput(options):
         )
 
 
-def _in_turn(one_round, options, launcher=()):
+def _in_turn(systems, one_round, options, launcher=()):
     """Each store's figures by label, from rounds on new clusters."""
-    figures = defaultdict(list), defaultdict(list)
+    figures = [defaultdict(list) for _ in systems]
     for _ in range(options.rounds):
-        for system, found in zip((Ours, Etcd), figures, strict=True):
+        for system, found in zip(systems, figures, strict=True):
             with running(system, launcher=launcher) as cluster:
                 for label, value in one_round(cluster, options.seconds):
                     found[label].append(value)
@@ -94,7 +96,7 @@ def _one_round(cluster, seconds):
 
 def slow_disk(options):
     """With 2 ms added to each fsync of both stores."""
-    ours, etcd = _in_turn(_slow_round, options, slow_fsync(2))
+    ours, etcd = _in_turn((Ours, Etcd), _slow_round, options, slow_fsync(2))
     yield "measure", "raftstore", "etcd", "ratio"
     for label, found in ours.items():
         yield beside(label, found, etcd[label]) if label in etcd else (label, spread(found), "", "")

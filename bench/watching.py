@@ -2,6 +2,7 @@
 
 import asyncio
 import http.client
+import json
 import subprocess
 import sys
 import time
@@ -10,8 +11,8 @@ from statistics import median
 import uvloop
 
 from bench import settings as reading
-from bench.systems import Etcd, Ours, running
-from bench.table import beside, number, p99
+from bench.systems import Etcd, Ours, SecuredEtcd, running
+from bench.table import BESIDE_BOTH_ETCDS, beside, number, p99
 from tests.cluster.harness import ROOT, environment
 
 WATCHERS = 1000
@@ -23,10 +24,11 @@ KEY = "bench/value"
 
 def watchers(options):
     """Milliseconds from the start of a write at the leader. Watchers are spread over all nodes."""
-    with running(Ours) as ours, running(Etcd) as etcd:
-        fan_out = [uvloop.run(_fan_out_ms(cluster)) for cluster in (ours, etcd)]
-        rounds = [(_propagation_ms(ours), _propagation_ms(etcd)) for _ in range(PROPAGATION_ROUNDS)]
-    yield "measure", "raftstore", "etcd", "ratio"
+    with running(Ours) as ours, running(Etcd) as etcd, running(SecuredEtcd) as secured:
+        clusters = ours, etcd, secured
+        fan_out = [uvloop.run(_fan_out_ms(cluster)) for cluster in clusters]
+        rounds = [list(map(_propagation_ms, clusters)) for _ in range(PROPAGATION_ROUNDS)]
+    yield BESIDE_BOTH_ETCDS
     yield beside("until the last of 1,000 watchers has it", *fan_out)
     for name, statistic in (("median", median), ("99th percentile", p99)):
         figures = [list(map(statistic, delays)) for delays in zip(*rounds, strict=True)]
@@ -81,7 +83,7 @@ def _propagation_ms(cluster):
     variables |= (
         {"RAFTSTORE_TOKEN": cluster.token}
         if isinstance(cluster, Ours)
-        else {"WATCH": cluster.watch(KEY).body}
+        else {"WATCH": json.dumps(cluster.watch(KEY))}
     )
     command = [sys.executable, "-u", "-m", "bench.listener"]
     with subprocess.Popen(
