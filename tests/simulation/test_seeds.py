@@ -35,6 +35,10 @@ def test_a_failed_snapshot_is_made_again_soon_when_the_quorum_needs_it():
     assert not simulate(784430012).failure
 
 
+def test_a_snapshot_whose_chunks_overtake_each_other_arrives_soon():
+    assert not simulate(696603974).failure
+
+
 def test_repeated_withdrawals_do_not_keep_a_slow_node_behind():
     assert not simulate(716648336).failure
 

@@ -35,6 +35,8 @@ QUEUE_MS = 200
 MIN_WINDOW_BYTES, MAX_WINDOW_BYTES = 128 * KIB, 16 * MIB
 # A follower of an earlier release drops a chunk that arrives while it writes the one before.
 TAKES_WINDOWS_SINCE = 3
+# A window has no more chunks than this.
+MAX_EARLY_CHUNKS = 32
 
 
 @dataclass(slots=True)
@@ -183,6 +185,8 @@ class SnapshotReceiver:
         self._id: int | None = None
         self._offset = self._writes = 0
         self._retry_ms = self._progress_ms = 0.0
+        # Chunks that have overtaken an earlier one, by their offsets.
+        self._early: dict[int, Chunk] = {}
         # Nothing is applied or saved meanwhile, so the snapshot cannot replace a newer state.
         self.is_installing = False
 
@@ -190,7 +194,7 @@ class SnapshotReceiver:
         """Removes an abandoned copy. It takes up space, and may hold values that have become secret since."""
         is_idle = not (self._id is None or self._writes or self.is_installing)
         if is_idle and self._raft.now_ms - self._progress_ms > ABANDON_MS:
-            self._id = None
+            self._id, self._early = None, {}
             self._host.run("checkpoint", partial(_attempt, self._checkpoint.discard_received), lambda _: None)
 
     def on_chunk(self, sender: NodeId, chunk: Chunk) -> None:
@@ -203,7 +207,9 @@ class SnapshotReceiver:
         if chunk.snapshot != self._id:
             if self._writes:
                 return
-            self._id, self._offset, self._progress_ms = chunk.snapshot, 0, self._raft.now_ms
+            self._id, self._offset, self._progress_ms, self._early = chunk.snapshot, 0, self._raft.now_ms, {}
+        if chunk.offset > self._offset and len(self._early) < MAX_EARLY_CHUNKS:
+            self._early[chunk.offset] = chunk
         if chunk.offset != self._offset or crc32(chunk.data) != chunk.checksum:
             if not self._writes:  # otherwise the answer follows them
                 self._host.send(sender, WantChunk(chunk.snapshot, self._offset))
@@ -212,6 +218,9 @@ class SnapshotReceiver:
         self._writes += 1
         write = partial(self._checkpoint.receive, chunk.offset, chunk.data, chunk.size_bytes)
         self._host.run("checkpoint", partial(_attempt, write), partial(self._on_written, sender, chunk))
+        self._early = {offset: early for offset, early in self._early.items() if offset >= self._offset}
+        if following := self._early.pop(self._offset, None):
+            self.on_chunk(sender, following)
 
     def _on_written(self, sender: NodeId, chunk: Chunk, error: OSError | None) -> None:
         self._writes -= 1
