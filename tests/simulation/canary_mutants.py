@@ -1,14 +1,15 @@
 """Bugs that only the seeds with a canary can show: a function, what is right in it, and what is wrong."""
 
 from raftstore.model.canary_log import CanaryLog
+from raftstore.node.driver.canaries import verdicts
 from raftstore.node.driver.canaries.judge import Judge
 from raftstore.node.driver.canaries.scoreboard import Scoreboard
 from raftstore.state import canaries, canary_actions
 
 CANARY_MUTANTS = {
-    "a canary that nobody reads passes": (Scoreboard.end_step, "< needed", "< 0"),
+    "a canary that nobody reads passes": (verdicts.end_step, "< needed", "< 0"),
     "a canary passes although its workers crash": (
-        Scoreboard._silence,
+        verdicts._silence,
         "silent * 10 > workers",
         "False",
     ),
@@ -40,7 +41,7 @@ CANARY_MUTANTS = {
         "needs_approval(state, canary)",
         "False",
     ),
-    "a rollout is promoted after its first step": (Scoreboard.end_step, "self.canary.later_steps", "False"),
+    "a rollout is promoted after its first step": (verdicts.end_step, "board.canary.later_steps", "False"),
     "a rollout's next step is due at once": (canary_actions.StepCanary.apply, ", is_due=False", ""),
     "a rollout outlives a write to its second key": (
         canaries.end_overwritten,

@@ -17,7 +17,8 @@ from raftstore.model.api.reports import (
 from raftstore.model.facts import fact
 from raftstore.model.keys import covered_by
 from raftstore.model.limits import DEFAULT_PAGE_ITEMS, MAX_REPORTED_VISITORS, MAX_WORKERS
-from raftstore.node.driver.canaries.scoreboard import SILENT_MS, Scoreboard, Verdict
+from raftstore.node.driver.canaries.scoreboard import SILENT_MS, Scoreboard
+from raftstore.node.driver.canaries.verdicts import Verdict, end_step, find_harm
 from raftstore.state import secrets
 from raftstore.state.accounts import ACCOUNTS
 from raftstore.state.canaries import CANARY_OF, RUNNING, CanaryRecord, is_hidden, running
@@ -74,8 +75,7 @@ class Judge:
             if (canary := running(state, report.key)) and canary.id == report.id:
                 board = self._board(state, canary, now_ms)
                 if report.objection:
-                    reason = fact("canary.unreadable", author=author)
-                    board.objection = Verdict("rolled_back", reason, report.objection)
+                    board.objection = author, report.objection
                 own = board.others if board.others and not _may_promote(state, author, canary) else board
                 if receipt := self._take_canary(board, own, author, sent, report, now_ms, pause_ms):
                     receipts.append(receipt)
@@ -184,8 +184,8 @@ class Judge:
     def _plan(
         self, state: State, board: Scoreboard, now_ms: float, convert: Callable[[str, bytes], bytes]
     ) -> JudgeCanary | StepCanary | None:
-        canary, step, verdict = board.canary, None, board.find_harm(now_ms)
-        if verdict is None and board.others and (verdict := board.others.find_harm(now_ms)):
+        canary, step, verdict = board.canary, None, find_harm(board, now_ms)
+        if verdict is None and board.others and (verdict := find_harm(board.others, now_ms)):
             counts = board.others.counts
         else:
             counts = board.shown_counts
@@ -196,7 +196,7 @@ class Judge:
             elif builds and canary.is_due and now_ms >= board.since_ms + ACCEPT_MS:
                 verdict = Verdict("inconclusive", fact("canary.unaccepted", build=min(builds)))
         elif verdict is None and canary.is_due and all(each.has_heard_all(now_ms) for each in board.parts):
-            verdict, step = board.end_step(), canary.step + 1
+            verdict, step = end_step(board), canary.step + 1
         if verdict:
             ciphertexts: dict[bytes, bytes] = {}
             for op in canary.ops if verdict.state == "promoted" else ():

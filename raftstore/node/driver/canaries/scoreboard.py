@@ -1,14 +1,12 @@
-"""The leader's sum of the workers' reports on one canary, and the verdict that follows from it."""
+"""The leader's sum of the workers' reports on one canary."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, repeat
-from typing import NamedTuple
 
 from msgspec import Struct, msgpack
 from msgspec.structs import astuple, replace
 
-from raftstore.model.api.canaries import CanaryState
 from raftstore.model.api.reports import (
     CanaryCounts,
     CanaryReport,
@@ -18,36 +16,17 @@ from raftstore.model.api.reports import (
     Tally,
 )
 from raftstore.model.canary_log import LEASE_S
-from raftstore.model.canary_statistics import (
-    DOUBT_AT,
-    HUNG_ROLL_BACK_AT,
-    ROLL_BACK_AT,
-    SLOW_ROLL_BACK_AT,
-    evidence,
-    gets_new_value,
-)
-from raftstore.model.facts import Fact, fact
+from raftstore.model.canary_statistics import gets_new_value
 from raftstore.model.limits import MAX_WORKERS
-from raftstore.node.driver.canaries.affected import Affected
 from raftstore.node.driver.canaries.guards import Findings, Guards
 from raftstore.state.canaries import CanaryRecord
 
 # A worker is silent so long after its report was due. By then it gives out the new value no more.
 SILENT_MS = (LEASE_S + 1) * 1000
-# So many must be silent before that ends a canary early.
-SILENT_TO_ROLL_BACK = 3
 # A worker that has left is remembered for so long, so that a late report does not bring it back.
 LEFT_MS = 30_000
 # What no worker would repeat is saved soon, and the rest now and then. Large records are saved less often.
 SAVE_SOON_MS, SAVE_MS, SAVED_BYTES_PER_MS = 500, 30_000, 2
-
-
-class Verdict(NamedTuple):
-    """`quote` is the application's own text."""
-
-    state: CanaryState
-    reason: Fact
-    quote: str = ""
 
 
 class Saved(Struct):
@@ -99,12 +78,13 @@ class Scoreboard:
         self.others = (
             Scoreboard(replace(canary, saved=b""), now_ms, is_inherited=False) if is_required else None
         )
-        self._guards = Guards(self.saved.findings, canary.max_slowdown)
-        self._tallies = [each[:] for each in self.saved.tallies]
+        self.guards = Guards(self.saved.findings, canary.max_slowdown)
+        self.tallies = [each[:] for each in self.saved.tallies]
         # By account, and the process's own name.
         self.workers: dict[tuple[str, str], _Worker] = {}
-        self.counts, self._quote = CanaryCounts(), ""
-        self.objection: Verdict | None = None
+        self.counts, self.quote = CanaryCounts(), ""
+        # The account of a worker that does not accept the new value, and its reason.
+        self.objection: tuple[str, str] | None = None
         # Workers have been told to wait until every build has accepted the values.
         self.is_held, self.awaited_builds = False, list[str]()
         self.since_ms, self._present = now_ms, 0
@@ -151,12 +131,12 @@ class Scoreboard:
             worker.settled_step = self.canary.step
         if sent.number > worker.number and not worker.has_left:
             worker.number, worker.silent_from_ms = sent.number, now_ms + pause_ms + SILENT_MS
-            _add(self._tallies, worker.tallies, -1)
+            _add(self.tallies, worker.tallies, -1)
             worker.tallies = report.steps or [(*report.requests, *report.failures)]
-            _add(self._tallies, worker.tallies)
+            _add(self.tallies, worker.tallies)
             self._take_visitors(worker, report)
-            self._guards.take_timings(report.timings, self.canary.step)
-            self._quote = report.reason or self._quote
+            self.guards.take_timings(report.timings, self.canary.step)
+            self.quote = report.reason or self.quote
             if worker.failed_known >= report.failed_total:
                 if is_over and report.is_settled:
                     worker.settled_step = len(worker.tallies)
@@ -177,7 +157,7 @@ class Scoreboard:
             if now_ms >= self.workers[name].silent_from_ms:
                 del self.workers[name]
         workers, step = self.workers.values(), self.canary.step
-        results = tuple(self._guards.counts(each + 1, self._tallies[each]) for each in range(step))
+        results = tuple(self.guards.counts(each + 1, self.tallies[each]) for each in range(step))
         new, old = _total([each.new for each in results]), _total([each.old for each in results])
         present = [worker for worker in workers if not worker.has_left]
         silent = [worker.may_vanish for worker in present if now_ms >= worker.silent_from_ms]
@@ -188,57 +168,12 @@ class Scoreboard:
         self.saved.most_workers = max(self.saved.most_workers, self.counts.workers)
         return self.counts
 
-    def find_harm(self, now_ms: float) -> Verdict | None:
-        """What ends the canary at any time."""
-        counts, guards, step = self.add_up(now_ms), self._guards, self.canary.step
-        if self.objection:
-            return self.objection
-        found = guards.findings
-        for affected, needed_odds in (found.failed, ROLL_BACK_AT), (found.hung, HUNG_ROLL_BACK_AT):
-            if affected.weigh()[0] >= needed_odds:
-                return self._blame_failures("rolled_back", "canary.fails_more", affected)
-        if times := guards.slowdown(SLOW_ROLL_BACK_AT):
-            return Verdict("rolled_back", fact("canary.slower", times))
-        # Even one visitor may not keep killing workers. A deploy that kills them kills each only once.
-        crashes, others = self.saved.crashes, self.saved.other_crashes
-        is_looping = crashes > max(self.saved.most_workers, SILENT_TO_ROLL_BACK)
-        if is_looping and evidence(crashes, others, self.canary.percent) >= DOUBT_AT:
-            return Verdict("rolled_back", fact("canary.crashed", workers=crashes))
-        if counts.silent_workers >= SILENT_TO_ROLL_BACK and (silence := self._silence()):
-            return Verdict("rolled_back", silence)
-        if step == 1 or now_ms < self.settled_ms:
-            return None
-        is_due = self.canary.is_due
-        worse = guards.failures_of_both(self._tallies[:step], is_due=is_due)
-        if worse := worse or guards.slowness_of_both(step, now_ms, is_due=is_due):
-            return Verdict("inconclusive", fact("canary.harms_all", worse, percent=self.canary.percent))
-        return None
-
     def has_heard_all(self, now_ms: float) -> bool:
         """Every worker has told how the requests from before the time was up ended, or is gone."""
         return now_ms >= self.settled_ms and all(
             worker.has_left or worker.settled_step >= self.canary.step or now_ms >= worker.silent_from_ms
             for worker in self.workers.values()
         )
-
-    def end_step(self) -> Verdict | None:
-        """For a step that has shown no harm. None means that the next one may begin."""
-        counts, needed = self.counts, self.canary.min_requests
-        if silence := self._silence():
-            return Verdict("inconclusive", silence)
-        if self.canary.later_steps:
-            return None
-        if (good := self.saved.good + sum([worker.good for worker in self.workers.values()])) < needed:
-            advice = None if counts.new.requests or counts.old.requests else fact("canary.unread")
-            if self.others and self.others.counts.new.requests:
-                advice = fact("canary.unpermitted", requests=self.others.counts.new.requests)
-            return Verdict("inconclusive", fact("canary.too_few", advice, good=good, needed=needed))
-        for affected in self.saved.findings.failed, self.saved.findings.hung:
-            if affected.is_in_doubt():
-                return self._blame_failures("inconclusive", "canary.in_doubt", affected)
-        if times := self._guards.slowdown(DOUBT_AT):
-            return Verdict("inconclusive", fact("canary.in_doubt", times))
-        return Verdict("promoted", fact("canary.harmless", requests=counts.new.requests))
 
     def needs_saving(self, now_ms: float) -> bool:
         size = len(self.canary.saved) + sum(len(op.value or b"") for op in self.canary.ops)
@@ -253,16 +188,6 @@ class Scoreboard:
     def _missing(self) -> int:
         return max(self._expected - self._returned, 0)
 
-    def _silence(self) -> Fact | None:
-        silent, workers = self.counts.silent_workers, self.counts.workers
-        return fact("canary.silent", silent=silent, workers=workers) if silent * 10 > workers else None
-
-    def _blame_failures(self, state: CanaryState, code: str, affected: Affected) -> Verdict:
-        shares = affected.weigh()[1]
-        crashed = fact("canary.crashed", workers=self.saved.crashes) if self.saved.crashes else None
-        reported = fact("canary.reported") if self._quote else None
-        return Verdict(state, fact(code, shares, crashed, reported), self._quote and f'"{self._quote}"')
-
     def _join(self, author: str, name: str, may_vanish: bool, is_returning: bool) -> _Worker:
         worker = self.workers[author, name] = _Worker(may_vanish)
         self._present += not may_vanish
@@ -274,7 +199,7 @@ class Scoreboard:
         for visitor, reported_step in requests:
             step = min(reported_step, self.canary.step)
             sides.add(is_new := gets_new_value(visitor, self.canary.steps[step - 1]))
-            for tally in self._tallies[step - 1], self.saved.tallies[step - 1]:
+            for tally in self.tallies[step - 1], self.saved.tallies[step - 1]:
                 tally[is_new] += 1
                 tally[2 + is_new] += 1
         self.saved.crashes += True in sides
