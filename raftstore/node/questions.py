@@ -17,7 +17,7 @@ from raftstore import __version__
 from raftstore.model.api.cluster import Activity, BackupStatus
 from raftstore.model.clock import monotonic_ms, wall_ms
 from raftstore.model.errors import StoreError, Unavailable
-from raftstore.node.driver.canaries.monitor import CanaryQuestion
+from raftstore.node.driver.canaries.monitor import AskWorkers, CanaryQuestion
 from raftstore.node.lifecycle.forming import Running
 from raftstore.node.limits.quota import Space
 from raftstore.node.node import Node
@@ -222,7 +222,10 @@ class Peers:
                 node.thread.run("checkpoint", job, lambda _: node.on_server(is_stored.set))
                 return await is_stored.wait()
         if isinstance(question, CanaryQuestion):
-            return await self._on_raft(partial(node.thread.driver.canaries.answer, question))
+            # A leader with a slow disk applies a write after its followers, which have then acknowledged it.
+            needs_latest = isinstance(question, AskWorkers) and question.revision is None
+            answer = partial(node.thread.driver.canaries.answer, question)
+            return await node.read(answer, monotonic_ms() + 1000 + node.view.read_ms, needs_latest)
         return await self._operate(question, version)
 
     def _on_raft(self, query: Callable[[State], T]) -> Awaitable[T]:
