@@ -1,9 +1,11 @@
 """Tokens, and the users of the nodes' admin. Both have the same rights."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 from django.http import HttpResponse
+from msgspec.structs import replace
 
 from cluster_admin.core.page import PageRequest
 from cluster_admin.display.stopped import changes_of, naming_stopped_changes
@@ -12,6 +14,7 @@ from cluster_admin.forms.accounts import NewUserForm, SetPasswordForm, TokenForm
 from cluster_admin.views.review import Plan, confirm
 from raftstore.model import errors, requests
 from raftstore.model.api.accounts import AccountInfo
+from raftstore.model.limits import DEFAULT_PAGE_ITEMS
 
 
 def tokens(page: PageRequest) -> HttpResponse:
@@ -132,7 +135,8 @@ def delete_user(page: PageRequest) -> HttpResponse:
 
 
 def _named(page: PageRequest, request: requests.ListTokens | requests.ListUsers, kind: str) -> AccountInfo:
-    for account in page.call(request).items:
+    accounts: Iterator[AccountInfo] = page.each(replace(request, limit=DEFAULT_PAGE_ITEMS))
+    for account in accounts:
         if account.name == page.param("name"):
             return account
     raise errors.NotFound(f"There is no {kind} named “{page.param('name')}”.")

@@ -1,5 +1,6 @@
 """Listing and editing schemas."""
 
+from contextlib import suppress
 from typing import Any
 
 from django.http import HttpResponse
@@ -79,13 +80,10 @@ def delete(page: PageRequest) -> HttpResponse:
 
 def _rebase(page: PageRequest, prefix: str, mine: Raw) -> ShownChange:
     """Lets the next save replace the schema that is there now. Gives the difference that it would make."""
-    theirs = next(
-        (item for item in page.call(requests.ListSchemas(prefix)).items if item.prefix == prefix), None
-    )
-    page.data["version"] = theirs.version if theirs else "none"
-    change = Difference(key=prefix, op="put", raw=mine, created=theirs is None)
-    if theirs:
-        change.raw_previous = theirs.raw
+    change, page.data["version"] = Difference(key=prefix, op="put", raw=mine, created=True), "none"
+    with suppress(errors.NotFound):
+        theirs = page.call(requests.GetSchema(prefix))
+        change.raw_previous, change.created, page.data["version"] = theirs.raw, False, theirs.version
     return show_change(change)
 
 

@@ -25,7 +25,7 @@ from raftstore.model.api.webhooks import Delivery, WebhookFormat, WebhookItem
 from raftstore.model.api.workers import ReadItem, WorkerItem, WorkerPage
 from raftstore.model.errors import Invalid
 from raftstore.model.flags.edits import FlagEdit
-from raftstore.model.limits import MAX_PAGE_ITEMS
+from raftstore.model.limits import DEFAULT_PAGE_ITEMS, MAX_PAGE_ITEMS
 from raftstore.model.requests import Check, Delete, Paged, Put, Request
 from raftstore.model.schemas import SchemaSet
 from raftstore.model.values import encode_value
@@ -274,7 +274,7 @@ class StoreMethods(ABC):
 
     @method
     async def tokens(self) -> Sequence[AccountInfo]:
-        return (await self._call(requests.ListTokens())).items
+        return (await self._as_one_page(requests.ListTokens(limit=DEFAULT_PAGE_ITEMS))).items
 
     @method
     async def revoke_token(self, name: str, *, comment: str = "") -> None:
@@ -309,7 +309,7 @@ class StoreMethods(ABC):
 
     @method
     async def protections(self, prefix: str = "") -> Sequence[ProtectionItem]:
-        return (await self._call(requests.ListProtections(prefix))).items
+        return (await self._as_one_page(requests.ListProtections(prefix, limit=DEFAULT_PAGE_ITEMS))).items
 
     @method
     async def propose(self, request: requests.Reviewable[Any], *, idempotency_key: str | None = None) -> int:

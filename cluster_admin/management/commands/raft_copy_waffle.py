@@ -17,6 +17,7 @@ from cluster_admin.management.copying import add_copy_options, copy_values
 from cluster_admin.management.output import printable
 from raftstore.model.flags.rules import FALSE, TRUE, Condition, StoredRule, StoredRules
 from raftstore.model.keys import check_key
+from raftstore.model.limits import MAX_PAGE_ITEMS
 from raftstore.model.requests import ListSchemas
 from raftstore.model.schemas import marks_of
 
@@ -48,7 +49,8 @@ class Command(RaftCommand):
             raise CommandError(printable(f"Waffle's tables cannot be read: {error}.")) from None
         values, declarations, losses = {}, [], []
         with connect(options) as store:
-            schemas = {item.prefix: item.schema for item in store.call(ListSchemas(prefix)).items}
+            published = store.each(ListSchemas(prefix, limit=MAX_PAGE_ITEMS))
+            schemas = {item.prefix: item.schema for item in published}
             for name, each in zip(_attribute_names(found), found, strict=True):
                 key, about = f"{prefix}/{name}", f"The {each.kind} {each.name!r}:"
                 if not _takes(schemas.get(key), needs_rules=bytes(each.value).startswith(b"{")):

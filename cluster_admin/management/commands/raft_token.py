@@ -65,8 +65,10 @@ def create(store: Store, args: Namespace, out: Output) -> None:
 
 
 def list_tokens(store: Store, args: Namespace, out: Output) -> None:
-    tokens = store.call(requests.ListTokens())
-    out.report(tokens, columns(("NAME", "RIGHTS", "CREATED", "EXPIRES", "OWNER"), map(_row, tokens.items)))
+    tokens = store.tokens()
+    out.report(
+        {"items": tokens}, columns(("NAME", "RIGHTS", "CREATED", "EXPIRES", "OWNER"), map(_row, tokens))
+    )
 
 
 def revoke(store: Store, args: Namespace, out: Output) -> None:
