@@ -7,8 +7,10 @@ from typing import Any
 from django.contrib import messages
 from django.utils.html import format_html
 
+from cluster_admin.core.locales import show_number
 from cluster_admin.core.page import TRANSIENT_ERRORS, PageRequest
 from raftstore.config.mirror.memory import current_pin, memory
+from raftstore.editing.rollouts import share
 from raftstore.editing.workers import lagging, wait_until_in_effect
 from raftstore.model.api.details import KeyDetails, LookUpDetails
 from raftstore.model.api.reports import Rejection
@@ -20,7 +22,7 @@ SAVE_WAIT_S = 1.5
 
 def reports_under(page: PageRequest, prefix: str) -> dict[str, Any]:
     return {
-        "running": list(page.canaries(prefix, state="running")),
+        "running": [(each, share(each, show_number)) for each in page.canaries(prefix, state="running")],
         "rejections": rejections_under(page, prefix),
     }
 

@@ -12,6 +12,7 @@ from cluster_admin.display.reports import details_of, rejections_under
 from cluster_admin.display.values import label
 from cluster_admin.display.wording import from_now, when, who
 from raftstore.editing.plans import review_under
+from raftstore.editing.rollouts import share
 from raftstore.model.api.approvals import DROPPED_STATES, ProposalItem
 from raftstore.model.api.details import KeyDetails
 from raftstore.model.api.schedules import ScheduledItem
@@ -81,7 +82,7 @@ def _proposed(page: PageRequest, details: KeyDetails) -> Iterator[tuple[str, Sta
 
 def _reported(page: PageRequest, scope: str, schemas: SchemaSet) -> Iterator[tuple[str, Status]]:
     for canary in page.canaries(scope, state="running"):
-        tag = f"canary for {show_number(f'{canary.percent:g}')}% of visitors"
+        tag = f"canary for {share(canary, show_number)}"
         for new in canary.changes:
             schema = schemas.of(new.key)
             value = "a secret value" if new.secret or schema.is_secret else label(new.raw or b"null", schema)

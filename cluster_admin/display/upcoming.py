@@ -5,10 +5,12 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from heapq import merge
 from itertools import islice
+from typing import Any
 
 from cluster_admin.core.page import PAGE_ROWS, PageRequest
 from cluster_admin.display.changes import ShownChange, show_change
-from cluster_admin.display.status import is_overdue
+from cluster_admin.display.reports import details_of
+from cluster_admin.display.status import is_overdue, statuses
 from raftstore.editing.plans import find_key
 from raftstore.editing.secrets import difference
 from raftstore.model.api.keys import Item, LookUpKeys
@@ -84,14 +86,32 @@ def _time_of(item: ScheduledItem | TemporaryItem) -> datetime:
     return item.expires_at if isinstance(item, TemporaryItem) else item.apply_at
 
 
+def about_key(page: PageRequest, key: str, schemas: SchemaSet) -> dict[str, Any]:
+    """What a key's own page shows around its editor. It links to the pending changes that do not fit."""
+    details, upcoming = details_of(page, [key]), upcoming_changes(page, key, PAGE_ROWS + 1, is_exact=True)
+    return {
+        "read": details.reads.get(key),
+        "key_status": statuses(page, [key], schemas, details)[key],
+        "upcoming": upcoming[:PAGE_ROWS],
+        "more_upcoming": upcoming[PAGE_ROWS:],
+        "may_write": page.rights.may_write(key),
+    }
+
+
 def upcoming_changes(
-    page: PageRequest, prefix: str, limit: int = MAX_PAGE_ITEMS, *, is_excerpt: bool = False
+    page: PageRequest,
+    prefix: str,
+    limit: int = MAX_PAGE_ITEMS,
+    *,
+    is_excerpt: bool = False,
+    is_exact: bool = False,
 ) -> list[Upcoming]:
-    """The first ones. An excerpt leaves out those that have failed."""
+    """The first ones. An excerpt leaves out those that have failed, and `is_exact` the keys below."""
     size = min(limit, MAX_PAGE_ITEMS)
     temporary = page.each(ListTemporary(prefix, soonest=True, limit=size))
     scheduled = page.each(ListScheduled(prefix, True, "waiting" if is_excerpt else None, limit=size))
-    items = list(islice(merge(temporary, scheduled, key=_time_of), limit))
+    in_order = merge(temporary, scheduled, key=_time_of)
+    items = list(islice((item for item in in_order if item.key == prefix or not is_exact), limit))
     keys = list(dict.fromkeys(item.key for item in items[::-1]))
     schemas = schemas_of(page, keys[:MAX_KEYS_PER_REVISION])
     # A list draws only the last of them.

@@ -28,6 +28,10 @@ class TimingForm(forms.Form):
     )
     apply_at = MomentField("Leave it empty to apply the change now.", label="Start at")
 
+    @property
+    def is_scheduled(self) -> bool:
+        return self.is_valid() and bool(self.cleaned_data["apply_at"])
+
     def timed(self, request: requests.PutKey) -> requests.PutKey:
         lasts, apply_at = self.cleaned_data["lasts"], self.cleaned_data["apply_at"]
         return timed(request, ttl_s=lasts.total_seconds() if lasts else None, apply_at=apply_at)

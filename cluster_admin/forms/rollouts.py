@@ -40,8 +40,6 @@ class RolloutForm(forms.Form):
     )
     max_slowdown = NumberField(
         label="Slowdown allowed",
-        min_value=1.01,
-        max_value=1000,
         help_text="The change is rolled back if it makes requests this many times as slow.",
     )
 
@@ -62,6 +60,12 @@ class RolloutForm(forms.Form):
             if any("," in word and read_number(word) for word in text.replace(", ", " ").split()):
                 raise Invalid("Put a space after each comma between steps. For decimals, use a point: 0.5.")
             return parse_steps(text) if text else ()
+
+    def clean_max_slowdown(self) -> float:
+        options = CanaryOptions(max_slowdown=self.cleaned_data["max_slowdown"])
+        with as_field_error():
+            options.check()
+        return options.max_slowdown
 
     def options(self) -> CanaryOptions:
         given = self.cleaned_data

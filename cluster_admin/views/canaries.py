@@ -73,7 +73,7 @@ def _figures(page: PageRequest) -> dict[str, Any]:
     is_running = item.state == "running"
     return {
         "item": item,
-        "progress": progress(item),
+        "progress": progress(item, show_number),
         "steps": steps,
         "rows": rows,
         "charts": step_charts(item),

@@ -5,18 +5,18 @@ from functools import partial
 from django.http import HttpResponse, HttpResponseRedirect
 from msgspec import Raw
 
-from cluster_admin.core.page import TRANSIENT_ERRORS, PageRequest
+from cluster_admin.core.page import PageRequest
 from cluster_admin.display.reports import details_of
 from cluster_admin.display.rules import audience
 from cluster_admin.display.status import statuses
-from cluster_admin.display.upcoming import upcoming_changes
+from cluster_admin.display.upcoming import about_key
 from cluster_admin.display.values import describe_rules, label
 from cluster_admin.display.wording import who
 from cluster_admin.forms.common import TimingForm
 from cluster_admin.forms.rule_draft import RuleDraft
 from cluster_admin.forms.rules import PersonForm
 from cluster_admin.views.editing import already_scheduled
-from cluster_admin.views.review import Plan, confirm, dry_run, review_page, save_reviewed
+from cluster_admin.views.review import Plan, confirm, refusal_of, review_page, save_reviewed
 from raftstore.editing.flags import FlagState
 from raftstore.editing.plans import find_key, required_review
 from raftstore.editing.stale import staleness
@@ -72,57 +72,33 @@ def has_rule_editor(state: FlagState) -> bool:
 
 
 def change(page: PageRequest) -> HttpResponse:
-    key, back = check_key(page.param("key")), page.url("flag_changelist")
-
-    def announce(request: requests.PutKey, _: object) -> HttpResponse:
-        if request.apply_at:
-            return page.redirect(page.url("flag_change", key=key), f"The change to “{key}” is scheduled.")
-        return page.redirect(back, f"The change to “{key}” is saved.")
-
-    data = page.data if page.is_post else None
-    timing = TimingForm(data)
-    is_scheduled = timing.is_valid() and timing.cleaned_data["apply_at"]
-    # The cluster does not guard a scheduled change, so it is saved only after the checks below.
-    if not is_scheduled and (saved := save_reviewed(page, announce)):
+    key, timing = check_key(page.param("key")), page.form(TimingForm)
+    # The cluster does not guard a scheduled change, so it is saved only after the checks in `_submit`.
+    if not timing.is_scheduled and (saved := save_reviewed(page, partial(_announce, page))):
         return saved
     schemas = published_schemas(page, key)
     state = FlagState(key, find_key(page, key), schemas.of(key))
     if state.stored is None or not has_rule_editor(state):
         return HttpResponseRedirect(page.url("key_change", key=key))
-    action = page.request.POST.get("do", "")
+    data, action = page.data if page.is_post else None, page.request.POST.get("do", "")
     draft = RuleDraft(as_rules(state.stored), state.schema, data, action)
-    person_form, outcome = PersonForm(data, draft.attributes), ""
-    words = describe_rules(state.stored, state.schema)
+    person_form, words = PersonForm(data, draft.attributes), describe_rules(state.stored, state.schema)
     # The form keeps the revision that it began with, so a conflict stays until it is saved or discarded.
     seen = page.data.get("revision", "") if page.is_post else str(state.revision)
     is_stale, replaces = seen != str(state.revision), page.data.get("replaces") == str(state.revision)
-    is_confirming = (
-        is_scheduled and "reviewed" in page.request.POST and page.request.POST.get("step") != "edit"
-    )
     if is_stale and not replaces:
         person = who(state.item) if state.item else "Someone"
         page.problem = (
             f"Nothing is saved, because {person} changed this while you were editing. It is now: {words}."
         )
-    elif (action == "review" or is_confirming) and (rules := draft.read()) and timing.is_valid():
-        request = _request(page, state, draft.as_value(rules), timing)
-        answer = already_scheduled(page, request, timing)
-        if not answer and timing.is_valid():
-            answer = (
-                save_reviewed(page, announce) if is_confirming else _review(page, request, timing, is_stale)
-            )
-        if answer:
-            return answer
-    if action == "try" and (rules := draft.read()):
-        outcome = _tried(state, rules, person_form)
+    elif answer := _submit(page, state, draft, timing, is_stale):
+        return answer
     return page.render(
         "flag",
         key,
+        **about_key(page, key, schemas),
         state=state,
         words=words,
-        read=(details := details_of(page, [key])).reads.get(key),
-        key_status=statuses(page, [key], schemas, details)[key],
-        upcoming=[each for each in upcoming_changes(page, key) if each.item.key == key],
         seen=seen,
         is_stale=is_stale,
         replaces=replaces,
@@ -130,11 +106,40 @@ def change(page: PageRequest) -> HttpResponse:
         forms=draft.forms,
         form=timing,
         person_form=person_form,
-        outcome=outcome,
+        outcome=_tried(state, rules, person_form) if action == "try" and (rules := draft.read()) else "",
         attributes=dict.fromkeys([*BUILT_IN, *(state.schema.marks.attributes or ()), *draft.attributes]),
-        may_write=page.rights.may_write(key),
-        back=back,
+        back=page.url("flag_changelist"),
     )
+
+
+def _submit(
+    page: PageRequest, state: FlagState, draft: RuleDraft, timing: TimingForm, is_stale: bool
+) -> HttpResponse | None:
+    """Reviews the draft, or saves a scheduled change that has been reviewed. None shows the editor again."""
+    sent = page.request.POST
+    is_confirming = timing.is_scheduled and "reviewed" in sent and sent.get("step") != "edit"
+    if not ((sent.get("do") == "review" or is_confirming) and (rules := draft.read()) and timing.is_valid()):
+        return None
+    request = _request(page, state, draft.as_value(rules), timing)
+    if (answer := already_scheduled(page, request, timing)) or not timing.is_valid():
+        return answer
+    if is_confirming:
+        return save_reviewed(page, partial(_announce, page))
+    notes = [timing.describe(request.edit)]
+    if is_stale:
+        notes.append("This replaces the change that someone made while you were editing.")
+    plan = Plan("Review the change", request, "Schedule" if request.apply_at else "Save", notes)
+    if error := refusal_of(page, plan):
+        page.problem = error.detail
+        return None
+    return review_page(page, plan, can_edit=True)
+
+
+def _announce(page: PageRequest, request: requests.PutKey, _: object) -> HttpResponse:
+    key = request.key
+    if request.apply_at:
+        return page.redirect(page.url("flag_change", key=key), f"The change to “{key}” is scheduled.")
+    return page.redirect(page.url("flag_changelist"), f"The change to “{key}” is saved.")
 
 
 def _tried(state: FlagState, rules: StoredRules, person_form: PersonForm) -> str:
@@ -160,21 +165,3 @@ def _request(page: PageRequest, state: FlagState, value: Raw, timing: TimingForm
     whole = requests.PutKey(value, state.key, state.revision)
     is_waiting = timing.cleaned_data["apply_at"] or required_review(page, whole, [state.key]).approvals
     return timing.timed(state.request(page, edit) if edit and (is_waiting or edit.names_people) else whole)
-
-
-def _review(
-    page: PageRequest, request: requests.PutKey, timing: TimingForm, is_stale: bool
-) -> HttpResponse | None:
-    """None if the cluster refuses the value, which the page then says."""
-    notes = [timing.describe(request.edit)]
-    if is_stale:
-        notes.append("This replaces the change that someone made while you were editing.")
-    plan = Plan("Review the change", request, "Schedule" if request.apply_at else "Save", notes)
-    try:
-        dry_run(page, plan)
-    except (*TRANSIENT_ERRORS, errors.Unauthenticated):
-        raise
-    except errors.StoreError as error:
-        page.problem = error.detail
-        return None
-    return review_page(page, plan, can_edit=True)

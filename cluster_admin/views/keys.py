@@ -9,10 +9,10 @@ from django.contrib import messages
 from django.http import HttpResponse, HttpResponseRedirect
 
 from cluster_admin.core.page import PAGE_ROWS, PageRequest
-from cluster_admin.display.reports import details_of, reports_under
+from cluster_admin.display.reports import reports_under
 from cluster_admin.display.revisions import revisions_of
 from cluster_admin.display.status import statuses
-from cluster_admin.display.upcoming import upcoming_changes
+from cluster_admin.display.upcoming import about_key
 from cluster_admin.display.values import label
 from cluster_admin.forms.editors import EDITORS
 from cluster_admin.forms.keys import KeyForm, NewKeyForm
@@ -135,8 +135,7 @@ def add(page: PageRequest) -> HttpResponse:
 def change(page: PageRequest) -> HttpResponse:
     if not (key := page.param("key")):
         return HttpResponseRedirect(page.url("key_changelist", prefix=page.param("prefix")))
-    item, may_write = find_key(page, check_key(key)), page.rights.may_write(key)
-    schemas = published_schemas(page, key)
+    item, schemas = find_key(page, check_key(key)), published_schemas(page, key)
     if not (page.is_post or page.param("as")) and has_rule_editor(FlagState(key, item, schemas.of(key))):
         return HttpResponseRedirect(page.url("flag_change", key=key))
 
@@ -149,12 +148,9 @@ def change(page: PageRequest) -> HttpResponse:
             "key",
             key,
             key_form=form,
-            read=(details := details_of(page, [key])).reads.get(key),
-            key_status=statuses(page, [key], schemas, details)[key],
+            **about_key(page, key, schemas),
             prefix=dirname(key),
-            may_write=may_write,
-            other_editors=_other_editors(form) if may_write else {},
-            upcoming=[each for each in upcoming_changes(page, key) if each.item.key == key],
+            other_editors=_other_editors(form) if page.rights.may_write(key) else {},
             revisions=revisions_of(page, recent),
             **context,
         )

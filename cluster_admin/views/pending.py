@@ -84,8 +84,7 @@ def _back(page: PageRequest) -> str:
 
 def _find(page: PageRequest, scheduled_id: str) -> Upcoming:
     """Without an id, the end of the key's temporary change."""
-    key = page.param("key")
-    for each in upcoming_changes(page, key):
-        if each.item.key == key and str(getattr(each.item, "id", "")) == scheduled_id:
+    for each in upcoming_changes(page, page.param("key"), is_exact=True):
+        if str(getattr(each.item, "id", "")) == scheduled_id:
             return each
     raise errors.NotFound("That change is no longer pending. It has taken effect, or someone has ended it.")

@@ -1,5 +1,6 @@
 """Proposals, and reviewing one."""
 
+from functools import partial
 from typing import Any
 
 from django.http import HttpResponse
@@ -30,38 +31,7 @@ def index(page: PageRequest) -> HttpResponse:
 def review(page: PageRequest) -> HttpResponse:
     """What a proposal would do never changes, so its id is all that guards an approval."""
     number, form, back = page.revision("id"), page.form(CommentForm), page.url("proposal_changelist")
-
-    def act(data: dict[str, Any]) -> str | HttpResponse:
-        match page.request.POST.get("step"):
-            case "approve":
-                page.require(lambda rights: rights.approve, "approve changes")
-                if isinstance(page.backend, HostBackend):
-                    page.backend.recheck_people()
-                approval = page.write(requests.Approve(number, **data))
-                if approval.approvals_missing:
-                    missing = counted(approval.approvals_missing, "more approval")
-                    return f"You have approved the proposal. It needs {missing}."
-                if summary := approval.summary_in(get_current_timezone()):
-                    return f"The proposal is approved. {summary}"
-                return f"The proposal is approved, and was applied as revision {approval.revision}."
-            case "reject":
-                page.require(lambda rights: rights.approve, "reject changes")
-                page.write(requests.Reject(number, **data))
-                return "The proposal is rejected."
-            case "again":
-                again = page.write(requests.ProposeAgain(number, **data))
-                message = "The change is proposed again, and is waiting for approval."
-                return page.redirect(page.url("proposal_change", id=again.id), message)
-            case "delete":
-                if (now := page.proposal(number).state) != page.request.POST.get("shown_state"):
-                    raise errors.Conflict(
-                        f"Since you opened this page, the proposal has become {now.replace('_', ' ')}."
-                    )
-                page.write(requests.DeleteProposal(str(number), **data))
-                return "The proposal is deleted."
-        raise errors.Invalid("Choose what to do with the proposal.")
-
-    if answer := page.submit(form, act, back):
+    if answer := page.submit(form, partial(_act, page, number), back):
         return answer
     item = page.proposal(number)
     schemas = schemas_of(page, item.keys)
@@ -90,6 +60,37 @@ def review(page: PageRequest) -> HttpResponse:
         or (item.is_own and item.state in ("open", "outdated")),
         back=back,
     )
+
+
+def _act(page: PageRequest, number: int, data: dict[str, Any]) -> str | HttpResponse:
+    match page.request.POST.get("step"):
+        case "approve":
+            page.require(lambda rights: rights.approve, "approve changes")
+            if isinstance(page.backend, HostBackend):
+                page.backend.recheck_people()
+            approval = page.write(requests.Approve(number, **data))
+            if approval.approvals_missing:
+                missing = counted(approval.approvals_missing, "more approval")
+                return f"You have approved the proposal. It needs {missing}."
+            if summary := approval.summary_in(get_current_timezone()):
+                return f"The proposal is approved. {summary}"
+            return f"The proposal is approved, and was applied as revision {approval.revision}."
+        case "reject":
+            page.require(lambda rights: rights.approve, "reject changes")
+            page.write(requests.Reject(number, **data))
+            return "The proposal is rejected."
+        case "again":
+            again = page.write(requests.ProposeAgain(number, **data))
+            message = "The change is proposed again, and is waiting for approval."
+            return page.redirect(page.url("proposal_change", id=again.id), message)
+        case "delete":
+            if (now := page.proposal(number).state) != page.request.POST.get("shown_state"):
+                raise errors.Conflict(
+                    f"Since you opened this page, the proposal has become {now.replace('_', ' ')}."
+                )
+            page.write(requests.DeleteProposal(str(number), **data))
+            return "The proposal is deleted."
+    raise errors.Invalid("Choose what to do with the proposal.")
 
 
 def _status(page: PageRequest, keys: list[str], schemas: SchemaSet, number: int) -> list[Status]:

@@ -1,6 +1,7 @@
 """Show a write, then make it. The page carries the very request that it showed, guards included."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from inspect import getmembers, isclass
 from posixpath import commonpath
@@ -11,7 +12,7 @@ from django.conf import settings
 from django.http import HttpResponse, HttpResponseRedirect
 from msgspec.structs import replace
 
-from cluster_admin.core.page import TRANSIENT_ERRORS, PageRequest
+from cluster_admin.core.page import PAGE_ROWS, TRANSIENT_ERRORS, PageRequest
 from cluster_admin.display.changes import Remark, ShownChange, listed, show_change
 from cluster_admin.display.reports import announce_effect
 from cluster_admin.display.values import label
@@ -21,7 +22,6 @@ from cluster_admin.forms.rollouts import USUAL_ROLLOUT, RolloutForm
 from raftstore.editing import plans
 from raftstore.model import errors, requests
 from raftstore.model.api.keys import WILL_BE_PAUSED, WILL_BE_REPLACED, WILL_END_CANARY
-from raftstore.model.api.schedules import ScheduledItem
 from raftstore.model.flags.rules import is_switched_off
 from raftstore.model.limits import KIB, MAX_BODY_BYTES, MAX_CANARY_KEYS
 from raftstore.model.protections import Protection
@@ -55,6 +55,7 @@ class Plan:
     other_ways: dict[str, str] = field(default_factory=dict)
     # What protections ask of it.
     needs: Protection = field(default_factory=Protection)
+    lacks_rollout: bool = True
 
     @property
     def can_be_canary(self) -> bool:
@@ -81,11 +82,7 @@ def confirm(
     if saved := save_reviewed(page, lambda _, reply: page.redirect(back, done(reply))):
         return saved
     plan = make_plan()
-    try:
-        dry_run(page, plan)
-    except (*TRANSIENT_ERRORS, errors.Unauthenticated):
-        raise
-    except errors.StoreError as error:
+    if error := refusal_of(page, plan):
         is_changed = isinstance(error, errors.Conflict) and {"key", "revision"} <= error.facts.keys()
         changed = f"“{error.facts['key']}” has changed since then. " if is_changed else ""
         page.problem = f"This cannot be done. {changed}{error.detail}"
@@ -133,9 +130,8 @@ def save_reviewed(page: PageRequest, announce: Callable[[Any, Any], HttpResponse
         message = "Your change is waiting for approval. Send the link to this page to a reviewer."
         return page.redirect(page.url("proposal_change", id=reply.id), message)
     if getattr(request, "canary", None):
-        started = [each.key for each in page.canaries(state="running") if each.id == reply.id]
-        url = page.url("canary_change", key=started[0]) if started else page.url("canary_changelist")
-        return HttpResponseRedirect(url)  # a message would stay above the verdict
+        # A message would stay above the verdict.
+        return HttpResponseRedirect(_canary_url(page, request, reply.id))
     response = announce(request, reply)
     if isinstance(request, requests.KeyWrite) and isinstance(reply, requests.Done | requests.Written):
         announce_effect(page, reply.revision)
@@ -146,7 +142,7 @@ def dry_run(page: PageRequest, plan: Plan) -> None:
     """Fills in the plan's changes, with what is pending for their keys. Raises what the write would."""
     if not isinstance(plan.request, requests.KeyWrite):
         return
-    preview = plans.dry_run(page, plan.request)
+    preview, plan.lacks_rollout = plans.dry_run(page, plan.request)
     plan.warning = (preview.warning or "").partition(WILL_BE_REPLACED)[0]
     if preview.changes:
         scope = commonpath([change.key for change in preview.changes])
@@ -165,6 +161,17 @@ def dry_run(page: PageRequest, plan: Plan) -> None:
                 paused.add(change.key)
         _remark_on_pending(page, plan.request, scope, shown, schemas, paused)
         plan.changes = list(shown.values())
+
+
+def refusal_of(page: PageRequest, plan: Plan) -> errors.StoreError | None:
+    """Makes the dry run. It still raises an error that says nothing about the plan."""
+    try:
+        dry_run(page, plan)
+    except (*TRANSIENT_ERRORS, errors.Unauthenticated):
+        raise
+    except errors.StoreError as error:
+        return error
+    return None
 
 
 def review_page(page: PageRequest, plan: Plan, *, template: str = "review", **context: Any) -> HttpResponse:
@@ -192,6 +199,15 @@ def review_page(page: PageRequest, plan: Plan, *, template: str = "review", **co
     )
 
 
+def _canary_url(page: PageRequest, request: Any, id: int) -> str:
+    """A key that already has its new value takes no part in the canary."""
+    key = str(request.ops[0].key if isinstance(request, requests.Txn) else request.key)
+    with suppress(errors.StoreError):
+        if page.canary(key).id == id:
+            return page.url("canary_change", key=key)
+    return page.url("canary_changelist")
+
+
 def _rollout_form(page: PageRequest, plan: Plan) -> RolloutForm:
     """It has errors only if the person has asked for a rollout."""
     if page.request.POST.get("step") in ROLLOUT_STEPS:
@@ -207,7 +223,7 @@ def _refuse_ending_unseen_canary(page: PageRequest, request: Any) -> None:
     running = page.canaries(state="running")
     unseen = {key: each for each in running if str(each.id) not in seen for key in each.keys}
     try:
-        changes = plans.dry_run(page, request).changes if unseen else []
+        changes = plans.dry_run(page, request).preview.changes if unseen else []
     except errors.StoreError:
         return  # the write says why, or turns out to be a repeat
     if canary := next((unseen[change.key] for change in changes if change.key in unseen), None):
@@ -217,7 +233,8 @@ def _refuse_ending_unseen_canary(page: PageRequest, request: Any) -> None:
 
 def _ask_for_approval(page: PageRequest, plan: Plan) -> None:
     """Under a protection, Save becomes a proposal."""
-    plan.needs = needs = plans.required_review(page, plan.request, [each.key for each in plan.changes])
+    needs = plans.required_review(page, plan.request, [each.key for each in plan.changes])
+    plan.needs = needs = needs if plan.lacks_rollout else replace(needs, rollout=None)
     if needs.approvals or needs.rollout:
         approvals = needs.approvals or 1
         people = "another person has" if approvals == 1 else f"{approvals} other people have"
@@ -247,9 +264,9 @@ def _remark_on_pending(
 ) -> None:
     """`paused` are the flags whose scheduled changes the request pauses, which its warning says."""
     starts_at, ttl = getattr(request, "apply_at", None), getattr(request, "ttl", None)
-    scheduled: list[ScheduledItem] = list(page.scheduled(scope))
-    for item in sorted(scheduled, key=lambda item: item.apply_at):
-        if item.key in shown and item.key not in paused and item.status == "pending" and not item.obstacle:
+    for item in page.each(requests.ListScheduled(scope, soonest=True)):
+        has_room = item.key in shown and len(shown[item.key].remarks) < PAGE_ROWS
+        if has_room and item.key not in paused and item.status == "pending" and not item.obstacle:
             value = "a secret value" if item.secret else label(item.raw or b"null", schemas.of(item.key))
             effect = "comes before yours" if starts_at and item.apply_at < starts_at else "will replace yours"
             if item.edit:

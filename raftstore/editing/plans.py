@@ -5,10 +5,9 @@ person agrees, send that same request, so that its guards cover what was shown.
 """
 
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 from datetime import datetime
 from posixpath import commonpath
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -55,37 +54,34 @@ def prepare(store: Store, request: KeyWrite[Any], *, checks_types: bool = True) 
             check_unpublished(store, puts)
 
 
-def dry_run(store: Store, request: KeyWrite[Any]) -> Preview:
+class Trial(NamedTuple):
+    """`lacks_rollout` says that a protection requires one, and that the write is not exempt."""
+
+    preview: Preview
+    lacks_rollout: bool
+
+
+def dry_run(store: Store, request: KeyWrite[Any]) -> Trial:
     """Prepares the request in place, and returns its changes in the order of their keys.
 
     It raises what the write would, except that a comment, an approval or a rollout may still be missing.
     """
     prepare(store, request)
-    trial = replace(request, comment=request.comment or "...")
+    trial, lacks_rollout = replace(request, comment=request.comment or "..."), False
     try:
         preview = store.preview(trial)
-    except (ApprovalRequired, RolloutRequired):
+    except (ApprovalRequired, RolloutRequired) as error:
+        lacks_rollout = isinstance(error, RolloutRequired)
         preview = store.preview(replace(trial, propose=True))
     preview.changes.sort(key=lambda change: change.key)
-    return preview
+    return Trial(preview, lacks_rollout)
 
 
 def required_review(store: Store, request: Write[Any], keys: Collection[str]) -> Protection:
-    """What protections ask of a write to `keys`. It has a `rollout` only if the write lacks that.
-
-    Cancelling a temporary change or a canary needs no review.
-    """
+    """What protections ask of a write to `keys`. Cancelling a temporary change or a canary needs nothing."""
     if not (keys and isinstance(request, Reviewable) and getattr(request, "keep", True)):
         return Protection()
-    needed = review_under(store.protections(commonpath(list(keys))), keys)
-    if needed.rollout and isinstance(request, KeyWrite):
-        try:
-            with suppress(ApprovalRequired):
-                store.preview(replace(request, comment="...", propose=False))
-        except RolloutRequired:
-            return needed
-        return replace(needed, rollout=None)
-    return needed
+    return review_under(store.protections(commonpath(list(keys))), keys)
 
 
 def review_under(protections: Iterable[ProtectionItem], keys: Collection[str]) -> Protection:

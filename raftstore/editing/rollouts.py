@@ -1,7 +1,7 @@
 """The steps of a rollout, as people type and read them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from raftstore.formats.conversion import is_percentage
 from raftstore.model.api.canaries import CanaryItem, CanaryOptions
@@ -25,8 +25,13 @@ def show_steps(steps: Sequence[float]) -> str:
     return ", ".join(f"{step:g}" for step in steps)
 
 
-def progress(item: CanaryItem) -> str:
+def share(item: CanaryItem, show_number: Callable[[str], str] = str) -> str:
+    """Such as "10% of visitors", or "10%, split by tenant"."""
+    whom = " of visitors" if item.by == "id" else f", split by {item.by}"
+    return f"{show_number(f'{item.percent:g}')}%{whom}"
+
+
+def progress(item: CanaryItem, show_number: Callable[[str], str] = str) -> str:
     """Such as "10% of visitors (step 2 of 4)"."""
-    details = [f"step {item.step} of {len(item.steps)}"] if len(item.steps) > 1 else []
-    details += [f"split by {item.by}"] if item.by != "id" else []
-    return f"{item.percent:g}% of visitors" + (f" ({', '.join(details)})" if details else "")
+    step = f" (step {item.step} of {len(item.steps)})" if len(item.steps) > 1 else ""
+    return share(item, show_number) + step

@@ -31,6 +31,7 @@ MAX_RUNNING_CANARIES_EACH = 20
 MAX_CANARY_S = 7 * 86_400
 MAX_CANARY_STEPS = 10
 MAX_CANARY_KEYS = 100
+MAX_SLOWDOWN = 1000
 # Of one canary, for each guard. Beyond that, the leader counts a sample of them.
 MAX_REMEMBERED_VISITORS = 2000
 # In one worker, or hanging at once. That is more than the samples of all steps come to.

@@ -125,6 +125,19 @@ def test_pending_changes_are_in_order_of_time_with_whole_differences(admin, stor
     assert words == ["first", "now", "second", "second", "third"]
 
 
+def test_a_keys_page_links_to_the_pending_changes_that_do_not_fit(admin, store, prefix):
+    store.schedule(f"{prefix}/below", 1, TOMORROW - timedelta(hours=1))
+    for minutes in range(51):
+        store.schedule(prefix, minutes, TOMORROW + timedelta(minutes=minutes), comment=f"Step {minutes}.")
+
+    page = admin.open("key/change/", key=prefix)
+
+    assert "Step 49." in page and "Step 50." not in page and f"{prefix}/below" not in page
+    assert "Step 50." in page.follow("And more").follow("Next page »")
+    for item in store.scheduled(prefix):
+        store.cancel_scheduled(item.id)
+
+
 @pytest.mark.parametrize(("action", "expected"), [("End now", "usual"), ("Make permanent", "sale")])
 def test_a_temporary_change_is_ended(admin, store, prefix, action, expected):
     store.put(prefix, "usual")

@@ -36,7 +36,7 @@ def test_a_rollout_that_no_token_may_promote_says_so_while_it_runs(config, store
 
 
 def test_a_canary_is_listed_kept_and_cancelled(config, store, prefix):
-    assert "on 25% of visitors" in config("set @/a 2 --canary 25 --canary-for 1h --min-requests 5").out
+    assert "rolled out to 25%." in config("set @/a 2 --canary 25 --canary-for 1h --min-requests 5").out
     config("set @/b 2 --canary 10")
     first, _ = config("canary list @ --json").json["items"]
     assert (first["state"], first["seconds"], first["min_requests"]) == ("running", 3600, 5)
@@ -54,7 +54,7 @@ def test_a_rollout_takes_steps_a_split_and_a_slowdown(config, store, prefix):
 
     item = store.canary(f"{prefix}/a")
     assert (item.steps, item.seconds, item.by, item.max_slowdown) == ([1, 10, 50, 90], 300, "tenant", 3)
-    assert "on 1% of visitors, then 10%, then 50%, then 90%" in started.out
+    assert "to 1%, then 10%, then 50%, then 90%" in started.out
     assert "1% (1/4)" in config("canary list @").out
 
 

@@ -77,7 +77,7 @@ def test_a_promotion_or_an_import_can_be_rolled_out(config, store, staging, pref
 
     shown = config(f"{line} --canary 10,50").out
 
-    assert "+ @/b = 2" in shown and "on 10% of visitors, then 50%" in shown
+    assert "+ @/b = 2" in shown and "to 10%, then 50%" in shown
     assert values(store, prefix) == {}
     store.end_canary(f"{prefix}/b", keep=True)
     assert "2 unchanged. Nothing was written" in config(f"{line} --canary 10,50 --wait").out

@@ -101,7 +101,7 @@ def test_a_dry_run_applies_declarations_that_are_not_published(store, prefix):
 
     txn = Txn([Put(f"{prefix}/port", Raw(b"26")), Put(f"{prefix}/password", Raw(b'"x"'))])
 
-    assert [change.secret for change in plans.dry_run(store, txn).changes] == [True, False]
+    assert [change.secret for change in plans.dry_run(store, txn).preview.changes] == [True, False]
     assert [op.secret for op in txn.ops] == [None, True]
     with pytest.raises(Invalid, match=r"not valid for Mail\.port"):
         plans.dry_run(store, PutKey(Raw(b'"x"'), f"{prefix}/port"))
@@ -111,6 +111,6 @@ def test_a_protected_write_can_be_tried_before_it_has_its_comment_and_approvals(
     store.protect(f"{prefix}/money", 2, comment_required=True)
     request = PutKey(Raw(b"1"), f"{prefix}/money/fee")
 
-    assert [change.key for change in plans.dry_run(store, request).changes] == [request.key]
+    assert [change.key for change in plans.dry_run(store, request).preview.changes] == [request.key]
     assert plans.required_review(store, request, [request.key]) == Protection(2, True)
     assert plans.required_review(store, request, [f"{prefix}/other"]) == Protection()

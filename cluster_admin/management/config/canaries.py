@@ -80,17 +80,15 @@ def options_of(args: Namespace, name: str = "canary", *, needs_split: bool = Tru
         if given or waits or (args.by and needs_split):
             raise Invalid(f"The options of a rollout need --{name}. Add it, as in --{name} 1,10,50.")
         return None
-    if args.max_slowdown is not None and not args.max_slowdown > 1:
-        raise Invalid(
-            "--max-slowdown must be above 1. With 2, the canary ends if requests take twice as long."
-        )
     if waits and args.propose:
         raise Invalid(
             "--wait cannot be used with --propose. After the approval, run raft_config canary wait."
         )
     # Nodes of release 0.2.0 know only `percent`.
     given |= {"steps": args.canary} if len(args.canary) > 1 else {"percent": args.canary[0]}
-    return CanaryOptions(**given, by=args.by or "")
+    options = CanaryOptions(**given, by=args.by or "")
+    options.check()
+    return options
 
 
 def show_start(store: Store, args: Namespace, out: Output, key: str, reply: Accepted) -> None:
@@ -100,7 +98,7 @@ def show_start(store: Store, args: Namespace, out: Output, key: str, reply: Acce
         _await_verdict(store, out, key, reply.id)
     else:
         later = "".join(f", then {step:g}%" for step in args.canary[1:])
-        line = f"The change is being tried on {args.canary[0]:g}% of visitors{later}."
+        line = f"The change is being rolled out to {args.canary[0]:g}%{later}."
         out.result({"key": key, "id": reply.id}, line)
 
 
@@ -147,8 +145,9 @@ def _await_verdict(store: Store, out: Output, key: str, id: int) -> None:
     try:
         if out.is_terminal and not out.is_json:
             out.redraw(([[_trying(item)], *_results(item)] for item in running), is_transient=True)
-        for line, _ in groupby(map(_trying, running)):
-            out.note(line)
+        else:
+            for line, _ in groupby(map(_trying, running)):
+                out.note(line)
     except KeyboardInterrupt:
         raise KeyboardInterrupt("The rollout goes on. To roll it back, use canary cancel.") from None
     item = _fetch(store, key, id)

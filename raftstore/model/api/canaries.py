@@ -18,7 +18,7 @@ from raftstore.model.api.base import (
 )
 from raftstore.model.api.reports import SideCounts, StepCounts
 from raftstore.model.errors import Invalid
-from raftstore.model.limits import MAX_CANARY_S, MAX_CANARY_STEPS, MAX_NAME_CHARS, MAX_REVISION
+from raftstore.model.limits import MAX_CANARY_S, MAX_CANARY_STEPS, MAX_NAME_CHARS, MAX_REVISION, MAX_SLOWDOWN
 
 CanaryState = Literal["running", "rolled_back", "promoted", "inconclusive"]
 # It is below 100, because the new value is compared with the other visitors' results.
@@ -38,7 +38,7 @@ class CanaryOptions(Struct, frozen=True, forbid_unknown_fields=True, omit_defaul
     min_requests: Annotated[int, Meta(ge=1, le=MAX_REVISION)] = 100
     steps: tuple[Share, ...] = ()
     by: Annotated[str, Meta(max_length=MAX_NAME_CHARS)] = ""
-    max_slowdown: Annotated[float, Meta(gt=1, le=1000)] = DEFAULT_MAX_SLOWDOWN
+    max_slowdown: Annotated[float, Meta(gt=1, le=MAX_SLOWDOWN)] = DEFAULT_MAX_SLOWDOWN
 
     @property
     def percents(self) -> tuple[float, ...]:
@@ -48,6 +48,11 @@ class CanaryOptions(Struct, frozen=True, forbid_unknown_fields=True, omit_defaul
     def check(self) -> None:
         if self.steps and self.percent is not None:
             raise Invalid("Give a canary either `percent` or `steps`, not both.")
+        if not 1 < self.max_slowdown <= MAX_SLOWDOWN:
+            raise Invalid(
+                f"The slowdown that is allowed must be above 1, and at most {MAX_SLOWDOWN:,}. With 2, the "
+                "canary ends if requests take twice as long."
+            )
         if len(self.steps) > MAX_CANARY_STEPS:
             raise Invalid(f"A rollout can have at most {MAX_CANARY_STEPS} steps.")
         if any(share >= following for share, following in pairwise(self.steps)):
