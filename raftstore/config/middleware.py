@@ -9,8 +9,8 @@ from typing import Any, TypeVar, cast
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction, sync_to_async
 
 from raftstore.config.authentication import has_session
+from raftstore.config.caches import guard_fragment_cache
 from raftstore.config.contexts import request_context
-from raftstore.config.fragments import guard_fragment_cache
 from raftstore.config.mirror.canaries import Sender
 from raftstore.config.mirror.memory import Pin, current_pin, memory
 from raftstore.config.privacy import guard_page_cache, keep_private, mark_personal
