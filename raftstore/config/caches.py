@@ -1,42 +1,76 @@
-"""Keeps a part of a template that depended on the person out of the `{% cache %}` tag's cache."""
+"""Keeps Django's caches from serving a page or a fragment once a flag has changed.
 
-from copy import copy
+Each is stored with a stamp of all the flags, since noting which ones it read would slow every read down. The
+cache keys stay Django's own, because projects delete entries by them. A personal fragment is never stored.
+"""
+
 from functools import cache
 from typing import Any
+from zlib import crc32
 
-from raftstore.config.mirror.memory import current_pin
+from raftstore.config.mirror.memory import current_pin, memory
 from raftstore.config.privacy import personal_reads
+from raftstore.config.worker import worker
 
 
-class _PersonalFragment(Exception):
-    """Carries the rendered text past the tag's code that would store it."""
+def _stamp() -> str | None:
+    if memory.fields and not (memory.is_open and memory.fields[-1].current):
+        worker.settle(worker.start())
+    return memory.flags_stamp(current_pin.get())
 
 
-class _WatchedNodes:
-    def __init__(self, nodes: Any) -> None:
-        self._nodes = nodes
+class _FragmentCache:
+    """Stands in for the cache during one rendering of a `{% cache %}` tag."""
 
-    def render(self, context: Any) -> Any:
-        before = personal_reads(request := current_pin.get().request)
-        text = self._nodes.render(context)
-        if personal_reads(request) > before:
-            raise _PersonalFragment(text)
-        return text
+    def __init__(self, backend: Any) -> None:
+        self._backend, self._request = backend, current_pin.get().request
+        self._stamp, self._personal_reads = _stamp(), personal_reads(self._request)
+
+    def get(self, key: str) -> Any:
+        found = self._backend.get_many([key, f"{key}.flags"])
+        return (
+            found[key] if key in found and found.get(f"{key}.flags") == self._stamp_for(found[key]) else None
+        )
+
+    def set(self, key: str, text: str, timeout: int | None) -> None:
+        if self._stamp and (self._stamp, self._personal_reads) == (_stamp(), personal_reads(self._request)):
+            self._backend.set_many({key: text, f"{key}.flags": self._stamp_for(text)}, timeout)
+
+    def _stamp_for(self, text: str) -> str:
+        """It covers the text, since another process may have written only one of the two entries so far."""
+        return f"{self._stamp} {crc32(text.encode(errors='replace'))}"
+
+
+class _FragmentCaches:
+    def __init__(self, backends: Any) -> None:
+        self._backends = backends
+
+    def __getitem__(self, alias: str) -> _FragmentCache:
+        return _FragmentCache(self._backends[alias])
 
 
 @cache
-def guard_fragment_cache() -> None:
-    """Django offers no hook between rendering a fragment and storing it."""
-    from django.templatetags.cache import CacheNode
+def guard_caches() -> None:
+    """Django offers no hook between finding an entry and serving it, or making one and storing it."""
+    from django.middleware.cache import FetchFromCacheMiddleware, UpdateCacheMiddleware
+    from django.templatetags import cache as tag
 
-    render_and_store = CacheNode.render
+    fetch, store = FetchFromCacheMiddleware.process_request, UpdateCacheMiddleware.process_response
 
-    def render(node: Any, context: Any) -> Any:
-        watched = copy(node)
-        watched.nodelist = _WatchedNodes(node.nodelist)
-        try:
-            return render_and_store(watched, context)
-        except _PersonalFragment as fragment:
-            return fragment.args[0]
+    def process_request(self: Any, request: Any) -> Any:
+        page, stamp = fetch(self, request), _stamp()
+        request._raftstore_stamp = stamp
+        if page is None or (stamp and getattr(page, "_raftstore_stamp", None) == stamp):
+            return page
+        request._cache_update_cache = True
+        return None
 
-    CacheNode.render = render  # type: ignore[method-assign, assignment]
+    def process_response(self: Any, request: Any, response: Any) -> Any:
+        # A page during which a flag changed, or was first declared, matches no stamp.
+        stamp = getattr(request, "_raftstore_stamp", None)
+        response._raftstore_stamp = stamp if stamp and stamp == _stamp() else None
+        return store(self, request, response)
+
+    FetchFromCacheMiddleware.process_request = process_request  # type: ignore[method-assign]
+    UpdateCacheMiddleware.process_response = process_response  # type: ignore[method-assign]
+    tag.caches = _FragmentCaches(tag.caches)  # type: ignore[attr-defined, assignment]

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction, sync_to_async
 
 from raftstore.config.authentication import has_session
-from raftstore.config.caches import guard_fragment_cache
+from raftstore.config.caches import guard_caches
 from raftstore.config.contexts import request_context
 from raftstore.config.mirror.canaries import Sender
 from raftstore.config.mirror.memory import Pin, current_pin, memory
@@ -80,7 +80,7 @@ class ConfigMiddleware:
     def __init__(self, get_response: Callable[[Any], Any]) -> None:
         self._get_response, memory.serves_requests = get_response, True
         guard_page_cache()
-        guard_fragment_cache()
+        guard_caches()
         self._is_async = iscoroutinefunction(get_response)
         if self._is_async:
             markcoroutinefunction(self)

@@ -1,13 +1,16 @@
 """A person gets the same answer as a request, as a user and in a task, and no cache shares it."""
 
 import asyncio
+from itertools import count
 from types import SimpleNamespace
 
 import pytest
 from django.contrib.auth.models import AnonymousUser, User
 from django.core import checks
 from django.core.cache import cache
+from django.core.cache.utils import make_template_fragment_key
 from django.http import Http404, HttpResponse, StreamingHttpResponse
+from django.middleware.cache import FetchFromCacheMiddleware, UpdateCacheMiddleware
 from django.template import RequestContext, Template
 from django.utils.asyncio import async_unsafe
 from django.utils.functional import SimpleLazyObject
@@ -28,6 +31,7 @@ from raftstore.config import (
 )
 from raftstore.config.fields import schema_of
 from raftstore.config.mirror.memory import memory
+from raftstore.config.worker import worker
 from raftstore.contrib.rest_framework import FlagRequired
 from tests.cluster.harness import wait_until
 
@@ -57,6 +61,7 @@ def shop(prefix, settings):
         new = Flag()
         billing = Flag(by="tenant", public=True)
         size = Targeted(1)
+        banner: str = ""
 
     settings.ALLOWED_HOSTS = ["testserver"]
     settings.RAFTSTORE_USER_CONTEXT = tenant_of
@@ -192,6 +197,76 @@ def test_only_a_fragment_that_depends_on_nobody_is_cached(shop, request_of):
 
     with shop.override(new=STAFF):
         assert [page(request_of(user)).text for user in (ANN, BOB)] == ["True 1 <True>", "False 1 <False>"]
+
+
+def in_a_fragment(render):
+    template = Template("{% load cache %}{% cache 60 part %}{{ render }}{% endcache %}")
+    return ConfigMiddleware(
+        lambda request: HttpResponse(
+            template.render(RequestContext(request, {"render": lambda: render(request).text}))
+        )
+    )
+
+
+CACHES = {
+    "view": lambda view: ConfigMiddleware(cache_page(60)(view)),
+    "site": lambda view: ConfigMiddleware(UpdateCacheMiddleware(FetchFromCacheMiddleware(view))),
+    "outside": lambda view: UpdateCacheMiddleware(ConfigMiddleware(FetchFromCacheMiddleware(view))),
+    "fragment": in_a_fragment,
+}
+
+
+@pytest.mark.parametrize("cached", CACHES.values(), ids=CACHES)
+def test_what_is_cached_lasts_until_a_flag_changes(shop, store, write, request_of, cached):
+    def visit(user=BOB):
+        return page(request_of(user)).text
+
+    cache.clear()
+    renderings = count(1)
+    page = cached(lambda request: HttpResponse(f"{shop.new.enabled_for(request)} {next(renderings)}"))
+    write(new=True)
+    assert visit() == "True 1"
+
+    write(banner="Sale")
+    worker.reset()  # as after a restart
+    assert visit() == "True 1"
+
+    write(new=False)
+    assert visit() == visit() == "False 2"
+    with shop.override(new=True):
+        assert visit() == "True 3"
+    write(new=STAFF)
+    assert [visit(ANN), visit(BOB)] == ["True 4", "False 5"]
+
+    write(new=False)
+    assert visit() == "False 6"
+    store.start_canary(shop.new.key, True, percent=50, seconds=30)
+    wait_until(lambda: any(visit(User(pk=pk)).startswith("True") for pk in range(1, 30)))
+
+
+@pytest.mark.parametrize("cached", CACHES.values(), ids=CACHES)
+def test_what_was_rendered_while_a_flag_changed_is_not_served_again(shop, store, write, request_of, cached):
+    def view(request):
+        if is_on := shop.new.enabled_for(request):
+            revision = store.put(shop.new.key, False).revision
+            wait_until(lambda: memory.revision >= revision)
+        return HttpResponse(str(is_on))
+
+    cache.clear()
+    write(new=True)
+
+    assert [cached(view)(request_of(BOB)).text for _ in range(2)] == ["True", "False"]
+
+
+def test_a_fragment_can_still_be_deleted_by_its_key(shop, request_of):
+    cache.clear()
+    renderings = count(1)
+    page = in_a_fragment(lambda request: HttpResponse(str(next(renderings))))
+    assert page(request_of(BOB)).text == page(request_of(BOB)).text == "1"
+
+    cache.delete(make_template_fragment_key("part"))
+
+    assert page(request_of(BOB)).text == "2"
 
 
 def test_the_page_cache_is_safe_without_the_middleware(shop, request_of):

@@ -11,12 +11,13 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
+from hashlib import sha256
 from typing import Any, Literal
 from weakref import ref
 
 from django.dispatch import Signal
 
-from raftstore.config.fields import UNSHARED, Field, ParsedValue
+from raftstore.config.fields import UNSHARED, Field, ParsedValue, TargetedField
 from raftstore.config.mirror.canaries import Canary, Participant, Sender
 from raftstore.config.mirror.loading import LoadedValues
 from raftstore.config.mirror.position import ClusterIdentity, ClusterPosition
@@ -91,6 +92,8 @@ class Memory:
         self.changed_revision = 0
         self.overridden: list[str] = []
         self._read: set[Field] = set()
+        # Empty until it is needed, and again after each change.
+        self._flags_hash = ""
         # Weak, since a streamed body that is never sent is never released. A WeakSet is too slow.
         self._held: set[ref[Pin]] = set()
 
@@ -110,6 +113,7 @@ class Memory:
 
     def declare(self, fields: Iterable[Field]) -> None:
         with self.lock:
+            self._flags_hash = ""
             for field in fields:
                 self.fields.append(field)
                 self.by_key.setdefault(field.key, []).append(field)
@@ -203,7 +207,7 @@ class Memory:
                 continue
             for pin in pins:
                 pin.values.setdefault(field, old)
-            field.value, field.current = UNSHARED, new
+            field.value, field.current, self._flags_hash = UNSHARED, new, ""
             self._outdate_canary(field)
             if old:
                 changed.append(field)
@@ -228,7 +232,7 @@ class Memory:
             self.test_overrides += 1
             for field, parsed in values.items():
                 field.test_overrides.append(parsed)
-                field.value = UNSHARED
+                field.value, self._flags_hash = UNSHARED, ""
         self.send_changed(values)
 
     def end_test_override(self, values: Mapping[Field, ParsedValue]) -> None:
@@ -237,6 +241,7 @@ class Memory:
                 # Overrides of concurrent tests need not end in the order in which they began.
                 stack = field.test_overrides
                 stack.pop(max(n for n, other in enumerate(stack) if other is parsed))
+            self._flags_hash = ""
         self.send_changed(values)
         with self.lock:
             self.test_overrides -= 1
@@ -319,6 +324,21 @@ class Memory:
             if parsed is None or (isinstance(parsed.value, Targeting) and parsed.value.needs_context):
                 return True
         return False
+
+    def flags_stamp(self, pin: Pin) -> str | None:
+        """The same in every process whose flags and their canaries are. None if the pin may see others."""
+        with self._mutex:
+            held = (field for field, parsed in pin.values.items() if parsed is not UNDECIDED)
+            if any(isinstance(field, TargetedField) for field in held):
+                return None
+            if not self._flags_hash:
+                flags = (field for field in self.fields if isinstance(field, TargetedField))
+                values = ((flag.key, [flag.current, *flag.test_overrides][-1]) for flag in flags)
+                listed = sorted({(key, parsed.raw) for key, parsed in values if parsed})
+                self._flags_hash = sha256(repr(listed).encode()).hexdigest()[:16]
+            live = (field for field, each in self.canaries.items() if each.log.is_leased(time.monotonic()))
+            tried = sorted({field.key for field in live if isinstance(field, TargetedField)})
+            return " ".join([self._flags_hash, *tried])
 
     def copy_pin(self, pin: Pin) -> Pin:
         """A pin at the same revision, to be released by itself."""
