@@ -66,7 +66,7 @@ class KeyForm(forms.Form):
     ) -> None:
         """A key that is not alone is one row of a table. `wanted` names an editor to use if it can be.
 
-        `is_kept_secret` is for a key that is not set, and was a secret when it was deleted.
+        `is_kept_secret` is for a key that is not set, and that the cluster would store as a secret.
         """
         super().__init__(None if data is None else data.copy(), prefix=f"k{place}")
         self.fields |= _HIDDEN_FIELDS

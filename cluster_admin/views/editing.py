@@ -22,7 +22,6 @@ from raftstore.model import errors, requests
 from raftstore.model.api.base import Accepted
 from raftstore.model.api.keys import Item
 from raftstore.model.keys import check_key
-from raftstore.model.limits import MAX_PAGE_ITEMS
 from raftstore.model.schemas import KeySchema, as_secret
 from raftstore.model.values import json_type
 from raftstore.model.wording import counted
@@ -90,9 +89,7 @@ class _Edit:
         secret_keys = declared_secrets()
         found = {key: items[key] if key in items else find_key(page, key) for key in keys}
         absent = [key for key in keys if found[key] is None]
-        kept = set(
-            page.each(requests.ListSecrets(commonpath(absent), limit=MAX_PAGE_ITEMS)) if absent else ()
-        )
+        kept = page.call(requests.LookUpKeys(absent)).unset_secrets if absent else []
         for place, key in enumerate(keys):
             item, schema = found[key], schemas.of(key)
             if key in secret_keys:  # also before its declaration is published

@@ -130,6 +130,7 @@ def plan_import(
         named = {*contents.values, *contents.masked}
         secret = matching("secret", secret_globs, named, prefix)
         secret.update(secret_keys, parsed.secret_keys(prefix, lowercase))
+        current.look_up_secrecy(values)
         ops: dict[str, Put | Delete] = {
             key: Put(key, current.as_stored(key, value), key in secret or None)
             for key, value in values.items()

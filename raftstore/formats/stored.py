@@ -1,5 +1,6 @@
 """What an import, an export and a comparison must know of a store's keys."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 from msgspec import UNSET, Raw, UnsetType
@@ -9,8 +10,8 @@ from raftstore.formats.syntax.json_text import is_same
 from raftstore.model.api.base import Difference
 from raftstore.model.api.keys import Item
 from raftstore.model.flags.rules import split_as_declared
-from raftstore.model.limits import MAX_PAGE_ITEMS
-from raftstore.model.requests import Delete, ListSecrets, Put
+from raftstore.model.limits import MAX_LOOKUP_KEYS, MAX_PAGE_ITEMS
+from raftstore.model.requests import Delete, ListSecrets, LookUpKeys, Put
 from raftstore.model.schemas import SchemaSet
 from raftstore.store.interface import Store, published_schemas
 
@@ -38,6 +39,13 @@ class StoredKeys:
         """Deleted ones too, since they stay secret."""
         marked = self._store.each(ListSecrets(self._prefix, limit=MAX_PAGE_ITEMS))
         return {*marked, *(key for key, item in self.items.items() if item.secret)}
+
+    def look_up_secrecy(self, keys: Iterable[str]) -> None:
+        """Adds to `secrets` those of the keys that are not set, and that would be stored as secrets."""
+        unset = [key for key in keys if key not in self.items]
+        for start in range(0, len(unset), MAX_LOOKUP_KEYS):
+            found = self._store.call(LookUpKeys(unset[start : start + MAX_LOOKUP_KEYS]))
+            self.secrets.update(found.unset_secrets)
 
     def lasting(self) -> dict[str, Item]:
         """The items, with the values that their temporary changes will restore."""

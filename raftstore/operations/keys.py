@@ -19,7 +19,7 @@ from raftstore.operations.canary_plans import changed_ops, plan_canary
 from raftstore.operations.core.attempt import Attempt, Plan, operation
 from raftstore.operations.flag_rules import check_effect, check_rules, with_declared_split
 from raftstore.operations.imports import plan_bases
-from raftstore.operations.naming import check_new_keys
+from raftstore.operations.naming import check_new_keys, misspelt_secret
 from raftstore.operations.preconditions import check_tags
 from raftstore.operations.validation import (
     MAX_INLINE_COST,
@@ -64,7 +64,7 @@ def put_key(attempt: Attempt, request: requests.PutKey) -> Plan:
         write = plan_edit(attempt, key, edit, request.secret, keeps_deadline=request.ttl is None)
     else:
         value = with_declared_split(attempt, key, check_value(value))
-        write = WriteKeys([plan_put(attempt, key, value, request.secret)], stamp)
+        write = WriteKeys([plan_put(attempt, key, value, _asked(state, key, request.secret))], stamp)
     if planned_at and not request.canary:
         write = replace(write, planned_at=planned_at)
     [op] = ops = write.ops
@@ -200,6 +200,11 @@ def plan_put(
     return KeyOp(key, value, secret)
 
 
+def _asked(state: State, key: str, secret: bool | None) -> bool | None:
+    """A slip in a secret's name asks for secrecy, unless the caller says otherwise."""
+    return True if secret is None and misspelt_secret(state, key) else secret
+
+
 def _plan_secrecy(attempt: Attempt, key: str, asked: bool | None, is_secret: bool) -> bool | None:
     """How the write marks its key, given what the caller has asked for."""
     state, principal = attempt.node.state, attempt.principal
@@ -298,7 +303,7 @@ def _plan_txn(attempt: Attempt, request: requests.Txn) -> WriteKeys:
             key = principal.writable_key(given.key)
             try:
                 value = with_declared_split(attempt, key, _checked(key, given))
-                op = plan_put(attempt, key, value, marked.get(key), later)
+                op = plan_put(attempt, key, value, _asked(attempt.node.state, key, marked.get(key)), later)
             except SchemaViolation as error:
                 refusals.add(error)
                 continue

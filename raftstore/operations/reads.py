@@ -23,11 +23,12 @@ from raftstore.model.schemas import marks_of
 from raftstore.model.values import json_type
 from raftstore.operations.core.attempt import Attempt, Lookup, operation
 from raftstore.operations.core.paging import shown, take_page
+from raftstore.operations.naming import misspelt_secret
 from raftstore.state.documents import Record, Summary
 from raftstore.state.keys import no_such_key
 from raftstore.state.revisions import TEMPORARIES
 from raftstore.state.schemas import DECLARED_BY_FOLDER, SCHEMAS
-from raftstore.state.secrets import was_secret
+from raftstore.state.secrets import is_secret, was_secret
 from raftstore.state.state import State
 from raftstore.storage import history
 from raftstore.storage.database import read_summary
@@ -96,7 +97,10 @@ def look_up_keys(attempt: Attempt, request: requests.LookUpKeys) -> Lookup | Awa
     def reply(me: Identity, revision: int, page: list[Found], following: str | None) -> FoundKeys:
         if (size_bytes := sum(map(_size, page))) > PIECE_BYTES:
             attempt.require_reply_budget(size_bytes)
-        return FoundKeys(revision, [item_of(attempt, found) for found in page], following, me)
+        state = attempt.node.state
+        unset = (key for key in keys if key not in state.keys.records)
+        secret = [key for key in unset if is_secret(state, key) or misspelt_secret(state, key)]
+        return FoundKeys(revision, [item_of(attempt, found) for found in page], following, me, secret)
 
     async def past(revision: int) -> FoundKeys:
         me, _ = await attempt.read(

@@ -11,7 +11,7 @@ from raftstore.state.documents import Signature
 from raftstore.state.imports import IMPORTED
 from raftstore.state.revisions import TEMPORARIES
 from raftstore.state.schedules import SCHEDULED
-from raftstore.state.secrets import MARKS
+from raftstore.state.secrets import MARKS, retire
 from raftstore.state.state import State
 
 
@@ -45,7 +45,7 @@ class CompactHistory(Action, frozen=True, tag="Compact"):
         if summary.version >= versions.COMPACTION_FREES_NAMES:
             for key in ended_canaries(state, self.oldest_ms):
                 state.set(CANARIES, key, None)
-            _forget_deleted_secrets(state)
+            _retire_deleted_secrets(state)
         if self.oldest_audit_ms:
             summary.oldest_audit_ms = min(self.oldest_audit_ms, summary.time_ms)
         detail = fact("history.with_audit") if self.oldest_audit_ms else None
@@ -58,8 +58,8 @@ def ended_canaries(state: State, before_ms: int) -> list[str]:
     return sorted(key for key, canary in state[CANARIES].items() if 0 < canary.ended_ms < before_ms)
 
 
-def _forget_deleted_secrets(state: State) -> None:
-    """A deleted key stays secret while the history, an import or a waiting change knows a value of it."""
+def _retire_deleted_secrets(state: State) -> None:
+    """A deleted key keeps its mark while the history, an import or a waiting change knows a value of it."""
     summary = state.summary
     if summary.deletions_floor > summary.floor_revision:  # the history has deletions that the state has not
         return
@@ -73,6 +73,6 @@ def _forget_deleted_secrets(state: State) -> None:
         *(change.op.key for change in state[SCHEDULED].values()),
         *(op.key for proposal in state[approvals.PROPOSALS].values() for op in proposal.ops),
     }
-    for key in sorted(state[MARKS]):
-        if not (key in state.keys.records or key in state.keys.deleted or key in in_use):
-            state.set(MARKS, key, None)
+    holders = state.keys.records, state.keys.deleted, in_use
+    if unused := [key for key in sorted(state[MARKS]) if not any(key in each for each in holders)]:
+        retire(state, unused)

@@ -4,6 +4,7 @@ A key is secret if a write has marked it so, or a schema over it is `writeOnly`.
 is then secret too. When its secrecy ends, the values from before that moment stay secret.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from hashlib import blake2b
 
@@ -16,10 +17,13 @@ from raftstore.state.documents import ENCRYPTED, KeyOp, Keyring, Signature
 from raftstore.state.state import Index, State, Table
 
 FOREVER = 2**62
+NAME_HASH_BYTES = 8
 
 # By key: its values from before this revision are secret.
 MARKS = Table("secret", int)
-# The same by prefix, where a `writeOnly` schema has been.
+# What a compaction leaves of the marks of deleted secrets. Its one document joins their names' sorted hashes.
+RETIRED = Table("secret-retired", bytes)
+# The same as `MARKS` by prefix, where a `writeOnly` schema has been.
 PREFIX_MARKS = Table("secret-prefix", int)
 # The prefixes whose schemas are `writeOnly`.
 WRITE_ONLY = Index[bool]()
@@ -72,7 +76,7 @@ def is_write_only(state: State, key: str) -> bool:
 
 
 def secret_prefixes(state: State) -> list[str]:
-    """Outside these, only a key in `MARKS` can be secret."""
+    """Outside these, only a key in `MARKS` or `RETIRED` can be secret."""
     return [*state[WRITE_ONLY], *state[PREFIX_MARKS]]
 
 
@@ -82,7 +86,11 @@ def is_secret_to_apply(state: State, key: str) -> bool:
 
 def is_outdated(state: State, ops: Sequence[KeyOp]) -> bool:
     """Whether a value is encrypted, or is not, for a secrecy that its key no longer has."""
-    if state[MARKS] or ((bool(state[WRITE_ONLY]) or state[PREFIX_MARKS]) and _schemas_count(state)):
+    if (
+        state[MARKS]
+        or state[RETIRED]
+        or ((bool(state[WRITE_ONLY]) or state[PREFIX_MARKS]) and _schemas_count(state))
+    ):
         for op in ops:
             if (
                 op.secret is None
@@ -94,10 +102,23 @@ def is_outdated(state: State, ops: Sequence[KeyOp]) -> bool:
 
 
 def mark(state: State, key: str, secret: bool, revision: int) -> None:
-    if secret != is_marked(state, key):
+    if secret != is_marked(state, key) or _is_retired(state, key):
         state.set(MARKS, key, FOREVER if secret else revision)
         if secret:
             encrypt_later(state, key)
+
+
+def retire(state: State, keys: Sequence[str]) -> None:
+    """Frees the marks of deleted keys of which no value is left. Those that are secret stay so."""
+    joined = state[RETIRED].get("", b"")
+    hashes = {joined[start : start + NAME_HASH_BYTES] for start in range(0, len(joined), NAME_HASH_BYTES)}
+    for key in keys:
+        if is_marked(state, key):
+            hashes.add(_name_hash(key))
+        else:
+            hashes.discard(_name_hash(key))
+        state.set(MARKS, key, None)
+    state.set(RETIRED, "", b"".join(sorted(hashes)) or None)
 
 
 def encrypt_later(state: State, prefix: str) -> None:
@@ -189,8 +210,26 @@ def _schemas_count(state: State) -> bool:
     return state.summary.version >= versions.SCHEMAS_MAKE_SECRET
 
 
+def _name_hash(key: str) -> bytes:
+    return blake2b(key.encode(), digest_size=NAME_HASH_BYTES).digest()
+
+
+def _is_retired(state: State, key: str) -> bool:
+    """A later mark takes precedence."""
+    if not (joined := state[RETIRED].get("")) or key in state[MARKS]:
+        return False
+    wanted, starts = _name_hash(key), range(0, len(joined), NAME_HASH_BYTES)
+    place = bisect_left(starts, wanted, key=lambda start: joined[start : start + NAME_HASH_BYTES])
+    return joined.startswith(wanted, place * NAME_HASH_BYTES)
+
+
 def _secret_until(state: State, key: str) -> int:
     until = state[MARKS].get(key, 0)
+    if state[RETIRED]:
+        record = state.keys.records.get(key)
+        # A plain value shows that its key is not retired, which spares most reads the search.
+        if (record is None or record.value.startswith(ENCRYPTED)) and _is_retired(state, key):
+            return FOREVER
     write_only, former = state[WRITE_ONLY], state[PREFIX_MARKS]
     if write_only or former:
         for prefix in prefixes_of(key):

@@ -49,7 +49,7 @@ CLAIMS_ARE_TIMED = 3
 PLAIN_VALUES_ARE_ENCRYPTED = 3
 # A webhook keeps its backlog or is told that it has lost it, and is told only of keys under its prefix.
 WEBHOOKS_HEAR_OF_GAPS = 3
-# A compaction also frees ended canaries, and the names of deleted secrets.
+# A compaction also frees ended canaries, and keeps only hashes of the names of deleted secrets.
 COMPACTION_FREES_NAMES = 3
 # Restoring a prefix rolls back its canaries, also if it changes no key.
 RESTORES_END_CANARIES = 3

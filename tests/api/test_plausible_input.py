@@ -86,6 +86,27 @@ def test_a_key_that_is_nearly_a_setting_gets_its_name_as_a_warning(fast, prefix)
     assert warning(f"{prefix}/page_sise", fast.granted(write=[f"{prefix}/page_sise"])) == ""
 
 
+def test_a_slip_in_a_published_secrets_name_is_stored_as_a_secret(fast, prefix):
+    secret = {"schema": {"x-raftstore-declared": True, "writeOnly": True}}
+    for name in ("api_key", "database_pass", "pin"):
+        fast.ok("PUT", f"schemas/{prefix}/{name}", secret)
+    fast.ok("PUT", f"schemas/{prefix}/api_keys", {"schema": {"x-raftstore-declared": True}})
+    slips = [f"{prefix}/{name}" for name in ("api_kye", "API-KEY", "apikey", "api_ke", f"{prefix}/api_key")]
+    slips += [f"{prefix}s/api_key", f"{prefix}.api_key", f"{prefix}/PIN"]
+    others = [f"{prefix}/{name}" for name in ("api_keys", "api_key_id", "api_key2", "database_port", "min")]
+
+    found = fast.ok("POST", "lookup", {"keys": [*slips, "database_pass", *others]})
+    warning = fast.ok("PUT", f"keys/{slips[0]}", {"value": "hunter2"})["warning"]
+    fast.ok("POST", "txn", {"ops": [put(key, "hunter2") for key in slips[1:] + others]})
+    fast.put(public := f"{prefix}/api_kex", 1, secret=False)
+    fast.put(public, 2)
+
+    assert found["unset_secrets"] == [*slips, "database_pass"]
+    assert f"Did you mean '{prefix}/api_key'?" in warning and "is stored as a secret" in warning
+    items = fast.ok("POST", "lookup", {"keys": [*slips, *others, public]})["items"]
+    assert [item["key"] for item in items if item.get("secret")] == slips
+
+
 def test_a_password_may_not_be_the_user_name(fast, prefix):
     def is_refused(*request):
         return "same as the user name" in fast.refused(400, *request)["detail"]

@@ -149,6 +149,16 @@ def test_a_plan_does_not_show_the_new_value_of_a_deleted_secret(store, prefix, p
     assert [(d.secret, bool(d.raw)) for d in planned.differences] == [(False, True), (True, False)]
 
 
+def test_an_import_neither_shows_nor_stores_in_clear_a_misspelt_secret(store, prefix, plan):
+    store.set_schema(f"{prefix}/api_key", {"x-raftstore-declared": True, "writeOnly": True})
+
+    apply_import(store, planned := plan({"api_kye": "hunter2"}))
+
+    assert [(d.secret, bool(d.raw)) for d in planned.differences] == [(True, False)]
+    assert store.get(f"{prefix}/api_kye").secret
+    assert "is stored as a secret" in planned.notes[0]
+
+
 def test_a_secret_glob_that_matches_nothing_is_taken_for_a_typing_error(plan):
     with pytest.raises(Invalid, match="matches no key"):
         plan({"password": "hunter2"}, secret_globs=["pasword"])

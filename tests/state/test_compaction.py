@@ -4,10 +4,12 @@ import pytest
 
 from raftstore.model.api.reports import CanaryCounts
 from raftstore.state import secrets
+from raftstore.state.actions import Stale
 from raftstore.state.backups import ROUTINE_KINDS, RecordBackup, edit_count
 from raftstore.state.canaries import CANARIES, CanaryRecord
 from raftstore.state.canary_actions import StartCanary, StepCanary, StopCanary
 from raftstore.state.documents import OPERATOR, KeyOp
+from raftstore.state.encryption import EncryptValues
 from raftstore.state.history import CompactHistory, Note
 from raftstore.state.state import Table
 from tests.state.applying import Applying
@@ -18,7 +20,7 @@ CIPHERTEXT = b"\0secret"
 @pytest.mark.parametrize(
     ("version", "kept"), [(3, {"live", "back", "late"}), (2, {"live", "back", "late", "gone"})]
 )
-def test_a_deleted_secret_is_forgotten_once_nothing_holds_a_value_of_it(version, kept):
+def test_a_deleted_secrets_name_is_freed_once_nothing_holds_a_value_of_it(version, kept):
     applying = Applying(version)
     for key in ("live", "gone", "back", "late"):
         applying.put(key, CIPHERTEXT, True)
@@ -29,6 +31,43 @@ def test_a_deleted_secret_is_forgotten_once_nothing_holds_a_value_of_it(version,
     applying.do(CompactHistory(latest))
 
     assert applying.state[secrets.MARKS].keys() == kept
+    assert secrets.is_secret(applying.state, "gone")
+
+
+def delete_and_compact(applying, keys):
+    for key in keys:
+        applying.put(key, None)
+    applying.do(CompactHistory(applying.put("latest", b"1")))
+
+
+def test_deleted_secrets_stay_secret_for_a_few_bytes_each():
+    applying, keys = Applying(), [f"secret/{number}" for number in range(40)]
+    sizes = []
+    for part in keys[:20], keys[20:]:
+        for key in part:
+            applying.put(key, CIPHERTEXT, True)
+        applying.do(EncryptValues(part, {}))
+        delete_and_compact(applying, part)
+        sizes.append(applying.state.live_bytes)
+
+    assert sizes[1] - sizes[0] <= 20 * secrets.NAME_HASH_BYTES + 1
+    assert all(secrets.is_secret(applying.state, key) for key in keys)
+    assert not any(secrets.is_secret(applying.state, f"{key}x") for key in keys)
+    assert isinstance(applying.put(keys[0], b'"in clear"'), Stale)
+
+
+def test_a_freed_secret_that_is_made_public_stays_public():
+    applying = Applying()
+    applying.put("a", CIPHERTEXT, True)
+    delete_and_compact(applying, ["a"])
+
+    first = applying.put("a", b"1", False)
+    applying.put("a", b"2", False)
+    applying.put("a", None)
+    assert not secrets.was_secret(applying.state, "a", first)
+
+    delete_and_compact(applying, [])
+    assert not (secrets.is_secret(applying.state, "a") or applying.state[secrets.RETIRED])
 
 
 def test_a_canary_that_ended_before_the_cut_is_freed():

@@ -70,12 +70,16 @@ class Folder(Reply):
 
 
 class FoundKeys(Reply):
-    """If `next` is set, the reply was full after that key. Ask for the remaining keys at this `revision`."""
+    """If `next` is set, the reply was full after that key. Ask for the remaining keys at this `revision`.
+
+    `unset_secrets` are the keys that are not set now, and whose values would be stored as secrets.
+    """
 
     revision: int
     items: list[Item]
     next: str | None
     me: Identity
+    unset_secrets: list[str] = []
 
 
 class Written(Reply):

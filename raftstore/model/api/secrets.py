@@ -10,7 +10,7 @@ class KeyNames(Reply):
 
 
 class ListSecrets(Paged[KeyNames]):
-    """List the names of the secret keys. Deleted keys are included, because they stay secret."""
+    """List the names of the secret keys. Deleted ones are included until their deletion is compacted."""
 
     route = Route("GET", "secrets", KeyNames)
     prefix: str = ""
