@@ -1,6 +1,6 @@
 """Finds all that a project declares."""
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from django.apps import apps
@@ -34,7 +34,12 @@ def find_targeted(key: str) -> Targeted[Any] | None:
 def public_flags() -> dict[str, Targeted[Any]]:
     """The flags and targeted values that browsers may see, by key."""
     _discover_once(tuple(settings.INSTALLED_APPS))
-    return {field.key: getattr(field.owner, field.name) for field in memory.fields if field.spec.public}
+    return _public_among(tuple(memory.fields))
+
+
+@lru_cache(1)
+def _public_among(fields: tuple[Field, ...]) -> dict[str, Targeted[Any]]:
+    return {field.key: getattr(field.owner, field.name) for field in fields if field.spec.public}
 
 
 @cache

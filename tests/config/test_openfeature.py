@@ -135,6 +135,14 @@ def test_the_bulk_etag_varies_with_the_context_and_the_rules(shop, ofrep, write)
     assert ofrep(json={"context": {"country": "DE"}}, headers=unchanged).status_code == 200
 
 
+def test_ofrep_gives_the_same_answers_for_a_large_context(shop, ofrep):
+    small = ofrep(json={"context": {"country": "DE"}}).json()
+    large = ofrep(json={"context": {"country": "DE", "groups": [*map(str, range(1000))]}}).json()
+
+    assert large == small
+    assert [flag["value"] for flag in large["flags"]] == [True, "hello"]
+
+
 @pytest.mark.parametrize(
     "body",
     [
