@@ -147,13 +147,13 @@ def _tried(state: FlagState, rules: StoredRules, person_form: PersonForm) -> str
         state.key, rules, partial(label, schema=state.schema.plain), is_flag=state.schema.is_flag
     )
     try:
-        value, reason, number = targeting.evaluate(person_form.context(rules.rules))
+        decision = targeting.evaluate(person_form.context(rules.rules))
     except errors.Invalid as error:
         return error.detail
-    if number:
-        return f"This person gets {value}, from rule {number}: {audience(rules.rules, number - 1)}."
-    why = "the rules are switched off" if reason == "DISABLED" else "no rule matches"
-    return f"This person gets {value}, because {why}."
+    if number := decision.rule:
+        return f"This person gets {decision.value}, from rule {number}: {audience(rules.rules, number - 1)}."
+    why = "the rules are switched off" if decision.reason == "DISABLED" else "no rule matches"
+    return f"This person gets {decision.value}, because {why}."
 
 
 def _request(page: PageRequest, state: FlagState, value: Raw, timing: TimingForm) -> requests.PutKey:

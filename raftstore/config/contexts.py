@@ -13,11 +13,11 @@ from django.db import connections
 from django.dispatch import receiver
 from django.utils.functional import SimpleLazyObject, empty
 from django.utils.module_loading import import_string
+from msgspec import Struct
 
 from raftstore.config.authentication import pending_authenticators, user_of
 from raftstore.config.options import option
-from raftstore.config.privacy import guard_page_cache
-from raftstore.model.flags.context import Attribute, Context, as_attribute
+from raftstore.model.flags.context import Attribute, Context, Subject, as_attribute
 
 T = TypeVar("T")
 log = logging.getLogger("raftstore.config")
@@ -27,7 +27,7 @@ _named = cache(option)
 _plain_getattr = object.__getattribute__
 
 
-def context_of(who: Any, current: Any = None) -> Context:
+def context_of(who: Any, current: Any = None) -> Subject:
     """`who` is a request, a user or another model instance, an id, a dict of attributes or a context.
 
     The user of the `current` request stands for that request, which knows more about them.
@@ -37,15 +37,17 @@ def context_of(who: Any, current: Any = None) -> Context:
     elif not hasattr(who, "META"):
         if hasattr(who, "pk") or hasattr(who, "is_authenticated"):
             return UserContext(who)
-        if isinstance(who, Context):
+        if isinstance(who, Subject):
             return who
         return Context.of(None, who) if hasattr(who, "keys") else Context(who)
     # A request has one context, whichever wrapper it is passed in, until someone logs in or out.
     request = getattr(who, "_request", who)
     context: RequestContext | None = getattr(request, "_raftstore_context", None)
     user = getattr(request, "user", None)
-    if context is None or context.request is not request or context.given_user is not user:
+    if context is None:
         context = request._raftstore_context = RequestContext(request, user)
+    elif context.request is not request or context.given_user is not user:
+        context = request._raftstore_context = RequestContext(request, user, context.personal_reads)
     return context
 
 
@@ -88,13 +90,14 @@ _OF_USER: dict[str, Callable[[Any], Attribute]] = {
 }
 
 
-class ForgivingContext(Context):
+class ForgivingContext(Subject):
     """Another context, in which an attribute that raises is logged and counts as missing."""
 
-    __slots__ = ("_context",)
+    __slots__ = ("_context", "_known")
 
-    def __init__(self, context: Context) -> None:
-        self._context, self._known = context, {}
+    def __init__(self, context: Subject) -> None:
+        self._context = context
+        self._known: dict[str, Attribute] = {}
 
     def get(self, name: str) -> Attribute:
         if name not in self._known:
@@ -114,16 +117,16 @@ class _ProjectAttributes(ForgivingContext):
         super().__init__(context)
 
 
-def _describe(option_name: str, subject: Any) -> tuple[Context, Collection[str]]:
+def _describe(option_name: str, subject: Any) -> tuple[Subject, Collection[str]]:
     """The attributes, and their names as far as they show."""
     function = context_function(option_name)
     given = (function and subject is not None and function(subject)) or {}
-    if isinstance(given, Context):
+    if isinstance(given, Subject):
         return given, ()
     return Context.of(None, attributes := dict(given.items())), attributes
 
 
-class UserContext(Context):
+class UserContext(Subject):
     _attributes: _ProjectAttributes | None = None
 
     def __init__(self, user: Any) -> None:
@@ -147,17 +150,17 @@ class UserContext(Context):
         return self._attributes
 
 
-class RequestContext(Context):
+class RequestContext(Struct, Subject, eq=False):
     """`view` is needed only without a URLconf."""
 
-    __slots__ = ("_attributes", "_person", "_user", "given_user", "request", "view")
-
-    def __init__(self, request: Any, given_user: Any) -> None:
-        guard_page_cache()  # in case the project has no ConfigMiddleware
-        self.request, self.given_user, self._user = request, given_user, empty
-        self.view: Any = None
-        self._person: UserContext | None = None
-        self._attributes: _ProjectAttributes | None = None
+    request: Any
+    given_user: Any
+    # How often the response has depended on the person so far.
+    personal_reads: int = 0
+    view: Any = None
+    _user: Any = empty
+    _person: UserContext | None = None
+    _attributes: _ProjectAttributes | None = None
 
     def get(self, name: str) -> Attribute:
         if name in _OF_USER:

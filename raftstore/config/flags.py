@@ -12,11 +12,11 @@ from django.dispatch import Signal
 from raftstore.config.contexts import ForgivingContext, RequestContext, context_of, request_context
 from raftstore.config.fields import UNSHARED, Lifecycle, ParsedValue, Spec, TargetedField, Validators
 from raftstore.config.mirror.memory import current_pin, memory
-from raftstore.config.privacy import mark_personal
+from raftstore.config.privacy import guard_page_cache, mark_personal
 from raftstore.config.types.frozen import freeze
 from raftstore.config.types.rule_schemas import Rules
 from raftstore.config.worker import reader, worker
-from raftstore.model.flags.context import Context
+from raftstore.model.flags.context import Context, Subject
 from raftstore.model.flags.evaluation import Decision, Targeting
 from raftstore.model.flags.rules import as_rules, parse_stored
 from raftstore.model.values import decode_value
@@ -30,11 +30,14 @@ _PLAIN = {
     value: Decision(ParsedValue(str(value).lower().encode(), value), "STATIC") for value in (True, False)
 }
 _NOBODY = Context()
+_get_pin = current_pin.get
 
 
 class Targeted(Generic[T]):
     """Reading the attribute gives this object and no value yet, so a decorator can take it at import."""
 
+    # Fetching `_read` from a slot, and calling it afterwards, saves a tenth of a plain flag's time.
+    __slots__ = ("__dict__", "__weakref__", "_read")
     key: str
     field: TargetedField
     _read: Callable[[object], bool | Targeting[ParsedValue]]
@@ -102,22 +105,26 @@ class Targeted(Generic[T]):
         return self._decide(self._read(who), who)
 
     def _decide(self, current: bool | Targeting[ParsedValue], who: object) -> Decision[ParsedValue]:
+        context: Subject | None = None
         if current is True or current is False:
-            decision, context = _PLAIN[current], None
+            decision = _PLAIN[current]
         elif current.needs_context:
-            request = current_pin.get().request
+            request = _get_pin().request
             context = who if type(who) is Context else context_of(who, request)
+            asked = None
+            if type(context) is RequestContext:
+                context.personal_reads += 1
+                if (asked := context.request) is not request:  # the project may have no ConfigMiddleware
+                    guard_page_cache()
             # A user, an id or a context may well have come from the current request.
-            if request is not None and who is not None:
+            if request is not None and request is not asked and who is not None:
                 mark_personal(request)
-            if type(context) is RequestContext and context.request is not request:
-                mark_personal(context.request)
             try:
                 decision = current.evaluate(context)
             except Exception:  # from a function in the caller's own context
                 decision = current.evaluate(context := ForgivingContext(context))
         else:
-            decision, context = current.evaluate(_NOBODY), None
+            decision = current.evaluate(_NOBODY)
         if flag_evaluated.receivers:
             flag_evaluated.send_robust(
                 self.field.owner,
@@ -125,7 +132,7 @@ class Targeted(Generic[T]):
                 value=self.field.unpack(decision.value),
                 reason=decision.reason,
                 rule=decision.rule,
-                context=context or context_of(who, current_pin.get().request),
+                context=context or context_of(who, _get_pin().request),
             )
         return decision
 
@@ -149,7 +156,8 @@ class Flag(Targeted[bool]):
 
     def enabled_for(self, who: object) -> bool:
         """For a request, a user, an id, a dict of attributes or a `Context`."""
-        current = self._read(who)
+        read = self._read
+        current = read(who)
         if (current is True or current is False) and not flag_evaluated.receivers:
             return current
         return self._decide(current, who).value.value is True

@@ -3,18 +3,20 @@
 from functools import cache, wraps
 from typing import Any
 
+from raftstore.config.contexts import request_context
+
 # Each would let a CDN store the response in spite of `Cache-Control: private`.
 _CDN_HEADERS = ("Surrogate-Control", "CDN-Cache-Control", "Cloudflare-CDN-Cache-Control", "X-Accel-Expires")
 _MERGED_HEADERS = frozenset(map(str.lower, ("Cache-Control", "Vary", *_CDN_HEADERS)))
 
 
 def mark_personal(request: Any) -> None:
-    request._raftstore_personal_reads = getattr(request, "_raftstore_personal_reads", 0) + 1
+    request_context(request).personal_reads += 1
 
 
 def personal_reads(request: Any) -> int:
-    """How often the response has depended on the person so far."""
-    return getattr(request, "_raftstore_personal_reads", 0)
+    context = getattr(request, "_raftstore_context", None)
+    return context.personal_reads if context else 0
 
 
 def keep_private(request: Any, response: Any) -> Any:

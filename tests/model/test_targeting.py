@@ -9,7 +9,7 @@ from django.utils.translation import gettext_lazy
 
 from raftstore.model.errors import Invalid
 from raftstore.model.flags.context import Context, warn_once
-from raftstore.model.flags.evaluation import Targeting, _last_digest
+from raftstore.model.flags.evaluation import Decision, Targeting, _last_digest
 from raftstore.model.flags.mistakes import mistakes_in
 from raftstore.model.flags.rules import parse_stored
 from raftstore.model.values import decode_value, encode_value
@@ -100,16 +100,16 @@ def test_the_first_rule_whose_conditions_all_hold_gives_the_value():
     rules = [{"when": {"a": [1], "b": [1]}, "value": "both"}, {"when": {"a": [1]}, "value": None}]
     layout = compiled({"rules": rules, "otherwise": "neither"})
 
-    assert layout.evaluate(Context(a=1, b=1)) == ("both", "TARGETING_MATCH", 1)
-    assert layout.evaluate(Context(a=1, b=2)) == (None, "TARGETING_MATCH", 2)
-    assert layout.evaluate(Context(b=1)) == ("neither", "DEFAULT", None)
+    assert layout.evaluate(Context(a=1, b=1)) == Decision("both", "TARGETING_MATCH", 1)
+    assert layout.evaluate(Context(a=1, b=2)) == Decision(None, "TARGETING_MATCH", 2)
+    assert layout.evaluate(Context(b=1)) == Decision("neither", "DEFAULT", None)
 
 
 def test_rules_that_are_not_enabled_give_otherwise_but_a_flag_gives_false():
     stored = {"enabled": False, "rules": [{"value": True}], "otherwise": True}
 
-    assert compiled(stored).evaluate(Context()) == (True, "DISABLED", None)
-    assert compiled(stored, is_flag=True).evaluate(Context()) == (False, "DISABLED", None)
+    assert compiled(stored).evaluate(Context()) == Decision(True, "DISABLED", None)
+    assert compiled(stored, is_flag=True).evaluate(Context()) == Decision(False, "DISABLED", None)
 
 
 def test_percentages_split_by_the_hash_of_the_first_release():

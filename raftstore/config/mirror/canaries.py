@@ -18,7 +18,7 @@ from raftstore.config.mirror.open_requests import OpenRequests
 from raftstore.config.privacy import mark_personal
 from raftstore.model.api.base import Valued
 from raftstore.model.canary_log import CanaryLog, Visit
-from raftstore.model.flags.context import Context
+from raftstore.model.flags.context import Subject
 from raftstore.model.keys import prefixes_of
 from raftstore.model.limits import MAX_REPORTED_CHARS
 
@@ -162,7 +162,7 @@ class Participant:
             canary.log.end(self, now_s, name)
             canary.open_requests.remove(self)
 
-    def _own_identity(self, canary: Canary, by: str, own: Context | None) -> str:
+    def _own_identity(self, canary: Canary, by: str, own: Subject | None) -> str:
         if (settled := self._settled.get(canary.log.id)) is not None:
             return settled
         if by not in self._identities:
@@ -172,7 +172,7 @@ class Participant:
         return self._identities[by]
 
 
-def _identity(person: Context, by: str) -> str:
+def _identity(person: Subject, by: str) -> str:
     """As for a flag's percentage."""
     found = person.lasting_id() if by == "id" else person.get(by)
     return found if isinstance(found, str) else ""

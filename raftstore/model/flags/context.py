@@ -30,7 +30,21 @@ def warn_once(message: str) -> None:
     logging.getLogger("raftstore.config").warning("%s", message)
 
 
-class Context:
+class Subject:
+    """Whatever rules can ask about."""
+
+    __slots__ = ()
+
+    def get(self, name: str) -> Attribute:
+        """The attribute as rules see it: a string, a set of strings for a list, or None if it is missing."""
+        raise NotImplementedError
+
+    def lasting_id(self) -> Attribute:
+        """The id, for a percentage. A request's visitor is given one here."""
+        return self.get("id")
+
+
+class Context(Subject):
     """An id and any other attributes, as in `Context("42", country="DE")`.
 
     An attribute may be a function without arguments. It is called once, and only if a rule needs it.
@@ -51,7 +65,6 @@ class Context:
         return context
 
     def get(self, name: str) -> Attribute:
-        """The attribute as rules see it: a string, a set of strings for a list, or None if it is missing."""
         if type(given := self._given.get(name)) is str and given:
             return given
         if type(given) is bool:
@@ -87,10 +100,6 @@ class Context:
             _PLAIN.issuperset(map(type, given if type(given) in _LISTS else [given]))
             for given in self._given.values()
         )
-
-    def lasting_id(self) -> Attribute:
-        """The id, for a percentage. A request's visitor is given one here."""
-        return self.get("id")
 
 
 def as_attribute(value: Any) -> Attribute:

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from hashlib import sha256
 from math import ceil
-from typing import Generic, Literal, NamedTuple, TypeVar
+from typing import Generic, Literal, TypeVar
 
 from msgspec import Raw, Struct
 
 from raftstore.model.errors import Invalid
 from raftstore.model.flags.conditions import Test, compile_condition, is_missing, listed_by
-from raftstore.model.flags.context import Context
+from raftstore.model.flags.context import Subject
 from raftstore.model.flags.rules import FALSE, ShortForm, Stored, StoredRule, as_rules
 
 V = TypeVar("V")
@@ -17,7 +17,7 @@ V = TypeVar("V")
 Reason = Literal["STATIC", "TARGETING_MATCH", "SPLIT", "DEFAULT", "DISABLED"]
 
 
-class Decision(NamedTuple, Generic[V]):
+class Decision(Struct, Generic[V], frozen=True):
     """`rule` is the number of the rule that matched, from 1."""
 
     value: V
@@ -64,13 +64,12 @@ class Targeting(Generic[V]):
                 return values
         return [*values, self._fallback.value]
 
-    def evaluate(self, context: Context) -> Decision[V]:
-        get = context.get
-        if self._needs_user and self._rules and get("user_id") is None:
+    def evaluate(self, context: Subject) -> Decision[V]:
+        if self._needs_user and self._rules and context.get("user_id") is None:
             return self._fallback
         for rule in self._rules:
             for name, test in rule.conditions:
-                if (found := get(name)) is None:
+                if (found := context.get(name)) is None:
                     if test is not is_missing:
                         break
                 elif isinstance(test, frozenset):
@@ -81,7 +80,7 @@ class Targeting(Generic[V]):
             else:
                 if (percent := rule.percent) is None:
                     return rule.decision
-                identity = percent and get(rule.by)
+                identity = percent and context.get(rule.by)
                 if identity is None and rule.by == "id":
                     identity = context.lasting_id()
                 if isinstance(identity, str):
