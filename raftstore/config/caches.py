@@ -73,4 +73,4 @@ def guard_caches() -> None:
 
     FetchFromCacheMiddleware.process_request = process_request  # type: ignore[method-assign]
     UpdateCacheMiddleware.process_response = process_response  # type: ignore[method-assign]
-    tag.caches = _FragmentCaches(tag.caches)  # type: ignore[attr-defined, assignment]
+    tag.caches = _FragmentCaches(tag.caches)  # type: ignore[attr-defined]
