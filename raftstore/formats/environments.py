@@ -13,9 +13,8 @@ from raftstore.model.flags.conditions import operators_of, texts_of
 from raftstore.model.flags.rules import as_rules, parse_stored
 from raftstore.model.keys import check_prefix
 from raftstore.model.requests import Delete, Put, WhoAmI
-from raftstore.store.interface import Store
+from raftstore.store.interface import Store, published_schemas
 
-LISTS_IDS = "These rules list ids, which may belong to other users or tenants in this cluster: {}."
 _ID_NAME = re.compile(r"(?:.*[_.])?(?:id|pk|tenant)")
 
 
@@ -53,12 +52,13 @@ def plan_promotion(
     only: Sequence[str] = (),
     exclude: Sequence[str] = (),
     prune: bool = False,
+    copy_ids: bool = False,
     secret_keys: Collection[str] = (),
 ) -> ImportPlan:
     """A plan for `apply_import` that copies from `source`, which is called `name`.
 
-    It leaves out secrets, and keys that have a temporary change on either side. `kept` lists all that it
-    leaves out. To later imports, a promotion is a change like any other.
+    It leaves out secrets, keys that have a temporary change on either side and, without `copy_ids`, those
+    whose rules list other ids. `kept` lists them all. To later imports, it is a change like any other.
     """
     prefix = check_prefix(prefix)
     here, there = _read_both(store, source, prefix, name, secret_keys)
@@ -80,6 +80,8 @@ def plan_promotion(
             reason = "keys that have a temporary change in the other cluster"
         elif key in here.temporary:
             reason = "keys that have a temporary change here"
+        elif value and not copy_ids and _listed_ids(key, here, there) != _listed_ids(key, there, here):
+            reason = "keys whose rules list other ids than here, since an id is someone else in each cluster"
         elif not (value or prune):
             reason = "keys that only this cluster has"
         else:
@@ -89,7 +91,6 @@ def plan_promotion(
         left_out.setdefault(reason, []).append(key)
     for reason, found in left_out.items():
         plan.note(f"The promotion leaves out {reason}: {{}}.", found)
-    plan.note(LISTS_IDS, [op.key for op in plan.ops if isinstance(op, Put) and _lists_ids(op, here, there)])
     return plan
 
 
@@ -100,6 +101,8 @@ def _read_both(
     our_id, here = _read(store, prefix)
     try:
         their_id, there = _read(other, prefix)
+        # In one page, which a cluster that is upgraded later than this one can give too.
+        there.schemas = published_schemas(other, prefix, limit=0)
         their_secrets = set(filter(there.is_secret, here.items.keys() | there.items.keys()))
     except StoreError as error:
         raise type(error)(f"{name}: {error.detail}") from None
@@ -117,17 +120,19 @@ def _read(store: Store, prefix: str) -> tuple[str, StoredKeys]:
     return me.cluster_id, StoredKeys(store, prefix)
 
 
-def _lists_ids(put: Put, *sides: StoredKeys) -> bool:
-    """Whether a rule names people or tenants by something that each cluster's database assigns."""
-    schemas = [side.schemas.of(put.key) for side in sides]
+def _listed_ids(key: str, side: StoredKeys, other: StoredKeys) -> set[tuple[str | bytes, ...]]:
+    """The people and tenants that the rules name by what a database assigns, each with the rule's value."""
+    schemas, item = [side.schemas.of(key), other.schemas.of(key)], side.items.get(key)
     with suppress(Invalid):
-        rules = as_rules(parse_stored(put.value, is_flag=any(each.is_flag for each in schemas))).rules
+        raw = item.raw if item and item.raw else b""
+        rules = as_rules(parse_stored(raw, is_flag=any(each.is_flag for each in schemas))).rules
         splits = {each.marks.by for each in schemas} | {rule.by for rule in rules}
-        return any(
-            name in splits or _ID_NAME.fullmatch(name) or member.isdigit()
+        return {
+            (name, operator, member, bytes(rule.value))
             for rule in rules
             for name, condition in rule.when.items()
             for operator in ("in", "not_in")
             for member in texts_of(operators_of(condition).get(operator, []))
-        )
-    return False
+            if name in splits or _ID_NAME.fullmatch(name) or member.isdigit()
+        }
+    return set()

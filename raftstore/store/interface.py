@@ -536,9 +536,9 @@ class AsyncStore(StoreMethods, AsyncMethods):
         return await self.call(request, idempotency_key=idempotency_key)
 
 
-def published_schemas(store: Store, prefix: str = "") -> SchemaSet:
-    """The schemas at, above and below the prefix."""
-    found = store.each(requests.ListSchemas(prefix, limit=MAX_PAGE_ITEMS))
+def published_schemas(store: Store, prefix: str = "", limit: int = MAX_PAGE_ITEMS) -> SchemaSet:
+    """The schemas at, above and below the prefix. With a `limit` of 0, they come as one page."""
+    found = store.each(requests.ListSchemas(prefix, limit=limit))
     return SchemaSet({item.prefix: item.raw for item in found})
 
 

@@ -107,15 +107,21 @@ def test_secrets_and_temporary_values_are_never_copied(config, store, staging, p
     assert all(f"'{key}'" in ran.err for key in ran.json["kept"]) and "hunter2" not in ran.out + ran.err
 
 
-def test_rules_that_list_ids_get_a_warning_even_in_a_proposal(config, store, staging, prefix, fill):
+def test_a_promotion_changes_no_list_of_ids_unless_it_is_told_to(config, store, staging, prefix, fill):
+    exclusion = {"when": {"tenant": ["globex"]}, "value": False}
     conditions = {"user": {"id": [7]}, "tenant": {"tenant": "acme"}, "team": {"team": {"not_in": [3]}}}
     conditions |= {"country": {"country": ["SE"]}, "age": {"age": {">": 18}}}
     fill(staging, **{name: {"rules": [{"when": when}]} for name, when in conditions.items()})
+    fill(staging, ours=True, shared={"rules": [exclusion, {"percent": 50}]})
+    fill(store, ours={"rules": [exclusion]}, shared={"rules": [exclusion, {"percent": 5}]})
 
-    ran = config("promote @ --from staging --propose --person ann --json")
+    ran = config("promote @ --from staging")
 
-    assert "in this cluster: '@/team', '@/tenant', '@/user'." in ran.err
-    assert values(store, prefix) == {}
+    assert "in each cluster: '@/ours', '@/team', '@/tenant', '@/user'." in ran.err
+    copied = {name: values(staging, prefix)[name] for name in ("age", "country", "shared")}
+    assert values(store, prefix) == copied | {"ours": {"rules": [exclusion]}}
+    ran = config("promote @ --from staging --copy-ids --propose --person ann --json")
+    assert "user" not in values(store, prefix)
     reviewer = store.create_token(prefix, read=[prefix], approve=[prefix])
     config(f"proposal approve {ran.json['id']} --person bob", token=reviewer)
     assert values(store, prefix) == values(staging, prefix)

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from raftstore.formats import apply_import, plan_import, plan_promotion
-from raftstore.model.errors import Invalid, UpgradePending
+from raftstore.model.errors import UpgradePending
 from raftstore.model.rights import Acting
 from raftstore.state.versions import LATEST_VERSION
 from raftstore.storage import database
@@ -277,8 +277,7 @@ def test_imports_work_during_an_upgrade_and_are_remembered_after_it(cluster, tmp
     with Cluster(tmp_path / "staging") as other:
         ours = other.form(1).client()
         assert len(plan_promotion(ours, store, "shop", name="upgraded").ops) == 2
-        with pytest.raises(Invalid, match=r"^earlier: "):
-            plan_promotion(ours, n1.client(), "shop", name="earlier")
+        assert len(plan_promotion(ours, n1.client(), "shop", name="earlier").ops) == 2
     assert_checksums_agree(cluster)
 
     for node in (n1, n3):

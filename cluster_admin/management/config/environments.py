@@ -33,6 +33,7 @@ def add_to(subcommands: Subcommands) -> None:
     arguments.add_repeatable(parser, "--only", "GLOB", "copy only the matching keys (repeatable)")
     arguments.add_repeatable(parser, "--exclude", "GLOB", "leave out the matching keys (repeatable)")
     arguments.add_switch(parser, "--prune", "also delete the keys that the other cluster does not have")
+    arguments.add_switch(parser, "--copy-ids", "also copy the keys whose rules list other ids than here")
     canaries.add_options(parser)
     add_write_options(parser)
 
@@ -67,6 +68,7 @@ def promote(store: Store, args: Namespace, out: Output) -> None:
             only=args.only,
             exclude=args.exclude,
             prune=args.prune,
+            copy_ids=args.copy_ids,
             secret_keys=declared_secrets(),
         )
     carry_out(store, plan, args, out, "Promoted")
