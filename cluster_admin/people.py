@@ -14,14 +14,15 @@ from django.apps import apps
 from django.contrib.admin.models import LogEntry
 from django.contrib.auth import get_user_model
 from django.db import connections, transaction
-from django.db.models.signals import m2m_changed, post_delete, post_save, pre_save
+from django.db.models.signals import m2m_changed, post_delete, post_init, post_save, pre_save
 
 from raftstore.config.options import is_offline
-from raftstore.model.errors import Invalid, StoreError
+from raftstore.model.errors import Invalid, OutcomeUnknown, StoreError, Unavailable
 
 log = logging.getLogger("raftstore.admin")
 # A loss cannot be undone, and code often clears a user's groups just before it adds them again.
 SETTLE_S = 1
+RETRY_S = 30
 
 _timer: threading.Timer | None = None
 
@@ -30,6 +31,7 @@ def connect_signals() -> None:
     users, groups = get_user_model(), apps.get_model("auth", "Group")
     for model in apps.get_models():  # a proxy model sends signals as itself
         if issubclass(model, users):
+            post_init.connect(_on_user_loaded, model)
             pre_save.connect(_on_user_saving, model)
         if issubclass(model, (users, groups)):
             post_save.connect(_on_changed, model)
@@ -54,7 +56,13 @@ def _matters(instance: Any, created: bool = False, update_fields: Any = None, **
     if created or update_fields == {"last_login"}:
         return False
     is_customer = isinstance(instance, get_user_model()) and not getattr(instance, "is_staff", False)
-    return (not is_customer or "is_staff" in (update_fields or ())) and _may_tell()
+    was_staff = hasattr(instance, "_raftstore_was_staff") or "is_staff" in (update_fields or ())
+    return (was_staff or not is_customer) and _may_tell()
+
+
+def _on_user_loaded(instance: Any, **_: Any) -> None:
+    if vars(instance).get("is_staff"):  # the attribute would cost a query if it is deferred
+        instance._raftstore_was_staff = True
 
 
 def _on_user_saving(sender: Any, instance: Any, using: str, **signal: Any) -> None:
@@ -72,7 +80,7 @@ def _on_changed(instance: Any, using: str, **signal: Any) -> None:
 
 
 def _on_admin_action(instance: LogEntry, using: str, **_: Any) -> None:
-    """It catches the user who has just stopped being staff."""
+    """It catches the user who has just stopped being staff, also where `is_staff` is no field."""
     if not (instance.is_change() and _may_tell() and instance.content_type):
         return
     if issubclass(instance.content_type.model_class() or object, get_user_model()):
@@ -92,12 +100,16 @@ def _recheck_soon(former_names: dict[str, str]) -> None:
 
 
 def _recheck(former_names: dict[str, str]) -> None:
-    """If it fails, the next approval checks again."""
+    """It keeps trying during an outage, but no process waits for that. The next approval checks again too."""
     from cluster_admin.backends import HostBackend  # it loads the client, which most processes never need
 
     try:
         HostBackend().recheck_people(former_names)
     except StoreError as error:
         log.warning("Could not tell the configuration store about changed permissions. %s", error.detail)
+        if isinstance(error, Unavailable | OutcomeUnknown):
+            retry = threading.Timer(RETRY_S, _recheck, [former_names])
+            retry.daemon = True
+            retry.start()
     finally:
         connections.close_all()

@@ -103,6 +103,7 @@ from django.db.models.signals import post_migrate
 from django.test.utils import CaptureQueriesContext
 from cluster_admin import people
 from cluster_admin.backends import HostBackend
+from raftstore.client import Unavailable
 
 class Staff(User):
     class Meta:
@@ -136,6 +137,23 @@ group = Group.objects.create(name="editors")
 user.groups.clear()
 user.groups.add(group)
 assert rechecks() == [1], "it saw groups that were being replaced"
+
+demoted = Staff.objects.get()
+demoted.is_staff = False
+demoted.save()
+assert rechecks() == [1], "it missed a user who is no longer staff"
+Staff.objects.get().save()
+assert rechecks() == [], "it ran for a customer"
+
+def recover(_, former_names):
+    if outages:
+        raise outages.pop()
+    told.set()
+
+outages, told, people.RETRY_S = [Unavailable("It is down.")], threading.Event(), 0
+HostBackend.recheck_people = recover
+people._recheck({})
+assert told.wait(30), "it gave up during an outage"
 
 os.environ["RAFTSTORE_OFFLINE"] = "true"
 with CaptureQueriesContext(connection) as queries:
