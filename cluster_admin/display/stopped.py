@@ -14,6 +14,7 @@ from raftstore.model.api.canaries import CanaryOptions
 from raftstore.model.errors import Conflict, StoreError
 from raftstore.model.flags.edits import FlagEdit
 from raftstore.model.protections import Protection, is_as_careful
+from raftstore.model.wording import some_of
 
 MAX_NAMED = 10
 _NOTHING = Protection()
@@ -22,7 +23,7 @@ _NOTHING = Protection()
 def changes_of(page: PageRequest, author: str) -> list[str]:
     """A note for a page that is about to remove this account. Empty if nothing of theirs is waiting."""
     names = [name for name, signer, _ in _waiting(page) if signer == author]
-    return [f"This stops {_listed(names)}."] if names else []
+    return [f"This stops {some_of(names, MAX_NAMED)}."] if names else []
 
 
 def ask_before_protecting(page: PageRequest, prefix: str, needs: Protection) -> None:
@@ -31,7 +32,7 @@ def ask_before_protecting(page: PageRequest, prefix: str, needs: Protection) -> 
     digest = sha256(repr(names).encode()).hexdigest()
     if names and page.data.get("stops") != digest:
         page.data["stops"] = digest
-        raise Conflict(f"This stops {_listed(names)}. Save again to go ahead.")
+        raise Conflict(f"This stops {some_of(names, MAX_NAMED)}. Save again to go ahead.")
 
 
 @contextmanager
@@ -42,7 +43,7 @@ def naming_stopped_changes(page: PageRequest) -> Iterator[None]:
     with suppress(StoreError):  # the write is saved, whatever goes wrong here
         after = {name for name, *_ in _waiting(page)}
         if names := [name for name in before if name not in after]:
-            messages.warning(page.request, f"This has stopped {_listed(names)}.")
+            messages.warning(page.request, f"This has stopped {some_of(names, MAX_NAMED)}.")
 
 
 def _waiting(
@@ -66,8 +67,3 @@ def _waiting(
         yield f"the canary on “{canary.key}”", canary.author, given < max(needs.approvals, skips_rollout)
     for proposal in page.each(ListProposals(prefix, "open", changes=False)):
         yield f"proposal {proposal.id} to change “{proposal.keys[0]}”", proposal.author, False
-
-
-def _listed(names: list[str]) -> str:
-    more = f", and {len(names) - MAX_NAMED:,} more" if len(names) > MAX_NAMED else ""
-    return ", ".join(names[:MAX_NAMED]) + more

@@ -16,7 +16,10 @@ from raftstore.editing.secrets import difference
 from raftstore.model import errors
 from raftstore.model.api.canaries import CanaryItem, EndCanary, ListCanaries
 from raftstore.model.api.keys import LookUpKeys
+from raftstore.model.wording import some_of
 from raftstore.store.interface import published_schemas, schemas_of
+
+TITLE_KEYS = 3
 
 
 def index(page: PageRequest) -> HttpResponse:
@@ -33,9 +36,8 @@ def watch(page: PageRequest) -> HttpResponse:
         statuses(page, [key], published_schemas(page, key))[key],
         page.url("canary_change", key=key),
     )
-    return page.render(
-        "canary", key, **_figures(page), key_status=[each for each in status if each.url != own_url]
-    )
+    figures, others = _figures(page), [each for each in status if each.url != own_url]
+    return page.render("canary", some_of(figures["item"].keys, TITLE_KEYS), **figures, key_status=others)
 
 
 def live(page: PageRequest) -> HttpResponse:

@@ -7,6 +7,7 @@ from math import ceil
 from msgspec.structs import replace
 
 from raftstore.model import requests
+from raftstore.model.api.base import Accepted
 from raftstore.model.clock import to_ms, wall_ms
 from raftstore.model.errors import Invalid, Refusals, SchemaViolation, TooLarge
 from raftstore.model.flags.edits import FlagEdit, edited
@@ -18,7 +19,7 @@ from raftstore.model.values import check_value
 from raftstore.operations.canary_plans import changed_ops, plan_canary
 from raftstore.operations.core.attempt import Attempt, Plan, operation
 from raftstore.operations.flag_rules import check_effect, check_rules, with_declared_split
-from raftstore.operations.imports import plan_bases
+from raftstore.operations.imports import earlier_proposal, plan_bases, propose_once
 from raftstore.operations.naming import check_new_keys, misspelt_secret
 from raftstore.operations.preconditions import check_tags
 from raftstore.operations.validation import (
@@ -153,7 +154,7 @@ def delete_key(attempt: Attempt, request: requests.DeleteKey) -> Plan | Awaitabl
 
 
 @operation
-def txn(attempt: Attempt, request: requests.Txn) -> Plan | Awaitable[Plan]:
+def txn(attempt: Attempt, request: requests.Txn) -> Plan | Awaitable[Plan | Accepted]:
     if not request.ops:
         raise Invalid("A transaction needs at least one operation in `ops`.")
     if max(len(request.ops), len(request.checks)) > MAX_KEYS_PER_REVISION:
@@ -167,9 +168,11 @@ def txn(attempt: Attempt, request: requests.Txn) -> Plan | Awaitable[Plan]:
     check_room(attempt, write.ops, is_kept_aside=request.canary is not None)
     hint = _warning(attempt, write)
     warning = _secrecy_warning(attempt, write.ops) or hint
-    if request.canary:
-        return plan_canary(attempt, write, request.canary, warning)
-    return warn_of_readers(attempt, Plan(write, warning))
+    plan = plan_canary(attempt, write, request.canary, warning) if request.canary else Plan(write, warning)
+    is_proposed_import = request.propose and request.imported and not request.dry_run
+    if is_proposed_import and (earlier := earlier_proposal(attempt, plan)):
+        return propose_once(attempt, plan, earlier)
+    return plan if request.canary else warn_of_readers(attempt, plan)
 
 
 def plan_put(

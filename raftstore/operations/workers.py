@@ -12,6 +12,7 @@ from raftstore.model.errors import Forbidden, NotFound, Unavailable, UpgradePend
 from raftstore.model.keys import covered_by, is_under_any, overlap, spans
 from raftstore.model.limits import MAX_PAGE_ITEMS
 from raftstore.model.times import show_duration
+from raftstore.model.wording import some_of
 from raftstore.node.driver.canaries.monitor import AskReads, AskWorkers
 from raftstore.node.peers import wire
 from raftstore.operations.core.attempt import Attempt, Plan, operation
@@ -85,9 +86,8 @@ async def _with_warning(attempt: Attempt, plan: Plan, write: WriteKeys, keys: se
     ]
     if not named:
         return plan
-    more = f", and {len(named) - MAX_NAMED_KEYS:,} more" if len(named) > MAX_NAMED_KEYS else ""
     warning = (
-        f"Workers still read {', '.join(named[:MAX_NAMED_KEYS])}{more}. Without a stored value they use the "
+        f"Workers still read {some_of(named, MAX_NAMED_KEYS)}. Without a stored value they use the "
         "declared default, or fail if there is none."
     )
     return replace(plan, warning=f"{plan.warning} {warning}" if plan.warning else warning)

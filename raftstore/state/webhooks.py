@@ -125,12 +125,16 @@ class WebhookRecord(Struct, frozen=True):
 
 
 class Notice(Struct, frozen=True):
-    """`recipients` are webhooks, by their `created`. Some get their own `subjects`, under their prefix."""
+    """`recipients` are webhooks, by their `created`. Some get their own `subjects`, under their prefix.
+
+    `keys` are those of a rollout that has several.
+    """
 
     revision: int
     entry: AuditRow
     recipients: tuple[int, ...]
     subjects: Annotated[dict[int, str], Since(3)] = {}
+    keys: Annotated[tuple[str, ...], Since(3)] = ()
 
 
 WEBHOOKS = Table("webhook", WebhookRecord)
@@ -312,7 +316,8 @@ def _notice(event: AuditEvent, subjects: dict[int, str]) -> Notice:
     if action not in EVENT_TYPES and isinstance(detail, str) and len(detail) > MAX_NOTICE_DETAIL_CHARS:
         entry = (action, subject, detail[:MAX_NOTICE_DETAIL_CHARS] + "…", *entry[3:])
     own = {recipient: each for recipient, each in subjects.items() if each != subject}
-    return Notice(event.revision, entry, tuple(subjects), own)
+    keys = tuple(event.keys) if action.startswith("canary.") and len(event.keys) > 1 else ()
+    return Notice(event.revision, entry, tuple(subjects), own, keys)
 
 
 def _subject_for(webhook: WebhookRecord, event: AuditEvent) -> str | None:

@@ -36,6 +36,7 @@ def data_of(state: State, webhook: WebhookRecord, event: WebhookEvent, is_brief:
                 subject=_subject_under(webhook.prefix, content.subjects.get(webhook.created, subject)),
                 detail=describe(_detail_under(webhook.prefix, detail)),
                 id=_id_of(action, detail),
+                keys=[key for key in content.keys if is_under(key, webhook.prefix)],
                 revision=content.revision,
                 author=author,
                 on_behalf_of=person,

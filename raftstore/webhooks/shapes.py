@@ -29,13 +29,17 @@ class ChangesData(AuthoredData, kw_only=True):
 
 
 class AuditData(AuthoredData, kw_only=True):
-    """`revision` was the cluster's at that moment. `id` is a proposal's or a scheduled change's."""
+    """`revision` was the cluster's at that moment. `id` is a proposal's or a scheduled change's.
+
+    For a rollout of several keys, `keys` are those under the webhook's prefix.
+    """
 
     revision: int
     action: str
     subject: str
     detail: str
     id: int | None = None
+    keys: list[str] = []
 
 
 class GapData(Struct):

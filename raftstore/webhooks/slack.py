@@ -8,6 +8,7 @@ from msgspec import Raw
 
 from raftstore.model.api.base import Difference
 from raftstore.model.names import blank_unprintable
+from raftstore.model.wording import some_of
 from raftstore.webhooks.shapes import AuditData, AuthoredData, ChangesData, GapData, Payload
 
 LISTED_CHANGES = 5
@@ -59,7 +60,8 @@ def _lines(payload: Payload) -> list[str]:
         lines = _changes(data)
     elif isinstance(data, AuditData):
         wording = SENTENCES.get(payload.type, "Audit log: {action} of {subject}, by {who}")
-        sentence = wording.format(who=_who(data), action=data.action, subject=data.subject or "every key")
+        subject = some_of(data.keys, LISTED_CHANGES) or data.subject or "every key"
+        sentence = wording.format(who=_who(data), action=data.action, subject=subject)
         detail = _clipped(data.detail.removesuffix("."), MAX_TEXT_CHARS)
         lines = [f"{sentence} ({detail})." if detail else f"{sentence}."]
     else:

@@ -79,6 +79,7 @@ def test_a_folder_is_rolled_out_as_a_whole_with_the_steps_that_were_typed(admin,
     assert (item.keys, item.steps, item.seconds) == ([key, f"{prefix}/l"], [0.5, 5], 120)
     assert (item.by, item.max_slowdown) == ("tenant", 1.5)
     assert all(text in started for text in ("0.5%, split by tenant (step 1 of 2)", "new k", "new l"))
+    assert f"{key}, {prefix}/l" in started
     assert "is trying this value" in admin.open("key/change/", key=f"{prefix}/l")
 
     reverting = admin.open("history/restore/", prefix=prefix, revision=store.get(f"{prefix}/l").revision)

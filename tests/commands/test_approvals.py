@@ -27,6 +27,24 @@ def test_ci_proposes_a_file_and_a_person_approves_it(config, refused, gateway, s
     assert "approved by ann" in config("history --prefix @").out
 
 
+def test_a_job_that_runs_twice_leaves_one_open_proposal(config, gateway, store, prefix):
+    def propose(data, *options, **more):
+        line = "import - --format json --prefix @ --propose --json"
+        return config(line, *options, stdin=data, **more).json["id"]
+
+    plain, secret = b'{"a": 2}', b'{"a": 2, "pw": "hunter2"}'
+    variants = (plain,), (b'{"a": 3}',), (plain, "--canary=10"), (secret, "--secret=pw")
+    first = [propose(*each) for each in variants]
+    assert [propose(*each) for each in variants] == first and len(set(first)) == 4
+
+    ci = store.create_token(f"{prefix}-ci", write=[prefix])
+    blind = [propose(secret, "--secret=pw", token=ci) for _ in range(3)]
+    assert [store.proposal(each).state for each in blind] == ["outdated", "outdated", "open"]
+
+    config(f"proposal approve {first[1]} --person ann", token=gateway)
+    assert store.proposal(propose(plain, "--force")).state == "open"
+
+
 @pytest.mark.parametrize(
     "line", ["set @/a 2", "delete @/a", "delete --prefix @", "revert --prefix @ --to {}"]
 )

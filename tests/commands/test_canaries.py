@@ -58,6 +58,16 @@ def test_a_rollout_takes_steps_a_split_and_a_slowdown(config, store, prefix):
     assert "1% (1/4)" in config("canary list @").out
 
 
+def test_an_unchanged_value_is_not_rolled_out(config, store, prefix):
+    config("set @/a 2")
+    config("set @/for_now 2 --ttl 1h")
+
+    assert "nothing to roll out" in config("set @/a 2 --canary 10 --wait").out
+    config("set @/for_now 2 --canary 10")
+
+    assert [item.key for item in store.canaries(prefix)] == [f"{prefix}/for_now"]
+
+
 def test_no_secret_of_a_rollout_is_listed(config, store, prefix):
     store.put(f"{prefix}/b", "old", secret=True)
     store.start_rollout({f"{prefix}/a": 1, f"{prefix}/b": "hunter2"}, CanaryOptions())

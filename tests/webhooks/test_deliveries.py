@@ -138,6 +138,16 @@ def test_a_webhook_hears_of_a_rollout_only_by_the_keys_under_its_prefix(store, h
     assert outside not in json.dumps(events)
 
 
+def test_a_rollouts_events_name_all_of_its_keys(store, hook, prefix):
+    receiver, slack, keys = hook(), hook(format="slack"), [f"{prefix}/{name}" for name in "abcdefg"]
+
+    store.start_rollout(dict.fromkeys(keys, 1), CanaryOptions())
+    store.end_canary(keys[0])
+
+    assert [event["data"]["keys"] for event in receiver.take(2)] == [keys, keys]
+    assert f"{', '.join(keys[:5])}, and 2 more" in slack.take(1)[0]["text"]
+
+
 def test_a_410_switches_a_webhook_off_until_it_is_resumed(store, hook, prefix):
     gone, skipping = hook(410), hook(410)
     first = store.put(prefix, 1).revision

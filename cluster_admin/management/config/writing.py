@@ -13,7 +13,7 @@ from cluster_admin.management.display import time_of
 from cluster_admin.management.output import Output
 from cluster_admin.management.subcommands import Subcommands
 from raftstore.editing.flags import FlagState
-from raftstore.editing.plans import prepare, timed
+from raftstore.editing.plans import find_key, prepare, timed
 from raftstore.formats.conversion import convert, is_percentage, parse_percent
 from raftstore.formats.refusals import naming_key
 from raftstore.formats.syntax.json_text import parse_json
@@ -99,6 +99,10 @@ def write(store: Store, args: Namespace, out: Output, request: PutKey) -> None:
     if args.dry_run:
         show_dry_run(store, [request], out)
         return
+    if request.canary and _changes_nothing(store, request):
+        line = " already has that value, so there is nothing to roll out."
+        out.result({"key": key, "applied": False}, (key, "cyan"), line)
+        return
     reply = store.call(request)
     if isinstance(reply, Accepted) and request.canary:
         canaries.show_start(store, args, out, key, reply)
@@ -113,6 +117,14 @@ def write(store: Store, args: Namespace, out: Output, request: PutKey) -> None:
     else:
         out.result(document, "Set ", (key, "cyan"), f" ({what}) at revision {reply.revision}{lasting}.")
     out.warn(reply.warning)
+
+
+def _changes_nothing(store: Store, request: PutKey) -> bool:
+    """The cluster works out the new value, since the request may be an edit."""
+    item = find_key(store, request.key)
+    if not (item and item.raw) or item.expires_at or request.secret not in (None, item.secret):
+        return False
+    return store.preview(request).changes[0].raw == item.raw
 
 
 def delete(store: Store, args: Namespace, out: Output) -> None:
