@@ -27,8 +27,6 @@ from raftstore.store.interface import Store
 FIND_TIMEOUT_S = 3
 WORK_TIMEOUT_S = 6
 PROBE_TIMEOUT_S = 0.4
-# The first cluster version that knows a person by an id. Nodes of an earlier one may refuse it.
-PERSON_IDS_VERSION = 3
 NO_ACCESS = "Until that is corrected, groups without a valid entry give no access to the configuration store."
 # What each of Django's permissions allows, with its name among a token's permissions.
 _PERMISSIONS = {
@@ -78,8 +76,7 @@ class HostBackend:
         except Invalid as error:
             raise Unavailable(error.detail) from None
         status = _client(address, FIND_TIMEOUT_S).cluster()
-        person_id = str(request.user.pk) if status.cluster_version >= PERSON_IDS_VERSION else ""
-        acting = Acting(request.user.get_username(), self.rights(request), person_id)
+        acting = Acting(request.user.get_username(), self.rights(request), str(request.user.pk))
         client = _client(address, WORK_TIMEOUT_S)
         store = ValidatedStore(client.acting(acting), client)
         rights = store.call(WhoAmI(consistency="local")).rights
@@ -104,8 +101,6 @@ class HostBackend:
         if not _can_write():
             return
         client = _client(find_cluster(for_writing=True), FIND_TIMEOUT_S)
-        if client.cluster().cluster_version < PERSON_IDS_VERSION:
-            return
         renamed = [Person(name, id) for id, name in (former_names or {}).items()]
         people = [*renamed, *client.call(ListPeople()).items]
         if people := [replace(person, rights=_present_rights(person)) for person in people]:

@@ -31,8 +31,7 @@ from raftstore.config.locks import lock
 from raftstore.config.options import is_offline
 from raftstore.config.runners import current_test
 from raftstore.config.transactions import KeptLock
-from raftstore.model.api.locks import ClaimPeriod, ClaimRun
-from raftstore.model.errors import MethodNotAllowed, UpgradePending
+from raftstore.model.api.locks import ClaimRun
 from raftstore.model.keys import check_new_key
 from raftstore.model.limits import MAX_TTL_S
 
@@ -67,7 +66,7 @@ def once(
         def run_for(*args: Any, **kwargs: Any) -> _Run:
             own_zone = zone or (_zone(settings.TIME_ZONE) if settings.configured else UTC)
             period = period_at(time.time(), every_s, own_zone)
-            return _Run(name, _arguments(function, by, args, kwargs), every_s, period, retry)
+            return _Run(name, _arguments(function, by, args, kwargs), period, retry)
 
         def blocking(*args: P.args, **kwargs: P.kwargs) -> Any:
             if not (run := run_for(*args, **kwargs)).start():
@@ -99,10 +98,9 @@ def once(
 class _Run:
     """One call's claim. With `retry` it depends on a lock until the run has finished."""
 
-    def __init__(self, name: str, arguments: str, every_s: float, period: Period, retry: bool) -> None:
+    def __init__(self, name: str, arguments: str, period: Period, retry: bool) -> None:
         lock_name = f"{name}/run-{secrets.token_hex(8)}" if retry else ""
         self._request = ClaimRun(period.start, period.end, name, arguments, lock_name)
-        self._older_request = ClaimPeriod(every_s, self._request.job, period.number)
         self._is_repeat = _is_celery_repeat()
         self.stack = ExitStack()
         self.held: HeldLock | None = None
@@ -129,14 +127,7 @@ class _Run:
     @contextmanager
     def _claim(self) -> Iterator[None]:
         store = shared_client(find_cluster())
-        try:
-            store.call(self._request)
-        except (MethodNotAllowed, UpgradePending):
-            if self._request.lock:
-                raise UpgradePending(
-                    "@once with retry=True needs every node to run 0.3.0 or later."
-                ) from None
-            store.call(self._older_request)
+        store.call(self._request)
         yield
         if self._request.lock:
             store.call(replace(self._request, finished=True))
