@@ -45,10 +45,8 @@ def announce_effect(page: PageRequest, revision: int) -> None:
     with suppress(StoreError):
         found = wait_until_in_effect(page, [revision], SAVE_WAIT_S)
         if not found.in_effect:
-            text, url = (
-                " ".join([found.sentence, *lagging(found)]),
-                page.url("worker_changelist", revision=revision),
-            )
+            text = " ".join([found.sentence, *lagging(found)])
+            url = page.url("worker_changelist", revision=revision)
             messages.warning(page.request, format_html('{} <a href="{}">Check again</a>.', text, url))
         elif found.total or found.has_unknown:
             messages.success(page.request, found.sentence)

@@ -99,10 +99,8 @@ def _reported(page: PageRequest, scope: str, schemas: SchemaSet) -> Iterator[tup
 
 def _timed(page: PageRequest, details: KeyDetails) -> Iterator[tuple[str, Status]]:
     for back in details.temporary:
-        tag, url = (
-            f"temporary, ends {from_now(back.expires_at)}",
-            page.url("pending_changelist", prefix=back.key),
-        )
+        tag = f"temporary, ends {from_now(back.expires_at)}"
+        url = page.url("pending_changelist", prefix=back.key)
         yield back.key, Status(tag, f"The previous value is restored on {when(back.expires_at)}.", url)
     for item in sorted(details.scheduled, key=lambda item: item.apply_at):
         planned = f"{who(item)} scheduled a change for {when(item.apply_at)}."

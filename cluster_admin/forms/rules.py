@@ -73,10 +73,8 @@ class RuleForm(ValueForm):
         super().__init__(data, f"r{slot}", editor, rule.value, "They get")
         self.slot, self.row_count = slot, row_count
         percent = self.fields["percent"]
-        percent.label, percent.help_text = (
-            "Share (%)",
-            f"A percentage, or “{REST}”. Leave it empty for everyone.",
-        )
+        percent.label = "Share (%)"
+        percent.help_text = f"A percentage, or “{REST}”. Leave it empty for everyone."
         percent.widget.attrs |= {"placeholder": "everyone", "inputmode": "text"}
         self.initial.update(percent=_share(rule.percent, taken), by=rule.by)
         for row in range(row_count):

@@ -32,10 +32,8 @@ def index(page: PageRequest) -> HttpResponse:
 
 def watch(page: PageRequest) -> HttpResponse:
     key = page.param("key")
-    status, own_url = (
-        statuses(page, [key], published_schemas(page, key))[key],
-        page.url("canary_change", key=key),
-    )
+    status = statuses(page, [key], published_schemas(page, key))[key]
+    own_url = page.url("canary_change", key=key)
     figures, others = _figures(page), [each for each in status if each.url != own_url]
     return page.render("canary", some_of(figures["item"].keys, TITLE_KEYS), **figures, key_status=others)
 

@@ -51,7 +51,7 @@ def edit_keys(
     if edit.is_valid() and (answer := already_scheduled(page, edit.request(), edit.timing)):
         return answer
     # The cluster does not guard a scheduled change, so its conflicts are looked for here.
-    if not (edit.is_scheduled and edit.show_conflicts()):
+    if not (edit.is_valid() and edit.timing.is_scheduled and edit.show_conflicts()):
         if saved := save_reviewed(page, partial(_announce, page, back)):
             return saved
         if page.problem:
@@ -113,10 +113,6 @@ class _Edit:
         return [form for form in self.forms if form.op]
 
     @property
-    def is_scheduled(self) -> bool:
-        return self.is_valid() and bool(self.timing.cleaned_data["apply_at"])
-
-    @property
     def is_touched(self) -> bool:
         return not self.is_valid() or self.timing.has_changed() or any(form.is_touched for form in self.forms)
 
@@ -145,7 +141,7 @@ class _Edit:
         if not self.changed:
             return self._nothing_to_save()
         if any(self.timing.cleaned_data.values()) and not isinstance(self.request(), requests.PutKey):
-            field = "apply_at" if self.is_scheduled else "lasts"
+            field = "apply_at" if self.timing.is_scheduled else "lasts"
             self.timing.add_error(
                 field, "This works only for a new value of one key. Change one key at a time."
             )

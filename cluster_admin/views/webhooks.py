@@ -30,10 +30,9 @@ def replace_webhook(page: PageRequest) -> HttpResponse:
         audit=webhook.audit,
         if_version=webhook.version,
     )
-    form.fields["url"].required = False
-    form.fields[
-        "url"
-    ].help_text = "Leave it empty to keep the URL. Entering one creates a new signing secret."
+    url_field = form.fields["url"]
+    url_field.required = False
+    url_field.help_text = "Leave it empty to keep the URL. Entering one creates a new signing secret."
 
     def act(data: dict[str, Any]) -> str | HttpResponse:
         if url := data.pop("url"):

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Sequence
 from datetime import date, datetime
 from functools import cache, lru_cache
-from typing import Annotated, Any, TypedDict
+from typing import Any, TypedDict
 
 import msgspec
-from msgspec import NODEFAULT, Meta, Raw, Struct
+from msgspec import NODEFAULT, Raw, Struct
 
 from raftstore.config.options import attribute_names
 from raftstore.config.types.frozen import CannotFreeze, freeze
 from raftstore.config.types.rule_schemas import FLAG_WITHOUT_RULES, rules_schema, targeted_schema
 from raftstore.config.types.type_schemas import type_schema
 from raftstore.config.types.validation import Normalizer
-from raftstore.model.api.base import Valued
+from raftstore.model.api.base import Moment, Valued
 from raftstore.model.errors import StoreError
 from raftstore.model.flags.evaluation import Targeting
 from raftstore.model.flags.rules import RULES_FIELDS, ShortForm, parse_stored, split_as_declared
@@ -35,7 +35,6 @@ from raftstore.model.values import decode_value, encode_value
 
 # Stands where there is no value that a read could simply return.
 UNSHARED: Any = object()
-_AWARE = Annotated[datetime, Meta(tz=True)]
 
 Validators = Sequence[Callable[[Any], object]]
 
@@ -100,7 +99,7 @@ class Field:
         self.source = f"{owner.__module__}.{owner.__name__}"
         # A time without an offset would fail only later, when it is compared with `timezone.now()`.
         if not (isinstance(spec.default, datetime) and spec.default.tzinfo is None):
-            kind = _AWARE if kind is datetime else _AWARE | None if kind == datetime | None else kind
+            kind = Moment if kind is datetime else Moment | None if kind == datetime | None else kind
         self.kind = kind
         try:
             check_key(self.key)

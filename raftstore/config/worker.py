@@ -199,10 +199,8 @@ class Worker:
                 if is_stale and self.feed and now - self._awake_at > FROZEN_S:
                     self._thawing_until = now + THAW_S
                     self.start(anew=True)
-        self._awake_at, self._was_following = (
-            now,
-            bool(self.feed and self.feed.watches and not self.feed.error),
-        )
+        self._awake_at = now
+        self._was_following = bool(self.feed and self.feed.watches and not self.feed.error)
 
     def _is_inherited(self) -> bool:
         feed = self.feed

@@ -54,14 +54,14 @@ def prepare(store: Store, request: KeyWrite[Any], *, checks_types: bool = True) 
             check_unpublished(store, puts)
 
 
-class Trial(NamedTuple):
+class DryRun(NamedTuple):
     """`lacks_rollout` says that a protection requires one, and that the write is not exempt."""
 
     preview: Preview
     lacks_rollout: bool
 
 
-def dry_run(store: Store, request: KeyWrite[Any]) -> Trial:
+def dry_run(store: Store, request: KeyWrite[Any]) -> DryRun:
     """Prepares the request in place, and returns its changes in the order of their keys.
 
     It raises what the write would, except that a comment, an approval or a rollout may still be missing.
@@ -74,7 +74,7 @@ def dry_run(store: Store, request: KeyWrite[Any]) -> Trial:
         lacks_rollout = isinstance(error, RolloutRequired)
         preview = store.preview(replace(trial, propose=True))
     preview.changes.sort(key=lambda change: change.key)
-    return Trial(preview, lacks_rollout)
+    return DryRun(preview, lacks_rollout)
 
 
 def required_review(store: Store, request: Write[Any], keys: Collection[str]) -> Protection:

@@ -18,14 +18,7 @@ from raftstore.operations.core.commit import committed, is_repeat, reviewer
 from raftstore.operations.core.paging import numeric_cursor, take_page
 from raftstore.operations.keys import check_room, plan_edit, plan_put
 from raftstore.operations.naming import check_new_keys
-from raftstore.operations.proposal_items import (
-    is_own,
-    item_of,
-    size_of,
-    state_of,
-    summary_of,
-    up_to_date,
-)
+from raftstore.operations.proposal_items import is_own, item_of, size_of, state_of, summary_of, up_to_date
 from raftstore.state import approvals, secrets, versions
 from raftstore.state.accounts import names_people, present_rights
 from raftstore.state.actions import Action

@@ -9,6 +9,7 @@ from django.core.management import CommandError
 
 from raftstore.config import checks
 from raftstore.config.connection import find_other_cluster
+from raftstore.model.api.keys import WILL_END_CANARY
 from raftstore.model.requests import ListImported
 
 
@@ -90,7 +91,7 @@ def test_a_promotion_or_an_import_says_that_it_ends_a_rollout(config, store, sta
     store.start_canary(f"{prefix}/a", 2)
 
     for options in ("--dry-run", ""):
-        assert "ends their running rollouts: '@/a'" in config(f"{line} {options}").err
+        assert f"{WILL_END_CANARY} '@/a'" in config(f"{line} {options}").err
 
 
 def test_secrets_and_temporary_values_are_never_copied(config, store, staging, prefix, fill):

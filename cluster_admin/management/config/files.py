@@ -112,9 +112,6 @@ def carry_out(
     options = {"comment": args.comment, "batches": args.batches, "canary": canary}
     applies = not (args.dry_run or getattr(args, "check", False))
     writes = applies and bool(plan.differences)
-    if plan.ops and not (canary or getattr(args, "check", False)):
-        tried = {key for each in store.canaries(state="running") for key in each.keys}
-        plan.note("Writing these keys ends their running rollouts: {}.", tried & {op.key for op in plan.ops})
     try:
         # Before anything is printed, so that a pipe that closes early cannot stop it.
         if applies:

@@ -5,17 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from raftstore.model.api.base import (
-    Done,
-    Moment,
-    Paged,
-    Read,
-    Reply,
-    Reviewable,
-    Revision,
-    Route,
-    Valued,
-)
+from raftstore.model.api.base import Done, Moment, Paged, Read, Reply, Reviewable, Revision, Route, Valued
 from raftstore.model.api.reports import SideCounts, StepCounts
 from raftstore.model.errors import Invalid
 from raftstore.model.limits import MAX_CANARY_S, MAX_CANARY_STEPS, MAX_NAME_CHARS, MAX_REVISION, MAX_SLOWDOWN

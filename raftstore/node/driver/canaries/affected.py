@@ -80,10 +80,8 @@ class Affected(Struct):
             return alone, shares
         together = evidence_of_steps([(each.first[1], each.first[0], percent) for each, percent in steps])
         if together > alone:
-            new, total = (
-                sum(each.first[1] for each in self.steps),
-                sum(sum(each.first) for each in self.steps),
-            )
+            new = sum(each.first[1] for each in self.steps)
+            total = sum(sum(each.first) for each in self.steps)
             expected = sum(sum(each.first) * percent / 100 for each, percent in steps)
             shares = fact("canary.visitors_of_steps", new=new, total=total, expected=expected)
         return max(together, alone / len(steps)) / 2, shares
