@@ -1,11 +1,15 @@
 """The home page, the history, pending changes and the audit log."""
 
+import re
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 from msgspec import Raw
 
+from cluster_admin.display import audit
 from cluster_admin.display.changes import show_change
+from raftstore import state
 from raftstore.model import requests
 from raftstore.model.api.base import Difference
 from tests.admin.test_browsing import values
@@ -166,6 +170,14 @@ def test_a_change_whose_author_is_revoked_is_not_promised(admin, shared_cluster,
     assert "Something needs attention" in admin.open("../")
     assert "will replace" not in admin.open("key/change/", key=prefix).press("Review", k0_value="v")
     store.cancel_scheduled(accepted.id)
+
+
+def test_each_action_that_the_state_names_has_a_sentence_and_a_filter():
+    source = "".join(path.read_text() for path in Path(state.__file__).parent.glob("*.py"))
+    actions = set(re.findall(r'\.audit\(\s*[\w.]+, "([\w.]+)"', source))
+
+    assert "canary.step" in actions and actions <= audit.SENTENCES.keys()
+    assert {action.partition(".")[0] for action in audit.SENTENCES} == audit.KINDS.keys()
 
 
 def test_the_audit_log_has_sentences_and_filters(admin, store, prefix):
