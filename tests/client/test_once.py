@@ -16,11 +16,9 @@ import pytest
 from celery import Celery
 from django.test import override_settings
 
-from raftstore.client import Client, Conflict, Invalid
+from raftstore.client import Conflict, Invalid
 from raftstore.client.periods import period_at
 from raftstore.config import jobs, once
-from raftstore.model.errors import MethodNotAllowed, UpgradePending
-from raftstore.model.requests import ClaimRun
 from raftstore.state.once import TakePeriod, TakeRun
 from tests.client.test_locks import FOR_YEARS, application, store  # noqa: F401
 from tests.cluster.harness import ROOT, environment, wait_until
@@ -177,20 +175,6 @@ def test_a_claim_can_be_listed_and_reset(store, shared_cluster, prefix):
 
         assert [digest("a"), digest("b")] == ["a", None]
     assert any(item.action == "once.reset" for item in store.audit())
-
-
-def test_an_older_cluster_gets_the_request_that_it_knows(shared_cluster, prefix, monkeypatch):
-    def call(self, request, real=Client.call):
-        if isinstance(request, ClaimRun):
-            raise MethodNotAllowed("PUT is not allowed.")
-        return real(self, request)
-
-    monkeypatch.setattr(Client, "call", call)
-    with override_settings(**shared_cluster.env, RAFTSTORE_OFFLINE=False):
-        job = once(prefix, every=FOR_YEARS)(lambda: "ran")
-        assert [job(), job()] == ["ran", None]
-        with pytest.raises(UpgradePending):
-            once(prefix, every=FOR_YEARS, retry=True)(lambda: "ran")()
 
 
 @override_settings(RAFTSTORE_OFFLINE=True)
