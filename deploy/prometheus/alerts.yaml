@@ -52,7 +52,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "One more failure stops {{ $labels.job }}."
-          description: raftstore raft_status says which member is missing.
+          description: raftstore raft_status says what is wrong.
       - alert: RaftstoreFrequentElections
         expr: max by (job) (increase(raftstore_elections_total[15m])) > 5
         labels: {severity: warning}

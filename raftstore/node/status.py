@@ -56,7 +56,10 @@ async def cluster_status(
         troubles.append("With two voters, the cluster cannot survive a failure. Add a third with raft_join.")
     troubles += _unconfirmed_restores(state)
     restored_ms = max((restore.backup_ms for restore in state[RESTORES].copy().values()), default=0)
-    backups = {member.name: reports[member.id].backups for member in members.members if member.id in reports}
+    by_node = {member.name: reports[member.id].backups for member in members.members if member.id in reports}
+    backups = by_node.get(leader.name) if leader else None
+    if leader and backups:
+        troubles += _backup_troubles(backups, leader.name)
     health: Health = "no_quorum" if leader is None else "degraded" if troubles else "ok"
     backup_ms = state.summary.last_backup_ms
     if (webhooks := webhook_warnings(state)) and not names_webhooks:
@@ -76,7 +79,7 @@ async def cluster_status(
         health=health,
         failures_tolerated=spare,
         last_backup_at=to_datetime(backup_ms) if backup_ms else None,
-        backups=backups.get(leader.name) if leader else None,
+        backups=backups,
         restored_backup_at=to_datetime(restored_ms) if restored_ms else None,
         summary=_summary(health, spare, len(reports.keys() & members.voters), len(members.voters)),
         warnings=[
@@ -84,7 +87,7 @@ async def cluster_status(
             *_pending_upgrade(view),
             *_skewed_clocks(nodes, node.identity.name),
             *quota.warnings(state, peers),
-            *_backup_warnings(backups, leader.name if leader else None),
+            *_backup_warnings(by_node, backups),
             *webhooks,
         ],
         nodes=nodes,
@@ -167,19 +170,22 @@ def _summary(health: Health, spare: int, answering: int, voters: int) -> str:
     return f"The cluster is {'healthy' if health == 'ok' else 'degraded'} and survives {survives}."
 
 
-def _backup_warnings(by_node: Mapping[str, BackupStatus | None], leader: str | None) -> Iterator[str]:
-    """`by_node` has the report of each node that answers."""
-    if len({status and status.location for status in by_node.values()}) > 1:
-        places = (f"{name} has {status.location if status else 'none'}" for name, status in by_node.items())
-        yield f"Only the leader makes backups, so give every node the same --backup-to: {', '.join(places)}."
-    if not (status := by_node.get(leader or "")):
-        return
+def _backup_troubles(status: BackupStatus, leader: str) -> Iterator[str]:
     if status.error:
         yield f"Backups are failing on {leader}. {status.error}"
     if status.is_overdue:
         waited = show_duration(timedelta(seconds=round(status.behind_s)))
         yield f"A backup is overdue: the changes of the last {waited} are in none."
-    if status.other_clusters:
+
+
+def _backup_warnings(
+    by_node: Mapping[str, BackupStatus | None], status: BackupStatus | None
+) -> Iterator[str]:
+    """`by_node` has the report of each node that answers, and `status` is the leader's."""
+    if len({each and each.location for each in by_node.values()}) > 1:
+        places = (f"{name} has {each.location if each else 'none'}" for name, each in by_node.items())
+        yield f"Only the leader makes backups, so give every node the same --backup-to: {', '.join(places)}."
+    if status and status.other_clusters:
         yield (
             f"{status.location} also holds the backups of cluster {', '.join(status.other_clusters)}, so "
             "this cluster would not restore itself from there. Give each cluster a location of its own."

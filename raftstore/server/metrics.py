@@ -27,7 +27,7 @@ async def render(dispatcher: Dispatcher) -> bytes:
     for name, meaning, value in (
         ("term", "The current term", view.term),
         ("has_leader", "1 if this node knows a leader", view.leader_id is not None),
-        ("healthy", "1 if every member answers, has caught up and votes", status.health == "ok"),
+        ("healthy", "1 if the cluster has a quorum and is not degraded", status.health == "ok"),
         ("failures_tolerated", "Further failures that the cluster survives", status.failures_tolerated),
         ("last_backup_timestamp_seconds", "When the last backup was made, or 0", backup_s),
         ("backup_troubled", "1 if automatic backups fail or are overdue", is_backup_troubled),
