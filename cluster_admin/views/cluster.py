@@ -67,7 +67,7 @@ def confirm_restore(page: PageRequest) -> HttpResponse:
             f"The cluster restored itself from the backup of {when(backup_at)}. Later changes are lost.",
             "Applications that still hold such changes switch to the cluster's values. First repeat any "
             "change that must stay in effect.",
-            "Webhooks stay paused until you resume them.",
+            "Rollouts have ended. Scheduled changes and webhooks stay paused until you resume them.",
         ]
         return Plan("Confirm the restore?", requests.ConfirmRestore(), "Confirm", notes, is_dangerous=True)
 

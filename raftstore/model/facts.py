@@ -106,6 +106,7 @@ WORDING: dict[str, str | Callable[..., str]] = {
     "flag.became_secret": "The flag has become secret, and a secret takes no waiting edits.",
     "proposal.replaced": "It was proposed again, as proposal {id}.",
     "protection": _protection,
+    "cluster.restored": "The cluster was restored or recovered, so it cannot know if this was stopped.",
     "history.with_audit": "with the audit log",
     "lock.holder": "held by {author} with token {token}",
     "member.former_leader": "from {name}",

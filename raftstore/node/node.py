@@ -17,6 +17,7 @@ from sqlite_utils import Database
 from raftstore.model.api.cluster import BackupStatus
 from raftstore.model.clock import monotonic_ms, new_deadline_ms
 from raftstore.model.errors import TooLarge, Unavailable, UpgradePending
+from raftstore.node.backups.location import Location
 from raftstore.node.driver.host import Answer
 from raftstore.node.driver.locks import Acquire
 from raftstore.node.driver.reads import WaitingRead
@@ -72,6 +73,7 @@ class Node:
         self.on_question: Callable[[Link, NodeId, Ask | Reply | Farewell], None] = lambda *_: None
         # The scheduler of automatic backups sets it, if there is one.
         self.backup_status: Callable[[], BackupStatus | None] = lambda: None
+        self.backup_location: Location | None = None
         self.thread = RaftThread(
             directory,
             tuning,

@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from collections.abc import Awaitable
 from hashlib import sha256
 from typing import Any
 
@@ -13,14 +14,17 @@ from msgspec.structs import replace
 
 from raftstore.model import requests
 from raftstore.model.api.accounts import AccountInfo, Accounts, Grant, NewToken, People, Person
+from raftstore.model.api.base import Done
 from raftstore.model.clock import to_datetime, to_ms, wall_ms
 from raftstore.model.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge
 from raftstore.model.keys import check_prefix, outermost
 from raftstore.model.limits import MAX_NAME_CHARS, MAX_PREFIXES, MAX_TTL_S
 from raftstore.model.names import check_name, check_text
 from raftstore.model.rights import Rights
+from raftstore.node.backups import revocations
 from raftstore.node.secrets.vault import new_secret
 from raftstore.operations.core.attempt import Attempt, Lookup, Plan, operation
+from raftstore.operations.core.commit import committed
 from raftstore.operations.core.paging import page_of_names
 from raftstore.operations.core.principal import token_proof
 from raftstore.operations.naming import check_granted
@@ -81,10 +85,10 @@ async def create_token(attempt: Attempt, request: requests.CreateToken) -> Plan:
 
 
 @operation
-def revoke_token(attempt: Attempt, request: requests.RevokeToken) -> Plan:
+def revoke_token(attempt: Attempt, request: requests.RevokeToken) -> Awaitable[Done]:
     attempt.principal.require_admin()
     name, old = _existing(attempt, "token", request.name, request.if_version)
-    return Plan(SetAccount(name, None, old.stamp, "revoke"))
+    return _change(attempt, name, old, None, "revoke")
 
 
 @operation
@@ -121,25 +125,25 @@ async def create_user(attempt: Attempt, request: requests.CreateUser) -> Plan:
 
 
 @operation
-async def update_user(attempt: Attempt, request: requests.UpdateUser) -> Plan:
+async def update_user(attempt: Attempt, request: requests.UpdateUser) -> Done:
     attempt.principal.require_admin()
     name, old = _existing(attempt, "user", request.name, request.if_version)
     rights = await _rights(attempt, request, held=old.rights.readable)
     new = replace(
         old, rights=rights, active=request.active, epoch=old.epoch if request.active else _new_epoch()
     )
-    return Plan(SetAccount(name, new, old.stamp, "update"))
+    return await _change(attempt, name, old, new, "update")
 
 
 @operation
-def delete_user(attempt: Attempt, request: requests.DeleteUser) -> Plan:
+def delete_user(attempt: Attempt, request: requests.DeleteUser) -> Awaitable[Done]:
     attempt.principal.require_admin()
     name, old = _existing(attempt, "user", request.name, request.if_version)
-    return Plan(SetAccount(name, None, old.stamp, "delete"))
+    return _change(attempt, name, old, None, "delete")
 
 
 @operation
-def set_password(attempt: Attempt, request: requests.SetPassword) -> Plan:
+def set_password(attempt: Attempt, request: requests.SetPassword) -> Awaitable[Done]:
     if request.old_password is None or request.name != attempt.credentials.user:
         attempt.principal.require_admin()
     attempt.require_fresh()  # or a wrong password would be hashed twice
@@ -148,15 +152,15 @@ def set_password(attempt: Attempt, request: requests.SetPassword) -> Plan:
     if request.old_password is not None and not check_password(request.old_password, old.proof):
         raise Forbidden("The old password is wrong.", field="old_password")
     new = user_account(request.name, request.password, old.rights)
-    return Plan(SetAccount(name, replace(new, active=old.active), old.stamp, "password"))
+    return _change(attempt, name, old, replace(new, active=old.active), "password")
 
 
 @operation
-def end_sessions(attempt: Attempt, request: requests.EndSessions) -> Plan:
+def end_sessions(attempt: Attempt, request: requests.EndSessions) -> Awaitable[Done]:
     if request.name != attempt.credentials.user:
         attempt.principal.require_admin()
     name, old = _existing(attempt, "user", request.name)
-    return Plan(SetAccount(name, replace(old, epoch=_new_epoch()), old.stamp, "logout"))
+    return _change(attempt, name, old, replace(old, epoch=_new_epoch()), "logout")
 
 
 async def _list(attempt: Attempt, request: requests.PagedOnRequest[Accounts], kind: str) -> Accounts:
@@ -187,6 +191,15 @@ def _creation(attempt: Attempt, kind: str, name: str, account: AccountRecord) ->
         detail = f"There is already a {kind} named {name!r}. Remove it first, or choose another name."
         raise Conflict(detail, revision=state.summary.revision, field="name")
     return SetAccount(author, account, 0, "create")
+
+
+async def _change(
+    attempt: Attempt, name: str, old: AccountRecord, new: AccountRecord | None, verb: str
+) -> Done:
+    done: Done = await committed(attempt, SetAccount(name, new, old.stamp, verb))
+    if location := attempt.node.backup_location:
+        await revocations.record(location, attempt.node.state, name, old.created)
+    return done
 
 
 def _existing(

@@ -258,13 +258,11 @@ def forget_before(state: State, revision: int) -> None:
             state.set(PROPOSALS, name, None)
 
 
-def close_outdated(state: State) -> None:
-    """For a restore, which forgets the deletions that show some of them to be outdated."""
+def outdate_all(state: State, reason: Fact) -> None:
+    """Unlike `outdate`, it drops no closed ones to make room, so that each can be proposed again."""
     for name, proposal in list(state[PROPOSALS].items()):
-        if proposal.is_outdated(state):
-            state.set(
-                PROPOSALS, name, replace(proposal, state="outdated", reason=fact("proposal.keys_changed"))
-            )
+        if proposal.state == "open":
+            state.set(PROPOSALS, name, replace(proposal, state="outdated", reason=reason))
 
 
 def no_such_proposal(name: str) -> NotFound:

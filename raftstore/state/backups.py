@@ -5,6 +5,8 @@ from typing import ClassVar
 from msgspec import Struct
 
 from raftstore.model.errors import Conflict
+from raftstore.model.facts import fact
+from raftstore.state import approvals, canaries, schedules
 from raftstore.state.actions import Action
 from raftstore.state.documents import Signature
 from raftstore.state.state import State, Table
@@ -30,6 +32,20 @@ class RecordBackup(Action, frozen=True, tag="RecordBackup"):
 
     def apply(self, state: State, index: int, by: Signature) -> None:
         state.summary.last_backup_ms = state.summary.time_ms
+
+
+class StopWaitingChanges(Action, frozen=True, tag="StopWaitingChanges"):
+    """A restored or recovered cluster cannot know which of them were rolled back, cancelled or rejected."""
+
+    since_version: ClassVar[int] = 3
+
+    def apply(self, state: State, index: int, by: Signature) -> None:
+        reason = fact("cluster.restored")
+        for _, canary in sorted(state[canaries.RUNNING].items()):
+            canaries.end(state, canary, "inconclusive", reason, by)
+        for name in sorted(state[schedules.SCHEDULED], key=int):
+            schedules.pause(state, name, by, reason)
+        approvals.outdate_all(state, reason)
 
 
 class AcceptRestores(Action, frozen=True, tag="AcceptRestores"):

@@ -33,8 +33,8 @@ class Scheduled(Timer, frozen=True):
     failure: Text = ""
     is_paused: Annotated[bool, Since(2)] = False
     edit: Annotated[FlagEdit | None, Since(3)] = None
-    # Why the result of its edit was refused, which paused it.
-    refusal: Annotated[str, Since(3)] = ""
+    # Why the cluster has paused it, such as that the result of its edit was refused.
+    refusal: Annotated[Text, Since(3)] = ""
 
     @property
     def is_waiting(self) -> bool:
@@ -134,8 +134,7 @@ class FireEdit(Action, frozen=True, tag="FireEdit"):
             raise Stale
         change = due[1]
         if self.refusal:
-            state.set(SCHEDULED, self.id, replace(change, refusal=self.refusal))
-            pause(state, self.id, by)
+            pause(state, self.id, by, self.refusal)
             return
         temporary = state[TEMPORARIES].get(self.key)
         replace(change, op=KeyOp(self.key, self.value)).fire(state, self.id, {})
@@ -218,9 +217,9 @@ def switches_flag_off(state: State, op: KeyOp) -> bool:
     )
 
 
-def pause(state: State, name: str, by: Signature) -> None:
+def pause(state: State, name: str, by: Signature, refusal: Text = "") -> None:
     if (change := state[SCHEDULED][name]).is_waiting:
-        state.set(SCHEDULED, name, replace(change, is_paused=True))
+        state.set(SCHEDULED, name, replace(change, is_paused=True, refusal=refusal))
         state.audit(by, "schedule.pause", change.op.key, fact("id", id=int(name)))
 
 

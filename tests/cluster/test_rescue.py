@@ -9,7 +9,7 @@ import pytest
 from raftstore.client import Client, Compacted, Unauthenticated
 from raftstore.model import requests
 from raftstore.node.lifecycle.origin import REVISION_JUMP
-from tests.cluster.harness import logged_in, manage_here, refusal, wait_until
+from tests.cluster.harness import Cluster, logged_in, manage_here, refusal, wait_until
 from tests.cluster.writers import Writers
 
 PASSWORD = "correct horse battery"
@@ -170,3 +170,26 @@ def test_a_survivor_of_a_lost_majority_becomes_a_new_cluster(three, monkeypatch)
     for node in (old, lost):
         three.join(three.new_node(node.name, f"{node.name}-again"))
     assert three.heal().nodes[-1].client().get("shop/page_size", consistency="local").value == 60
+
+
+def test_an_older_backup_gives_nobody_back_what_they_have_lost_since(tmp_path):
+    (location := tmp_path / "location").mkdir()
+    with Cluster(tmp_path / "cluster", serve_options=("--backup-to", location)) as cluster:
+        store, new = cluster.form(1).client(), cluster.new_node("restored")
+        tokens = {name: store.create_token(name, read=[""]) for name in ("kept", "leaked")}
+        store.call(requests.CreateUser("ann", PASSWORD, admin=True))
+        cluster.manage_here("raft_backup", backup := tmp_path / "backup")
+        store.revoke_token("leaked")
+        store.call(requests.UpdateUser(name="ann", read=("shop",)))
+        cluster.nodes[0].kill()
+
+        unmounted = cluster.refusal("raft_restore", backup, "--backup-to", tmp_path / "gone", *new.options)
+        assert "does not exist" in unmounted
+        cluster.manage_here("raft_restore", backup, "--backup-to", location, *new.options)
+
+        assert new.start().client(tokens["kept"]).list().items == []
+        with pytest.raises(Unauthenticated):
+            new.client(tokens["leaked"]).list()
+        [ann] = [user for user in new.client().call(requests.ListUsers()).items if user.name == "ann"]
+        assert (ann.rights.admin, ann.rights.read) == (False, ("shop",))
+        new.kill()

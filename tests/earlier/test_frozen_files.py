@@ -8,9 +8,11 @@ import sys
 import tarfile
 import time
 from contextlib import closing, contextmanager
+from unittest.mock import ANY
 
 import pytest
 
+from raftstore.model.facts import describe, fact
 from raftstore.state.versions import LATEST_VERSION
 from raftstore.storage.checkpoint import SqliteCheckpoint
 from raftstore.storage.directory import DataDirectory
@@ -82,9 +84,14 @@ def fields_of(then, now):
 
 
 def after_a_restore(path, item):
-    """A restore pauses the webhooks, closes outdated proposals, and reserves each lock that was held."""
-    if path == "proposals" and item["state"] == "outdated":
-        return item | {"approvals_needed": len(item["approved_by"])}
+    """A restore pauses the webhooks, stops the changes that wait, and reserves each lock that was held."""
+    stopped = {"reason": describe(fact("cluster.restored"))}
+    if path == "proposals" and item["state"] in ("open", "outdated"):
+        return item | stopped | {"state": "outdated", "approvals_needed": len(item["approved_by"])}
+    if path == "scheduled" and item["status"] == "pending":
+        return item | stopped | {"status": "paused"}
+    if path == "canaries" and item["state"] == "running":
+        return item | stopped | {"state": "inconclusive", "ends_at": ANY}
     if path == "webhooks":
         return item | {"state": "paused"}
     if path == "locks":

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from raftstore.client import Conflict
+from raftstore.client import Conflict, Unauthenticated
 from raftstore.model import requests
 from raftstore.node.lifecycle.founding import check_backup
 from tests.cluster.harness import Cluster, logged_in, wait_until
@@ -44,20 +44,26 @@ def test_a_node_backs_itself_up_says_when_it_cannot_and_returns_from_a_lost_disk
     assert first.backups.location == str(backups) and not first.warnings
 
     backups.rename(tmp_path / "unmounted")
+    leaked = node.client(store.create_token("leaked", read=[""]))
     revision = store.put("maintenance", True).revision
     wait_until(lambda: "Backups are failing on n1" in str(store.cluster().warnings), "the warning")
     assert metrics(node)["raftstore_backup_troubled"] == "1.0" and not backups.exists()
-    assert "A change reaches" not in node.cluster.manage_here("raft_status").stdout
+    shown = node.cluster.manage_here("raft_status", check=False)
+    assert shown.returncode == 1 and "A change reaches" not in shown.stdout
+    assert node.http.get(f"{node.url}/readyz").is_success
     (tmp_path / "unmounted").rename(backups)
     wait_until(lambda: newest_revision(backups) == revision and not store.cluster().warnings, "the backup")
     assert not store.call(requests.Audit(action="cluster.backup")).items
 
+    store.revoke_token("leaked")
     node.kill()
     shutil.rmtree(node.data_dir)
     node.start().cluster.wait_until_healthy("degraded")
 
     status = store.cluster()
     assert (store.get("maintenance").value, status.ancestors) == (True, (first.cluster_id,))
+    with pytest.raises(Unauthenticated):
+        leaked.get("maintenance")
     assert f"the backup of {status.restored_backup_at:%Y-%m-%d %H:%M:%S} UTC" in status.warnings[0]
     assert metrics(node)["raftstore_restore_unconfirmed"] == "1.0"
     with logged_in(node.url, "admin", CREDENTIALS["RAFTSTORE_INIT_PASSWORD"]) as browser:

@@ -6,7 +6,7 @@ import pytest
 
 from tests.api.lanes import Api, later, put, stored_bytes
 from tests.api.test_approvals import Team, acting
-from tests.api.test_canaries import Canary, start
+from tests.api.test_canaries import start
 from tests.cluster.harness import Cluster, wait_until
 
 TRIED, PROPOSED = "tried in secret", "proposed in secret"
@@ -36,6 +36,7 @@ def restored(tmp_path_factory):
         cluster.manage_here("raft_restore", root / "backup", *new.options)
         was.api = Api(new.start())
         was.ann = acting(was.api.using(team.gateway.headers["Authorization"][7:]), "ann")
+        was.ci = was.api.using(team.ci.headers["Authorization"][7:])
         yield was
         assert "Traceback" not in new.log
 
@@ -59,26 +60,30 @@ def test_a_lock_is_free_after_one_more_lease_and_its_token_is_past_all_the_old_o
     assert wait_until(acquire).json()["token"] > restored.after_backup["token"]
 
 
-def test_a_canary_of_a_secret_goes_on_and_is_promoted_encrypted(restored):
+def test_a_canary_of_a_secret_has_ended_and_stays_encrypted(restored):
     api, reader = restored.api, restored.api.granted(read=["tried"])
-    assert Canary(api, "tried").report(wants_value=True)[0]["offered"]["value"] == TRIED
+
+    assert "was restored" in api.refused(404, "DELETE", "canaries/tried", keep="true")["detail"]
+    assert api.get("tried")["value"] == "old"
     assert TRIED not in reader.send("GET", "canaries").text
-
-    api.ok("DELETE", "canaries/tried", keep="true")
-
-    assert (api.get("tried")["value"], "value" in reader.get("tried")) == (TRIED, False)
     assert TRIED.encode() not in stored_bytes(api.node)
 
 
-def test_a_proposed_secret_can_be_approved(restored):
-    restored.ann.ok("POST", "approve", restored.secret)
+def proposed_again(restored, proposal):
+    restored.ann.refused(409, "POST", "approve", {"id": proposal["id"]})
+    return {"id": restored.ci.ok("POST", "propose-again", {"id": proposal["id"]})["id"]}
+
+
+def test_a_proposed_secret_can_be_proposed_again_and_approved(restored):
+    restored.ann.ok("POST", "approve", proposed_again(restored, restored.secret))
 
     assert restored.api.get("guarded/a")["value"] == PROPOSED
     assert PROPOSED.encode() not in stored_bytes(restored.api.node)
 
 
 def test_a_proposed_timer_fires_once_it_is_approved_and_ends_by_itself(restored):
-    assert "scheduled for" in restored.ann.ok("POST", "approve", {"id": restored.scheduled["id"]})["summary"]
+    again = proposed_again(restored, restored.scheduled)
+    assert "scheduled for" in restored.ann.ok("POST", "approve", again)["summary"]
 
     items = wait_until(lambda: len(found := restored.api.items("history", key="guarded/b")) == 2 and found)
 

@@ -75,7 +75,7 @@ def test_a_proposal_stays_outdated_across_a_restore():
     Origin("restored", Membership(), log.time_ms).restore(log.state)
 
     proposal = log.state[PROPOSALS][name]
-    assert (proposal.state, proposal.reason.code) == ("outdated", "proposal.keys_changed")
+    assert (proposal.state, proposal.reason.code) == ("outdated", "cluster.restored")
 
 
 @pytest.mark.parametrize("before", [b'"off"', None])

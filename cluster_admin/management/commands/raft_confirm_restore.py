@@ -17,4 +17,6 @@ class Command(RaftCommand):
     def handle(self, **options: Any) -> None:
         with connect(options) as client:
             client.confirm_restore()
-        self.out.line("Confirmed the restore. Any webhooks stay paused until you run raft_webhook resume.")
+        self.out.line(
+            "Confirmed the restore. Scheduled changes and webhooks stay paused until you resume each."
+        )

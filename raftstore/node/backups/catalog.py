@@ -2,6 +2,7 @@
 
 CLUSTER_ID/INDEX-TIME.backup   a backup; the log index orders them, whatever the clocks say
 CLUSTER_ID/heartbeat.json      rewritten every few seconds for as long as the cluster runs
+CLUSTER_ID/accounts/INDEX      the latest version of the account that this entry created; see `revocations`
 """
 
 import re

@@ -82,22 +82,23 @@ class Location:
         return Catalog(clusters, [name for name in names if not CLUSTER_FOLDER.fullmatch(name)])
 
     async def backups(self, cluster_id: str) -> list[Backup]:
+        return sorted(filter(None, map(Backup.at, await self.paths(cluster_id))))
+
+    async def paths(self, folder: str) -> list[str]:
         with self._store() as store:
-            found = await store.list_with_delimiter_async(cluster_id)
-        return sorted(filter(None, (Backup.at(item["path"]) for item in found["objects"])))
+            return [item["path"] for item in (await store.list_with_delimiter_async(folder))["objects"]]
 
     async def heartbeat(self, cluster_id: str) -> Heartbeat | None:
-        with self._store() as store, suppress(FileNotFoundError, msgspec.DecodeError):
-            found = await store.get_async(f"{cluster_id}/{HEARTBEAT_FILE}")
-            return msgspec.json.decode(await found.bytes_async(), type=Heartbeat)
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.decode(await self.get(f"{cluster_id}/{HEARTBEAT_FILE}"), type=Heartbeat)
         return None
 
     async def put_heartbeat(self, cluster_id: str, heartbeat: Heartbeat) -> None:
-        await self._put(f"{cluster_id}/{HEARTBEAT_FILE}", msgspec.json.encode(heartbeat))
+        await self.put(f"{cluster_id}/{HEARTBEAT_FILE}", msgspec.json.encode(heartbeat))
 
     async def upload(self, backup: Backup, file: Path, digest: bytes) -> None:
         """Reads it back, and deletes it unless the whole file has this SHA-256."""
-        await self._put(backup.path, file)
+        await self.put(backup.path, file)
         found = sha256()
         async for chunk in self._read(backup):
             await asyncio.to_thread(found.update, chunk)
@@ -115,12 +116,18 @@ class Location:
             with self._store() as store, suppress(FileNotFoundError):  # a former leader was quicker
                 await store.delete_async(backup.path)
 
-    async def _put(self, path: str, content: Path | bytes) -> None:
+    async def get(self, path: str) -> bytes:
+        """Empty if there is no such file."""
+        with self._store() as store, suppress(FileNotFoundError):
+            return bytes(await (await store.get_async(path)).bytes_async())
+        return b""
+
+    async def put(self, path: str, content: Path | bytes) -> None:
         with self._store() as store:
             await store.put_async(path, content, max_concurrency=4)
             if self._directory:
-                for written in (file := self._directory / path, file.parent, self._directory):
-                    await asyncio.to_thread(flush_path, written)
+                for written in (path, *Path(path).parents):
+                    await asyncio.to_thread(flush_path, self._directory / written)
 
     async def _read(self, backup: Backup) -> AsyncIterator[memoryview]:
         with self._store() as store:

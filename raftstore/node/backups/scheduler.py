@@ -45,7 +45,7 @@ class BackupScheduler:
         self._allowed_ms = self._renewal_ms = self._inspection_ms = 0.0
         self._took_ms, self._interval_ms = 0.0, float(MIN_INTERVAL_MS)
         self._first_beat_ms = 0
-        node.backup_status = self.status
+        node.backup_status, node.backup_location = self.status, location
 
     def status(self) -> BackupStatus:
         window_ms = self._interval_ms + self._took_ms + TICK_S * 1000

@@ -1,5 +1,6 @@
 """The four ways in which a data directory gets a node: a new cluster, a join, a restore and a recovery."""
 
+import asyncio
 import secrets
 import shutil
 from contextlib import closing
@@ -10,12 +11,14 @@ from msgspec.structs import replace
 from raftstore.model.clock import wall_ms
 from raftstore.model.errors import Invalid
 from raftstore.model.names import check_node_name
+from raftstore.node.backups import revocations
+from raftstore.node.backups.location import Location
 from raftstore.node.lifecycle.origin import Charter, Origin
 from raftstore.node.peers import wire
 from raftstore.node.peers.operator import ask_node
 from raftstore.node.secrets.vault import ClusterSecret
 from raftstore.raft.membership import Member, Membership
-from raftstore.state.accounts import AccountRecord
+from raftstore.state.accounts import AccountRecord, SetAccount
 from raftstore.state.backups import RESTORES, Restore
 from raftstore.state.documents import Keyring, Summary
 from raftstore.state.state import State
@@ -120,9 +123,12 @@ def check_backup(backup: Path, secret: ClusterSecret | None) -> State:
     return state
 
 
-def restore(backup: Path, path: Path, identity: NodeIdentity, secret: ClusterSecret) -> Summary:
+def restore(
+    backup: Path, path: Path, identity: NodeIdentity, secret: ClusterSecret, location: Location | None = None
+) -> Summary:
     state = check_backup(backup, secret)
-    _origin(_voters(identity)).restore(state)
+    revoked = asyncio.run(revocations.since(location, state)) if location else []
+    _origin(_voters(identity)).restore(state, revoked)
     with DataDirectory(path).create() as directory:
         _lay_out(directory, state, secret, backup)
         directory.save_identity(replace(identity, version=state.summary.version))
@@ -136,10 +142,11 @@ def restore_unattended(
     state: State,
     backup: Path,
     backup_ms: int,
+    revoked: list[SetAccount],
 ) -> None:
     """`state` is the checked backup's. The restore stays on record until an administrator confirms it."""
     lost_id, record = state.summary.cluster_id, Restore(backup_ms, state.summary.revision)
-    _origin(_voters(identity)).restore(state)
+    _origin(_voters(identity)).restore(state, revoked)
     state.set(RESTORES, lost_id, record)
     state.summary.last_backup_ms = backup_ms
     _lay_out(directory, state, secret, backup)

@@ -9,9 +9,10 @@ from msgspec import Struct
 from raftstore.model.limits import MAX_REVISION
 from raftstore.raft.log import Entry, Position
 from raftstore.raft.membership import Member, Membership
-from raftstore.state import approvals, locks, machine, workers
+from raftstore.state import locks, machine, workers
 from raftstore.state.accounts import AccountRecord, SetAccount
 from raftstore.state.actions import Action
+from raftstore.state.backups import StopWaitingChanges
 from raftstore.state.commands import Command
 from raftstore.state.documents import OPERATOR, Keyring, Summary
 from raftstore.state.history import Note
@@ -50,8 +51,8 @@ class Origin(NamedTuple):
         _apply(state, [Entry(term, command, 0, self.time_ms) for command in data])
         summary.cluster_id, summary.members, summary.removed = self.cluster_id, self.members, ()
 
-    def restore(self, state: State) -> None:
-        self._succeed(state, "cluster.restore")
+    def restore(self, state: State, revoked: Iterable[SetAccount] = ()) -> None:
+        self._succeed(state, "cluster.restore", *revoked)
 
     def recover(self, state: State, wal: Wal) -> str | None:
         """Applies the whole log, since its uncommitted tail may be acknowledged. Returns any damage to it."""
@@ -70,17 +71,16 @@ class Origin(NamedTuple):
         self._succeed(state, "cluster.recover")
         return damage
 
-    def _succeed(self, state: State, event: str) -> None:
+    def _succeed(self, state: State, event: str, *actions: Action) -> None:
         summary = state.summary
         past = partial(self._past, is_clock_wrong=self.time_ms < summary.time_ms - MAX_CLOCK_LAG_MS)
         summary.ancestors += (summary.cluster_id,)
-        self.found(state, [Note(event, summary.cluster_id)])
+        self.found(state, [Note(event, summary.cluster_id), StopWaitingChanges(), *actions])
         summary.revision = summary.floor_revision = past(summary.revision)
         summary.lock_token = past(summary.lock_token)
         # Proposals, canaries and scheduled changes are named by their log index.
         summary.position = Position(summary.position.term, past(summary.position.index))
         locks.drop_grants(state)
-        approvals.close_outdated(state)
         workers.count_reads_anew(state)
 
     def _past(self, number: int, *, is_clock_wrong: bool) -> int:

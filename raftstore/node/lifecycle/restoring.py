@@ -7,12 +7,14 @@ import time
 from msgspec.structs import replace
 
 from raftstore.model.errors import Invalid, Unavailable
+from raftstore.node.backups import revocations
 from raftstore.node.backups.catalog import Backup, Catalog, ClusterFolder
 from raftstore.node.backups.location import Location
 from raftstore.node.lifecycle import founding
 from raftstore.node.lifecycle.forming import Waiting
 from raftstore.node.secrets.vault import ClusterSecret
 from raftstore.raft.membership import Member
+from raftstore.state.accounts import SetAccount
 from raftstore.state.state import State
 from raftstore.storage.directory import DataDirectory, NodeIdentity
 from raftstore.storage.errors import StorageError
@@ -37,6 +39,7 @@ class Restorer:
         self._polled_at = self._unchanged_since = self._fetched_at = 0.0
         # The backup in `_file`, with its state or why it cannot be used.
         self._fetched: tuple[Backup, State | str] | None = None
+        self._revoked: list[SetAccount] = []
 
     async def newest(self) -> str:
         await asyncio.sleep(self._polled_at + POLL_S - time.monotonic())
@@ -79,6 +82,7 @@ class Restorer:
             state,
             self._file,
             backup.time_ms,
+            self._revoked,
         )
         self._file.unlink()
         logger.warning(
@@ -105,7 +109,9 @@ class Restorer:
     async def _fetch(self, backup: Backup) -> State | str:
         try:
             await self._location.download(backup, self._file)
-            return await asyncio.to_thread(founding.check_backup, self._file, self._secret)
+            state = await asyncio.to_thread(founding.check_backup, self._file, self._secret)
+            self._revoked = await revocations.since(self._location, state)
+            return state
         except (Unavailable, OSError) as error:
             raise Waiting(f"{backup.path} cannot be fetched. {error}") from None
         except Invalid:

@@ -95,6 +95,7 @@ def next_steps(verb: str, summary: Summary, data_dir: Path) -> str:
     """What to say about a cluster that was made from another one's data."""
     return (
         f"{verb} as the new cluster {summary.cluster_id}, at revision {summary.revision}.\n"
+        "Its rollouts have ended, its proposals are outdated, and its scheduled changes are paused.\n"
         "If it has webhooks, they are paused until you run raft_webhook resume.\n"
         f"Start it, then add nodes with raft_join: {serve_line(data_dir)}"
     )

@@ -1,3 +1,4 @@
+import os
 import shutil
 import sys
 import tempfile
@@ -10,6 +11,7 @@ from rich.console import Console
 
 from cluster_admin.management.arguments import add_switch
 from cluster_admin.management.base import RaftCommand
+from raftstore.node.backups.location import Location
 from raftstore.node.lifecycle import founding
 from raftstore.project.management import node_options
 
@@ -20,6 +22,12 @@ class Command(RaftCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("file", type=Path, help="a file from raft_backup, or - for standard input")
         add_switch(parser, "--check", "only verify the backup, and the secret if it is set")
+        parser.add_argument(
+            "--backup-to",
+            metavar="URL",
+            default=os.environ.get("RAFTSTORE_BACKUP_TO", "").strip(),
+            help="the old cluster's backup location, which knows of later revocations",
+        )
         node_options.add_new_node(parser, required=False)
 
     def handle(self, **options: Any) -> None:
@@ -46,6 +54,7 @@ class Command(RaftCommand):
                 "To restore, give --data-dir, --name, --listen and --peer-listen. To verify, give --check."
             )
         identity, secret = node_options.identity_from(options), node_options.required_secret()
+        location = Location(options["backup_to"]) if options["backup_to"] else None
         with Console(stderr=True).status("Checking and restoring the backup"):
-            summary = founding.restore(file, path, identity, secret)
+            summary = founding.restore(file, path, identity, secret, location)
         self.stdout.write(node_options.next_steps("Restored", summary, path))
