@@ -132,11 +132,15 @@ def test_canaries_give_each_person_and_each_tenant_one_answer(portal, http, stor
 
 def test_a_page_that_depends_on_nobody_is_cached(portal, http, store):
     write(portal, http, store, {FLAG: True, PRICE: "12.00"})
-    wait_until(lambda: "private" not in http.get("/").headers["Cache-Control"], "earlier canaries to end")
 
-    page = http.get("/", headers=portal.people[1].browser)
+    def from_the_cache():
+        http.get("/")
+        page = http.get("/", headers=portal.people[1].browser)
+        return "Age" in page.headers and page
 
-    assert (page.headers["Cache-Control"], "Age" in page.headers) == ("max-age=60", True)
+    page = wait_until(from_the_cache, "earlier canaries to end in every worker")
+
+    assert page.headers["Cache-Control"] == "max-age=60"
     assert {"Vary", "Set-Cookie"}.isdisjoint(map(str.title, page.headers))
 
 
