@@ -91,7 +91,8 @@ def _review(page: PageRequest, name: str, content: bytes, given: dict[str, Any],
         outcome = "has nothing to import" if found.missing or found.kept else "already matches the store"
         if fingerprints := dict(islice(found.fingerprints.items(), MAX_KEYS_PER_REVISION)):
             note = f"“{name}” {outcome}. If you import it, the next import is compared with it."
-            plan = Plan(title, RecordImport(fingerprints, comment=comment), "Import", [note, *found.notes])
+            record = RecordImport(fingerprints, found.file_id, comment=comment)
+            plan = Plan(title, record, "Import", [note, *found.notes])
             return review_page(page, plan, back=back, can_edit=True)
         for note in found.notes:
             messages.warning(page.request, note)

@@ -1,6 +1,7 @@
 """Tells who changed a key since the last import: the file, someone else, or both."""
 
 from hashlib import sha256
+from pathlib import PurePath
 from typing import Literal
 
 from msgspec import Raw
@@ -26,10 +27,14 @@ def fingerprint(*forms: Raw) -> str:
 
 
 class LastImport:
-    """What imports have recorded under a prefix, for a plan that is made at `revision`."""
+    """What imports have recorded under a prefix, for a plan of the file `name` that is made at `revision`."""
 
-    def __init__(self, store: Store, prefix: str, revision: int) -> None:
-        self.bases = {base.key: base for base in store.each(ListImported(prefix, limit=MAX_PAGE_ITEMS))}
+    def __init__(self, store: Store, prefix: str, revision: int, name: str) -> None:
+        # Without the directory, which differs from one checkout to the next.
+        self.file_id = sha256(PurePath(name).name.encode(errors="replace")).hexdigest()[:8]
+        found = store.each(ListImported(prefix, self.file_id, limit=MAX_PAGE_ITEMS))
+        self.bases = {base.key: base for base in found}
+        self._is_file_known = any(base.file_id == self.file_id for base in self.bases.values())
         self._revision = revision
         self._first_revision = min((base.since for base in self.bases.values()), default=revision)
 
@@ -42,6 +47,8 @@ class LastImport:
         # A later import has written it, or this one only makes it secret or permanent.
         if base.revision > self._revision or in_store == in_file[:HASH_CHARS]:
             return "file"
+        if in_file == NOT_IN_FILE and self._is_file_known and base.file_id != self.file_id:
+            return "store"  # another file has added it
         if base.fingerprint is None:
             return "file" if item and item.revision == base.revision else "unknown"
         if in_store == (value := base.fingerprint[:HASH_CHARS]):
@@ -52,8 +59,7 @@ class LastImport:
         return "store" if is_file_same else "both"
 
     def knows(self, item: Item, in_file: str) -> bool:
-        """Whether recording the key would add nothing. Those who may not see a secret go by its revision."""
+        """Whether recording the key would add nothing."""
         base = self.bases.get(item.key)
-        return bool(
-            base and base.fingerprint == in_file and (base.revision == item.revision or not item.secret)
-        )
+        recorded = base and (base.file_id, base.fingerprint, base.revision)
+        return recorded == (self.file_id, in_file, item.revision)

@@ -78,6 +78,7 @@ class ImportPlan:
     key_revisions: dict[str, int] = field(default_factory=dict, repr=False)
     pruned_prefix: str | None = None
     fingerprints: Fingerprints = field(default_factory=dict, repr=False)
+    file_id: str = ""
 
     def add(self, op: Put | Delete, current: StoredKeys) -> None:
         self.ops.append(op)
@@ -123,7 +124,7 @@ def plan_import(
         current = StoredKeys(store, scope, revision)
         if declared:
             current.schemas = declared | current.schemas
-        last = LastImport(store, scope, current.revision)
+        last = LastImport(store, scope, current.revision, name)
         contents = find_keys(parsed, prefix, lowercase, current.items, current.schemas, last.bases)
         values = converted(contents, current.lasting(), current.schemas, (refusals := Refusals()).add)
         refusals.check()
@@ -136,6 +137,7 @@ def plan_import(
             for key, value in values.items()
         }
         plan = ImportPlan(name, current.revision, masked=contents.masked, notes=list(parsed.notes))
+        plan.file_id = last.file_id
         plan.missing = [key for key in contents.masked if key not in current.items]
         plan.note(MISSING, plan.missing)
         edits = (key for key in values if is_flag_edit(contents.values[key], current.schemas.of(key)))
@@ -262,7 +264,8 @@ def apply_import(
                 del unrecorded[recorded]
         rest = list(unrecorded.items())
         for start in range(0, len(rest), MAX_KEYS_PER_REVISION):
-            store.call(RecordImport(dict(rest[start : start + MAX_KEYS_PER_REVISION]), comment=comment))
+            fingerprints = dict(rest[start : start + MAX_KEYS_PER_REVISION])
+            store.call(RecordImport(fingerprints, plan.file_id, comment=comment))
     return revision
 
 
@@ -280,7 +283,7 @@ def transactions(
             option="batches",
         )
     for txn in parts:
-        txn.comment, txn.canary = comment, canary
+        txn.comment, txn.canary, txn.file_id = comment, canary, plan.file_id
         txn.checks.sort(key=attrgetter("key"))  # so that a plan that is made again gives the same request
         if plan.pruned_prefix is not None:
             txn.checks = [Check(prefix=plan.pruned_prefix, revision=plan.revision)]

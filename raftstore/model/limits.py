@@ -47,6 +47,8 @@ MAX_DECLARED_KEYS = 500_000
 MAX_TRACKED_KEYS = 50_000
 # How many more keys imports may remember than the cluster has. Past it, deleted keys are forgotten.
 MAX_SPARE_IMPORT_RECORDS = 10_000
+# How many files an imported key remembers besides the last.
+MAX_OVERRIDDEN_FILES = 3
 MAX_TTL_S = 10 * 365 * 86_400
 MAX_REVISION = 2**48
 

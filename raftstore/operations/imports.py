@@ -25,12 +25,13 @@ async def list_imported(attempt: Attempt, request: requests.ListImported) -> Imp
     visible = attempt.principal.visible(request.prefix)
     bases = await attempt.read(lambda state: dict(state[IMPORTED]))
     keys, following = take_page(await keys_after(bases, visible, request), request.limit, len, str)
-    return ImportedPage([_item_of(attempt, key, bases[key]) for key in keys], following)
+    items = [_item_of(attempt, key, bases[key].of_file(request.file_id)) for key in keys]
+    return ImportedPage(items, following)
 
 
 @operation
 def record_import(attempt: Attempt, request: requests.RecordImport) -> Plan | Recorded:
-    bases = plan_bases(attempt, request.imported)
+    bases = plan_bases(attempt, request.imported, request.file_id)
     if not bases:
         return Recorded(0)
     attempt.quota.check(
@@ -39,7 +40,7 @@ def record_import(attempt: Attempt, request: requests.RecordImport) -> Plan | Re
     return Plan(RecordBases(bases), reply=Recorded(len(bases)))
 
 
-def plan_bases(attempt: Attempt, fingerprints: Fingerprints) -> ImportBases:
+def plan_bases(attempt: Attempt, fingerprints: Fingerprints, file_id: str) -> ImportBases:
     """A key that an import leaves unchanged needs no permission, so one without it is skipped."""
     if not fingerprints:
         return {}
@@ -51,7 +52,7 @@ def plan_bases(attempt: Attempt, fingerprints: Fingerprints) -> ImportBases:
     if state.summary.version < RecordBases.since_version:
         return {}
     bases = {
-        key: None if fingerprint is None else _base_of(attempt, key, fingerprint)
+        key: None if fingerprint is None else _base_of(attempt, key, fingerprint, file_id)
         for key, fingerprint in fingerprints.items()
         if may_write(check_key(key))
     }
@@ -93,13 +94,14 @@ def _comparable(attempt: Attempt, ops: Iterable[KeyOp]) -> set[KeyOp]:
     }
 
 
-def _base_of(attempt: Attempt, key: str, fingerprint: str) -> ImportBase:
+def _base_of(attempt: Attempt, key: str, fingerprint: str, file_id: str) -> ImportBase:
     state = attempt.node.state
     since = earlier.since if (earlier := state[IMPORTED].get(key)) else state.summary.revision
+    overridden = earlier.overridden_by(file_id) if earlier else ()
     if fingerprint == NOT_IN_FILE:
-        return ImportBase(b"", 0, since)
+        return ImportBase(b"", 0, since, file_id, overridden)
     encrypted = attempt.node.vault.encrypt(_bound_to(key), fingerprint.encode())
-    return ImportBase(encrypted, state.keys.revision_of(key), since)
+    return ImportBase(encrypted, state.keys.revision_of(key), since, file_id, overridden)
 
 
 def _item_of(attempt: Attempt, key: str, base: ImportBase) -> ImportedItem:
@@ -107,7 +109,7 @@ def _item_of(attempt: Attempt, key: str, base: ImportBase) -> ImportedItem:
     fingerprint = None if base.fingerprint else NOT_IN_FILE
     if base.fingerprint and is_shown:
         fingerprint = attempt.node.vault.decrypt(_bound_to(key), base.fingerprint).decode()
-    return ImportedItem(key, fingerprint, base.revision, base.since)
+    return ImportedItem(key, fingerprint, base.revision, base.since, base.file_id)
 
 
 def _bound_to(key: str) -> str:

@@ -292,7 +292,7 @@ def _switches_off(attempt: Attempt, op: KeyOp) -> bool:
 def _plan_txn(attempt: Attempt, request: requests.Txn) -> WriteKeys:
     """Later operations win over earlier ones, so they are taken from the last."""
     principal, stamp = attempt.principal, attempt.node.state.summary.schemas_stamp
-    imported = plan_bases(attempt, request.imported)
+    imported = plan_bases(attempt, request.imported, request.file_id)
     ops: dict[str, KeyOp] = {}
     cleared: set[str] = set()
     later: Postponed = {}

@@ -1,13 +1,14 @@
 """What the last import's file said of each key. The next import compares both sides with this base."""
 
 from collections.abc import Iterable
+from itertools import takewhile
 from typing import ClassVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from raftstore.model.facts import fact
-from raftstore.model.limits import MAX_SPARE_IMPORT_RECORDS
+from raftstore.model.limits import MAX_OVERRIDDEN_FILES, MAX_SPARE_IMPORT_RECORDS
 from raftstore.state.actions import Action
 from raftstore.state.documents import KeyOp, Signature
 from raftstore.state.state import State, Table
@@ -19,6 +20,17 @@ class ImportBase(Struct, frozen=True, array_like=True, forbid_unknown_fields=Tru
     fingerprint: bytes
     revision: int
     since: int
+    file_id: str = ""
+    # The bases of the files that this one has overridden, oldest first.
+    overridden: tuple["ImportBase", ...] = ()
+
+    def of_file(self, file_id: str) -> "ImportBase":
+        return next((base for base in self.overridden if base.file_id == file_id), self)
+
+    def overridden_by(self, file_id: str) -> tuple["ImportBase", ...]:
+        """A file that is recorded again has caught up with those that came after it, so they are dropped."""
+        bases = [*self.overridden, replace(self, overridden=())]
+        return tuple(takewhile(lambda base: base.file_id != file_id, bases))[-MAX_OVERRIDDEN_FILES:]
 
 
 IMPORTED = Table("imported", ImportBase)

@@ -186,12 +186,50 @@ def test_a_value_that_matched_only_for_a_time_is_written_afterwards(store, prefi
 
 def test_two_files_share_a_prefix(store, prefix, deploy, stored):
     for value in (1, 2):
-        deploy({"a": value, "both": "first"})
-        deploy({"b": value, "both": "second"})
+        deploy({"a": value, "both": "first"}, name="first.json")
+        deploy({"b": value, "both": "second"}, name="second.json")
     store.put(f"{prefix}/a", 9)
 
-    assert (deploy({"b": 3}).kept, names(deploy({"a": 2}).kept)) == ([], ["a"])
+    assert not deploy({"b": 3}, name="second.json").kept
+    assert names(deploy({"a": 2}, name="first.json").kept) == ["a"]
     assert stored() == {"a": 9, "b": 3, "both": "second"}
+
+
+@pytest.mark.parametrize("sees_secrets", [True, False])
+def test_a_deploy_keeps_a_fix_from_another_file(store, limited, deploy, stored, sees_secrets):
+    file = {"billing": True, "password": "old", "size": 1}
+    fix = {"billing": False, "kill_switch": True, "password": "new"}
+    deploy(file, name="build-1/shop.json", secret_globs=["password"])
+    deploy({"billing": "off"}, name="first-try.json")
+    deploy(fix, name="fix.json")
+
+    kept = deploy(
+        file | {"size": 2}, name="build-2/shop.json", prune=True, store=store if sees_secrets else limited
+    ).kept
+
+    assert (names(kept), stored()) == ([*fix], fix | {"size": 2})
+
+
+def test_a_file_that_has_caught_up_with_a_fix_is_in_charge_again(deploy, stored):
+    deploy({"a": 1})
+    deploy({"a": 2}, name="fix.json")
+    with pytest.raises(Conflict, match="both in the file and by other means"):
+        deploy({"a": 3})
+
+    deploy({"a": 2})
+    deploy({"a": 1})
+    assert stored() == {"a": 1}
+    deploy({"a": 2}, name="fix.json")
+    assert stored() == {"a": 2}
+
+
+def test_a_renamed_file_takes_over(store, prefix, deploy, stored):
+    deploy({"fixed": 1, "changed": 1, "removed": 1})
+    store.put(f"{prefix}/fixed", 9)
+
+    deploy({"fixed": 1, "changed": 2}, name="renamed.json", prune=True)
+
+    assert stored() == {"fixed": 9, "changed": 2}
 
 
 def test_a_proposed_import_becomes_the_base_only_once_it_is_approved(

@@ -10,6 +10,8 @@ from raftstore.model.api.base import Paged, Reply, Route, Write
 NOT_IN_FILE = ""
 # By key, a hash of the file's value. With None, the key is forgotten.
 Fingerprints = dict[str, Annotated[str, Meta(max_length=64)] | None]
+# Tells one file from another, such as a hash of its name.
+FileId = Annotated[str, Meta(max_length=16)]
 
 
 class ImportedItem(Reply, gc=False):
@@ -23,6 +25,7 @@ class ImportedItem(Reply, gc=False):
     fingerprint: str | None
     revision: int
     since: int
+    file_id: str
 
 
 class ImportedPage(Reply):
@@ -35,10 +38,14 @@ class Recorded(Reply):
 
 
 class ListImported(Paged[ImportedPage]):
-    """List the keys that imports have seen, deleted ones included."""
+    """List the keys that imports have seen, deleted ones included.
+
+    Each is as the file `file_id` left it, if that is remembered, and otherwise as the last import did.
+    """
 
     route = Route("GET", "imported", ImportedPage)
     prefix: str = ""
+    file_id: FileId = ""
 
 
 class RecordImport(Write[Recorded]):
@@ -49,3 +56,4 @@ class RecordImport(Write[Recorded]):
 
     route = Route("POST", "imported", Recorded)
     imported: Fingerprints
+    file_id: FileId = ""

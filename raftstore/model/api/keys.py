@@ -18,7 +18,7 @@ from raftstore.model.api.base import (
     Valued,
 )
 from raftstore.model.api.canaries import CanaryOptions
-from raftstore.model.api.imports import Fingerprints
+from raftstore.model.api.imports import FileId, Fingerprints
 from raftstore.model.flags.edits import FlagEdit
 from raftstore.model.limits import MAX_TTL_S
 from raftstore.model.values import JsonType
@@ -205,6 +205,7 @@ class Txn(KeyWrite[Done]):
     checks: list[Check] = []
     # An import's fingerprints, which are recorded when the transaction takes effect.
     imported: Fingerprints = {}
+    file_id: FileId = ""
     canary: CanaryOptions | None = None
 
     @property
