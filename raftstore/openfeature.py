@@ -2,14 +2,13 @@
 
 import os
 import threading
-from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import partial, partialmethod
 from typing import Any
 
 from openfeature.evaluation_context import EvaluationContext
 from openfeature.event import ProviderEventDetails
 from openfeature.exception import FlagNotFoundError, ProviderNotReadyError, TypeMismatchError
-from openfeature.flag_evaluation import FlagResolutionDetails, FlagValueType, Reason
+from openfeature.flag_evaluation import FlagResolutionDetails, Reason
 from openfeature.provider import AbstractProvider, Metadata
 
 from raftstore.config import ConfigError, Context, Targeted, config_changed, status
@@ -19,7 +18,6 @@ from raftstore.model.flags.values import for_openfeature, variant_of
 from raftstore.model.schemas import value_schema
 
 POLL_S = 1
-_Object = Sequence[FlagValueType] | Mapping[str, FlagValueType]
 
 
 class RaftstoreProvider(AbstractProvider):
@@ -50,32 +48,10 @@ class RaftstoreProvider(AbstractProvider):
         self._watching_pid = None
         self._stopped.set()
 
-    def resolve_boolean_details(
-        self, flag_key: str, default_value: bool, evaluation_context: EvaluationContext | None = None
-    ) -> FlagResolutionDetails[bool]:
-        return self._resolve(flag_key, evaluation_context, bool)
-
-    def resolve_string_details(
-        self, flag_key: str, default_value: str, evaluation_context: EvaluationContext | None = None
-    ) -> FlagResolutionDetails[str]:
-        return self._resolve(flag_key, evaluation_context, str)
-
-    def resolve_integer_details(
-        self, flag_key: str, default_value: int, evaluation_context: EvaluationContext | None = None
-    ) -> FlagResolutionDetails[int]:
-        return self._resolve(flag_key, evaluation_context, int)
-
-    def resolve_float_details(
-        self, flag_key: str, default_value: float, evaluation_context: EvaluationContext | None = None
-    ) -> FlagResolutionDetails[float]:
-        return self._resolve(flag_key, evaluation_context, float)
-
-    def resolve_object_details(
-        self, flag_key: str, default_value: _Object, evaluation_context: EvaluationContext | None = None
-    ) -> FlagResolutionDetails[_Object]:
-        return self._resolve(flag_key, evaluation_context, dict, list)
-
-    def _resolve(self, key: str, given: EvaluationContext | None, *kinds: type) -> FlagResolutionDetails[Any]:
+    def _resolve(
+        self, kinds: list[type], flag_key: str, default_value: object, evaluation_context: Any = None
+    ) -> FlagResolutionDetails[Any]:
+        key, given = flag_key, evaluation_context  # the SDK passes them under those names
         self._watch()
         if (targeted := find_targeted(key)) is None:
             raise FlagNotFoundError(f"No Config class declares {key!r} as a flag or a targeted value.")
@@ -89,6 +65,12 @@ class RaftstoreProvider(AbstractProvider):
         return FlagResolutionDetails(
             value, reason=Reason(decision.reason), variant=variant_of(decision, value)
         )
+
+    resolve_boolean_details: Any = partialmethod(_resolve, [bool])
+    resolve_string_details: Any = partialmethod(_resolve, [str])
+    resolve_integer_details: Any = partialmethod(_resolve, [int])
+    resolve_float_details: Any = partialmethod(_resolve, [float])
+    resolve_object_details: Any = partialmethod(_resolve, [dict, list])
 
     def _on_change(self, sender: type, names: set[str], **_: Any) -> None:
         changed = (vars(sender).get(name) for name in names)
