@@ -1,7 +1,15 @@
-"""uvicorn's HTTP connection, with the bounds that it lacks."""
+"""uvicorn's HTTP connection, with the bounds that it lacks.
+
+`ConnectionLimits` bounds all of a node's connections together: their number, their input, and the time to
+parse it. Where there is too much, the connections that have been quiet for longest are evicted.
+"""
 
 import asyncio
+import resource
+import time
 import weakref
+from collections.abc import Iterable
+from operator import attrgetter
 from typing import Any
 
 import httptools
@@ -9,9 +17,18 @@ from uvicorn.protocols.http.flow_control import CLOSE_HEADER, HIGH_WATER_LIMIT, 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
 from raftstore.model.errors import Invalid, Overloaded, StoreError, TooLarge
-from raftstore.model.limits import KIB, MAX_HEADER_BYTES, MAX_HEADERS, MAX_HELD_INPUT_BYTES, MIB, PIECE_BYTES
+from raftstore.model.limits import (
+    KIB,
+    MAX_CONNECTIONS,
+    MAX_HEADER_BYTES,
+    MAX_HEADERS,
+    MAX_HELD_INPUT_BYTES,
+    MAX_WEBHOOKS,
+    MIB,
+    PIECE_BYTES,
+)
+from raftstore.node.limits.acceptor import MAX_HANDSHAKES
 from raftstore.server import http
-from raftstore.server.connection_limits import ConnectionLimits
 from raftstore.server.long_replies import ReplyWriter
 
 # The key under which a request's ASGI scope has its connection.
@@ -30,6 +47,14 @@ PIPELINED_BYTES = 4 * KIB
 HEADER_OVERHEAD_BYTES = 200
 # The most of a body that is read before there is room for all of it.
 READ_AHEAD_BYTES = 384 * KIB
+# For the log, the database and its readers, peers, their handshakes, and the workers that check schemas.
+RESERVED_DESCRIPTORS = MAX_HANDSHAKES + MAX_WEBHOOKS + 96
+MIN_CONNECTIONS = 32
+PARSING_PER_PASS_S = 0.002
+SHED_INTERVAL_S = 0.02
+# In a flood, all of its connections are newer than a busy client's last request. That client would be the
+# first to go, and would then queue behind the whole flood.
+SERVED_CREDIT_S = 1
 
 
 class _Flow(FlowControl):
@@ -62,7 +87,7 @@ class Connection(HttpToolsProtocol):
         *("_is_refused", "_unparsed", "active_at", "header_bytes", "is_idle", "may_be_large"),
         *("request_bytes", "timeout_keep_alive_task", "was_served"),
     )
-    limits: ConnectionLimits
+    limits: "ConnectionLimits"
     is_streaming = False
     _last_request_bytes = 0
     _running: RequestResponseCycle | None = None
@@ -272,6 +297,80 @@ class Connection(HttpToolsProtocol):
             self.transport.abort()
         elif unsent:
             self._writing_timer = self.loop.call_later(STALLED_READER_S, self._check_reader, unsent)
+
+
+def connection_limit() -> int:
+    descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return max(min(descriptors - RESERVED_DESCRIPTORS, MAX_CONNECTIONS), MIN_CONNECTIONS)
+
+
+def _eviction_order(connection: Connection) -> float:
+    return connection.active_at + (SERVED_CREDIT_S if connection.was_served else 0)
+
+
+class ConnectionLimits:
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.connections: set[Connection] = set()
+        # Taken by whoever writes a long reply; see `ReplyWriter`.
+        self.writing = asyncio.Lock()
+        self._shed_at = 0.0
+        # What each held when it was last asked. Those with only a small request are not listed.
+        self._input: dict[Connection, int] = {}
+        self._input_bytes = 0
+        self._unparsed: dict[Connection, None] = {}
+        self._parsing_s = 0.0
+
+    def leave(self, connection: Connection) -> None:
+        self.connections.discard(connection)
+        self._unparsed.pop(connection, None)
+        self._input_bytes -= self._input.pop(connection, 0)
+
+    def has_room(self, connecting: Iterable[object]) -> bool:
+        """If not, it starts to make some."""
+        if len(self.connections) + sum(each not in self.connections for each in connecting) < self.limit:
+            return True
+        if time.monotonic() - self._shed_at > SHED_INTERVAL_S:
+            others = [connection for connection in self.connections if not connection.is_streaming]
+            for connection in sorted(others, key=_eviction_order)[: len(others) // 16 + 1]:
+                connection.evict()
+            self._shed_at = time.monotonic()
+        return False
+
+    def count_input(self, connection: Connection) -> None:
+        """Call it when the connection has taken more input."""
+        self._recount(connection)
+        if self._input_bytes <= MAX_HELD_INPUT_BYTES:
+            return
+        for listed in list(self._input):
+            self._recount(listed)
+        for listed in sorted(self._input, key=attrgetter("active_at")):
+            if self._input_bytes > MAX_HELD_INPUT_BYTES * 7 // 8 and listed.drop_input():
+                self._input_bytes -= self._input.pop(listed)
+
+    def parse(self, connection: Connection) -> None:
+        """Has its input parsed now, or in turn with the others if this pass of the loop has had its share."""
+        self._unparsed[connection] = None
+        if not self._parsing_s:
+            asyncio.get_running_loop().call_soon(self._next_pass)
+            self._parsing_s = 1e-9
+        while self._unparsed and self._parsing_s < PARSING_PER_PASS_S:
+            started_s, first = time.monotonic(), next(iter(self._unparsed))
+            del self._unparsed[first]
+            if first.parse_slice():
+                self._unparsed[first] = None
+            self._parsing_s += time.monotonic() - started_s
+
+    def _next_pass(self) -> None:
+        self._parsing_s = 0
+        if self._unparsed:
+            self.parse(next(iter(self._unparsed)))
+
+    def _recount(self, connection: Connection) -> None:
+        self._input_bytes -= self._input.pop(connection, 0)
+        if held_bytes := connection.held_bytes():
+            self._input[connection] = held_bytes
+            self._input_bytes += held_bytes
 
 
 def header_lines(headers: http.HeaderList) -> bytes:

@@ -31,8 +31,7 @@ from raftstore.operations.core.local import LocalStore
 from raftstore.operations.core.principal import Credentials
 from raftstore.server.asgi import AsgiApp
 from raftstore.server.certificate import Certificate
-from raftstore.server.connection import IDLE_S
-from raftstore.server.connection_limits import ConnectionLimits, connection_limit
+from raftstore.server.connection import IDLE_S, ConnectionLimits, connection_limit
 from raftstore.server.fast_lane import FastLaneConnection
 from raftstore.storage.directory import DataDirectory
 from raftstore.webhooks.sender import keep_sending

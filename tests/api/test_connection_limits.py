@@ -1,7 +1,7 @@
 from types import SimpleNamespace
 
 from raftstore.model.limits import MAX_HELD_INPUT_BYTES
-from raftstore.server.connection_limits import ConnectionLimits
+from raftstore.server.connection import ConnectionLimits
 
 
 class Holder(SimpleNamespace):

@@ -17,7 +17,7 @@ from raftstore.model.limits import MAX_CHECK_S
 from raftstore.node.limits.acceptor import MAX_HANDSHAKES
 from raftstore.operations.core.attempt import Stream
 from raftstore.server import fast_lane
-from raftstore.server.connection_limits import RESERVED_DESCRIPTORS, ConnectionLimits
+from raftstore.server.connection import RESERVED_DESCRIPTORS, ConnectionLimits
 from tests.api.lanes import Api, Events, Wire
 from tests.cluster import faults, greedy
 from tests.cluster.harness import Cluster, wait_until
