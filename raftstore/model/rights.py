@@ -41,18 +41,6 @@ class Rights(Struct, frozen=True):
         return {name: scope for name, scope in asdict(self).items() if isinstance(scope, tuple)}
 
     @property
-    def publishable(self) -> tuple[str, ...]:
-        return ("",) if self.admin else self.publish
-
-    @property
-    def lockable(self) -> tuple[str, ...]:
-        return ("",) if self.admin else self.lock
-
-    @property
-    def reportable(self) -> tuple[str, ...]:
-        return ("",) if self.admin else self.report
-
-    @property
     def sees_secrets(self) -> bool:
         return self.admin or self.secrets
 
@@ -67,7 +55,7 @@ class Rights(Struct, frozen=True):
         return self.admin or is_under_any(key, self.write)
 
     def may_publish(self, prefix: str) -> bool:
-        return is_under_any(prefix, self.publishable)
+        return self.admin or is_under_any(prefix, self.publish)
 
     def may_approve(self, key: str) -> bool:
         return is_under_any(key, self.approve)
@@ -77,7 +65,7 @@ class Rights(Struct, frozen=True):
 
     def may_report(self, key: str) -> bool:
         """Whether its reports can promote a rollout that a protection requires."""
-        return is_under_any(key, self.reportable)
+        return self.admin or is_under_any(key, self.report)
 
     def describe(self) -> str:
         scopes = {"approve": self.approve} if self.admin else self.scopes
@@ -94,17 +82,21 @@ class Rights(Struct, frozen=True):
 
     def within(self, limit: "Rights") -> "Rights":
         """What both allow."""
+
+        def both(right: str) -> tuple[str, ...]:
+            return tuple(overlap(*(("",) if each.admin else getattr(each, right) for each in (self, limit))))
+
         return Rights(
             read=tuple(overlap(self.readable, limit.readable)),
-            write=tuple(overlap(self.writable, limit.writable)),
+            write=both("write"),
             secrets=self.sees_secrets and limit.sees_secrets,
             backup=self.backs_up and limit.backs_up,
             admin=self.admin and limit.admin,
-            publish=tuple(overlap(self.publishable, limit.publishable)),
+            publish=both("publish"),
             approve=self.approve if limit.admin else tuple(overlap(self.approve, limit.approve)),
             emergency=self.emergency and (limit.admin or limit.emergency),
-            lock=tuple(overlap(self.lockable, limit.lockable)),
-            report=tuple(overlap(self.reportable, limit.reportable)),
+            lock=both("lock"),
+            report=both("report"),
         )
 
 

@@ -130,7 +130,7 @@ def _listing(
     page_type: type[model.LockPage | model.ClaimPage],
 ) -> Lookup:
     principal, prefix = attempt.principal, check_prefix(request.prefix)
-    if not (visible := overlap([prefix], principal.rights.lockable)):
+    if not (visible := overlap([prefix], [""] if principal.rights.admin else principal.rights.lock)):
         principal.require(False, "lock")
     limit = min(request.limit, MAX_LISTED)
 
