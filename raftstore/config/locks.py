@@ -24,6 +24,10 @@ from raftstore.config.transactions import KeptLock, kept_locks, open_transaction
 
 OFFLINE_POLL_S = 0.005
 
+_held_offline: set[str] = set()
+_offline_tokens = itertools.count(1)
+_released = threading.Condition()
+
 
 def lock(name: str, *, ttl: Seconds = 30, wait: Seconds | None = None, until_commit: bool = True) -> Lock:
     """Like `Client.lock`. Inside a transaction it is held until that ends, unless `until_commit` is false."""
@@ -57,7 +61,7 @@ def lock(name: str, *, ttl: Seconds = 30, wait: Seconds | None = None, until_com
                 "Use `with` in the synchronous caller, or pass until_commit=False."
             )
         async with (
-            _offline.hold_async(terms)
+            _hold_offline_async(name, terms.wait_s)
             if is_offline()
             else _async_client(find_cluster()).lock(name, ttl=ttl, wait=wait)
         ) as held:
@@ -71,7 +75,7 @@ def _acquire(terms: LockTerms, *, beside: Collection[str]) -> AbstractContextMan
     if beside:
         terms = LockTerms(terms.name, terms.ttl_s, min(terms.wait_s, terms.ttl_s))
     if is_offline():
-        return _offline.hold(terms)
+        return _hold_offline(terms.name, terms.wait_s)
     return shared_client(find_cluster()).lock(terms.name, ttl=terms.ttl_s, wait=terms.wait_s)
 
 
@@ -80,49 +84,31 @@ def _async_client(address: ClusterAddress) -> AsyncClient:
     return AsyncClient(address.urls, address.token, ca_file=address.ca_file, label=address.label)
 
 
-class _OfflineLocks:
-    def __init__(self) -> None:
-        self._changed = threading.Condition()
-        self._held: set[str] = set()
-        self._tokens = itertools.count(1)
-
-    @contextmanager
-    def hold(self, terms: LockTerms) -> Iterator[HeldLock]:
-        if not (held := self._take(terms.name, min(terms.wait_s, threading.TIMEOUT_MAX))):
-            raise _busy(terms.name)
-        with self._holding(held):
-            yield held
-
-    @asynccontextmanager
-    async def hold_async(self, terms: LockTerms) -> AsyncIterator[HeldLock]:
-        deadline = time.monotonic() + terms.wait_s
-        while not (held := self._take(terms.name, 0)):
-            if time.monotonic() >= deadline:
-                raise _busy(terms.name)
-            await asyncio.sleep(OFFLINE_POLL_S)
-        with self._holding(held):
-            yield held
-
-    def _take(self, name: str, wait_s: float) -> HeldLock | None:
-        with self._changed:
-            if not self._changed.wait_for(lambda: name not in self._held, wait_s):
-                return None
-            self._held.add(name)
-            return HeldLock(name, next(self._tokens), time.monotonic)
-
-    @contextmanager
-    def _holding(self, held: HeldLock) -> Iterator[None]:
-        try:
-            yield
-        finally:
-            held.end("it has been released")
-            with self._changed:
-                self._held.remove(held.name)
-                self._changed.notify_all()
+@contextmanager
+def _hold_offline(name: str, wait_s: float) -> Iterator[HeldLock]:
+    with _released:
+        if not _released.wait_for(lambda: name not in _held_offline, min(wait_s, threading.TIMEOUT_MAX)):
+            raise Conflict(f"The lock {name!r} is held elsewhere in this process.", lock=name)
+        _held_offline.add(name)
+        held = HeldLock(name, next(_offline_tokens), time.monotonic)
+    try:
+        yield held
+    finally:
+        held.end("it has been released")
+        with _released:
+            _held_offline.remove(name)
+            _released.notify_all()
 
 
-def _busy(name: str) -> Conflict:
-    return Conflict(f"The lock {name!r} is held elsewhere in this process.", lock=name)
-
-
-_offline = _OfflineLocks()
+@asynccontextmanager
+async def _hold_offline_async(name: str, wait_s: float) -> AsyncIterator[HeldLock]:
+    deadline, held = time.monotonic() + wait_s, None
+    with ExitStack() as release:
+        while held is None:
+            try:
+                held = release.enter_context(_hold_offline(name, 0))
+            except Conflict:
+                if time.monotonic() >= deadline:
+                    raise
+                await asyncio.sleep(OFFLINE_POLL_S)
+        yield held
