@@ -97,11 +97,6 @@ class AsyncClient(BaseClient[AsyncTransport, AsyncWatch], AsyncStore):
     @asynccontextmanager
     async def backup(self) -> AsyncIterator[tuple[int, AsyncIterator[bytes]]]:
         """A backup's size and its bytes."""
-
-        async def parts() -> AsyncIterator[bytes]:
-            while part := await download.read():
-                yield part
-
-        download = await self._start_backup()
-        async with aclosing(download.response):
-            yield download.size_bytes, parts()
+        response, size_bytes, parts = await self._start_backup()
+        async with aclosing(response):
+            yield size_bytes, parts

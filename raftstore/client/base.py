@@ -5,7 +5,7 @@ import os
 import secrets
 import socket
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from copy import copy
 from typing import Any, Generic, Self, TypeVar
 from urllib.parse import quote
@@ -15,7 +15,7 @@ import msgspec
 from raftstore.client import clusters, messages
 from raftstore.client.clusters import ClusterChoice, ListedCluster
 from raftstore.client.leases import Lease, LockTerms, Seconds, seconds
-from raftstore.client.network import Network
+from raftstore.client.network import HttpResponse, Network
 from raftstore.client.nodes import Answer, Nodes
 from raftstore.client.periods import period_at
 from raftstore.client.watching import Subscription
@@ -144,7 +144,8 @@ class BaseClient(Generic[N, S]):
         reply: R = messages.decode_reply(answer.url, answer.content, request.reply_type)
         return reply
 
-    async def _start_backup(self) -> "Download":
+    async def _start_backup(self) -> tuple[HttpResponse, int, AsyncIterator[bytes]]:
+        """The response to close, the size, and the bytes."""
         # A backup may be long in coming, so a frozen node would be waited for. This settles on a live one.
         await self._nodes.send(requests.WhoAmI(), self._headers, self._timeout_s)
         answer = await self._nodes.send(
@@ -155,17 +156,13 @@ class BaseClient(Generic[N, S]):
             raise StoreError(
                 f"{answer.url} did not send the backup's size. Check that no proxy removes Content-Length."
             )
-        return Download(answer)
+        return answer.response, int(answer.response.headers["content-length"]), _backup_parts(answer)
 
 
-class Download:
-    def __init__(self, answer: Answer) -> None:
-        self._url, self.response = answer.url, answer.response
-        self.size_bytes = int(self.response.headers["content-length"])
-
-    async def read(self) -> bytes:
-        try:
-            return await self.response.read()
-        except OutcomeUnknown as error:
-            cause = error.detail.removesuffix(".")
-            raise Unavailable(f"The backup from {self._url} was interrupted: {cause}. Try again.") from None
+async def _backup_parts(answer: Answer) -> AsyncIterator[bytes]:
+    try:
+        while part := await answer.response.read():
+            yield part
+    except OutcomeUnknown as error:
+        cause = error.detail.removesuffix(".")
+        raise Unavailable(f"The backup from {answer.url} was interrupted: {cause}. Try again.") from None

@@ -81,8 +81,8 @@ class Client(BaseClient[SyncTransport, Watch], Store):
     @contextmanager
     def backup(self) -> Iterator[tuple[int, Iterator[bytes]]]:
         """A backup's size and its bytes."""
-        download = run_blocking(self._start_backup())
+        response, size_bytes, parts = run_blocking(self._start_backup())
         try:
-            yield download.size_bytes, iter(lambda: run_blocking(download.read()), b"")
+            yield size_bytes, iter(lambda: run_blocking(anext(parts, b"")), b"")
         finally:
-            run_blocking(download.response.aclose())
+            run_blocking(response.aclose())
