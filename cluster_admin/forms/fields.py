@@ -98,13 +98,15 @@ class TextField(forms.CharField):
 
 
 class CheckedField(forms.CharField):
-    """Text that one of the store's own checks accepts, and may tidy."""
+    """Text that one of the store's own checks accepts, and may tidy or convert."""
 
-    def __init__(self, check: Callable[[str], str], **options: Any) -> None:
-        super().__init__(widget=forms.TextInput(AS_TYPED), **options)
+    widget = forms.TextInput(AS_TYPED)
+
+    def __init__(self, check: Callable[[str], Any], **options: Any) -> None:
+        super().__init__(**options)
         self._check = check
 
-    def clean(self, value: Any) -> str:
+    def clean(self, value: Any) -> Any:
         with as_field_error():
             return self._check(super().clean(value))
 
@@ -122,20 +124,18 @@ def prefix_field(meaning: str = "", *, required: bool = False, **options: Any) -
     return CheckedField(check_prefix, required=required, strip=False, help_text=meaning, **options)
 
 
-class DurationField(forms.CharField):
-    """How long something lasts, typed as "2 h 30 min"."""
+def _read_length(text: str) -> timedelta | None:
+    if not text:
+        return None
+    if not timedelta() < (duration := read_duration(text)) <= (longest := timedelta(seconds=MAX_TTL_S)):
+        raise Invalid(f"Must be more than zero, and at most {show_duration(longest)}.")
+    return duration
 
-    def __init__(self, *, required: bool = False, **options: Any) -> None:
-        super().__init__(required=required, widget=short_input(placeholder="such as 2 h 30 min"), **options)
 
-    def clean(self, value: Any) -> timedelta | None:
-        if not (text := super().clean(value)):
-            return None
-        with as_field_error():
-            duration = read_duration(text)
-        if not timedelta() < duration <= (longest := timedelta(seconds=MAX_TTL_S)):
-            raise forms.ValidationError(f"Must be more than zero, and at most {show_duration(longest)}.")
-        return duration
+# How long something lasts.
+DurationField = partial(
+    CheckedField, _read_length, required=False, widget=short_input(placeholder="such as 2 h 30 min")
+)
 
 
 class MomentField(forms.CharField):
@@ -167,16 +167,10 @@ class MomentField(forms.CharField):
         return moment
 
 
-class PeriodField(forms.CharField):
+def period_field(label: str, example: str) -> forms.Field:
     """A time in the past, as exact as it is typed: "14:02" is that whole minute, and a date the whole day."""
-
-    def __init__(self, label: str, example: str) -> None:
-        super().__init__(required=False, label=label, widget=forms.TextInput({"placeholder": example}))
-
-    def clean(self, value: Any) -> Period | None:
-        text = super().clean(value)
-        with as_field_error():
-            return _read_time(text) if text else None
+    widget = forms.TextInput({"placeholder": example})
+    return CheckedField(lambda text: text and _read_time(text), required=False, label=label, widget=widget)
 
 
 def _read_time(text: str, *, ahead: bool = False) -> Period:

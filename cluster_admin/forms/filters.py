@@ -5,7 +5,7 @@ from datetime import datetime
 from django import forms
 
 from cluster_admin.display.audit import KINDS
-from cluster_admin.forms.fields import PeriodField, WholeNumberField, prefix_field
+from cluster_admin.forms.fields import WholeNumberField, period_field, prefix_field
 from raftstore.model.limits import MAX_REVISION
 
 
@@ -13,9 +13,9 @@ class RecordFilterForm(forms.Form):
     """Narrows a list of past events to a person and a time."""
 
     author = forms.CharField(required=False, label="Person or token")
-    at = PeriodField("At", "14:02")
-    since = PeriodField("From", "yesterday 9:00")
-    until = PeriodField("To", "2h ago")
+    at = period_field("At", "14:02")
+    since = period_field("From", "yesterday 9:00")
+    until = period_field("To", "2h ago")
 
     def clean(self) -> None:
         times = {} if self.errors else self.times()
