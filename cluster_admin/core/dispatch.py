@@ -16,9 +16,8 @@ from django.utils.module_loading import import_string
 from django.views.decorators.debug import sensitive_post_parameters
 
 from cluster_admin.backends import Backend
-from cluster_admin.core.locales import reader_languages
+from cluster_admin.core.locales import reader_languages, reader_zone
 from cluster_admin.core.page import TRANSIENT_ERRORS, PageRequest
-from cluster_admin.core.timezones import reader_zone
 from raftstore.model import errors
 
 _NOT_SAVED = "Nothing has been saved yet. Check what you entered below, and submit it again."

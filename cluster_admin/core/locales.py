@@ -1,4 +1,4 @@
-"""Numbers and dates as the reader writes them.
+"""The reader's time zone, and numbers and dates as the reader writes them.
 
 A reader's habits may be those of the browser's language or of the project's. Text is read in both ways, and
 refused if they disagree. No error quotes the text, which may be a secret.
@@ -8,19 +8,35 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from datetime import date
+from datetime import date, tzinfo
+from zoneinfo import ZoneInfo
 
 from django.http import HttpRequest
+from django.utils import timezone
 from django.utils.formats import get_format
 from django.utils.translation import get_language, get_language_info
 
 from raftstore.model.errors import Invalid
 
+# The pages' script sets the first from the browser's zone. The second holds a zone that the reader chose.
+BROWSER_COOKIE = "raftstore_browser_zone"
+CHOSEN_COOKIE = "raftstore_zone"
 # Values are shown in the first.
 _languages: ContextVar[tuple[str, ...]] = ContextVar("languages", default=("en",))
 _SPACES = " \u00a0\u202f\u2009'’"
 _NUMBER = re.compile(r"(-?)(?=\.?[0-9])0*+([0-9]*+)((?:\.[0-9]+)?(?:[eE][-+]?[0-9]{1,9})?)")
 _DATE = re.compile(r"([0-9]{1,2})([./-]) ?([0-9]{1,2})\2 ?([0-9]{4})\b,?")
+
+
+def reader_zone(request: HttpRequest) -> tzinfo:
+    """A form is read in the zone in which it was shown. A zone that the project set for its user stands."""
+    names = [request.POST.get("shown_zone"), request.COOKIES.get(CHOSEN_COOKIE)]
+    if timezone.get_current_timezone() == timezone.get_default_timezone():
+        names.append(request.COOKIES.get(BROWSER_COOKIE))
+    for name in filter(None, names):
+        with suppress(KeyError, ValueError, OSError):
+            return ZoneInfo(name)
+    return timezone.get_current_timezone()
 
 
 @contextmanager

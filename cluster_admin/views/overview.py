@@ -5,8 +5,8 @@ from typing import Any
 from django.http import HttpResponse, HttpResponseRedirect
 from django.utils.http import url_has_allowed_host_and_scheme
 
+from cluster_admin.core.locales import CHOSEN_COOKIE
 from cluster_admin.core.page import PAGE_ROWS, PageRequest
-from cluster_admin.core.timezones import CHOSEN_COOKIE
 from cluster_admin.display.reports import reports_under
 from cluster_admin.display.revisions import revisions_of
 from cluster_admin.display.status import notable_proposals
