@@ -19,7 +19,6 @@ from raftstore.model.clock import monotonic_ms, wall_ms
 from raftstore.model.errors import StoreError, Unavailable
 from raftstore.node.driver.canaries.monitor import AskWorkers, CanaryQuestion
 from raftstore.node.lifecycle.forming import Running
-from raftstore.node.limits.quota import Space
 from raftstore.node.node import Node
 from raftstore.node.peers import wire
 from raftstore.node.peers.links import Link
@@ -38,6 +37,12 @@ REPORT_TIMEOUT_S = 0.8
 MEASURE_INTERVAL_S = 0.5
 REPORT_INTERVAL_S = 1
 IDLE_INTERVALS = 4
+
+
+class Space(Struct):
+    wal_bytes: int
+    database_bytes: int
+    free_bytes: int
 
 
 class NodeReport(Struct, kw_only=True):

@@ -3,13 +3,11 @@
 from dataclasses import dataclass
 from datetime import timedelta
 from math import inf
-from typing import Protocol
-
-from msgspec import Struct
 
 from raftstore.model import limits
 from raftstore.model.errors import QuotaExceeded
 from raftstore.model.times import show_duration
+from raftstore.node.questions import Peers, Space
 from raftstore.state.state import State
 
 WARN_AT = 0.8
@@ -22,22 +20,6 @@ MENTION_OVERHEAD_AT = 0.01
 WARN_AT_RESERVES = 4
 
 
-class Space(Struct):
-    wal_bytes: int
-    database_bytes: int
-    free_bytes: int
-
-
-class Disks(Protocol):
-    """This node's use of its disk, and the free space of every member that answers, by name."""
-
-    space: Space
-    free_bytes: dict[str, int]
-
-    @property
-    def majority_free_bytes(self) -> float: ...
-
-
 @dataclass(frozen=True, slots=True)
 class Quota:
     live_bytes: int = limits.DEFAULT_LIVE_QUOTA_BYTES
@@ -47,14 +29,14 @@ class Quota:
     keep_history_ms: float | None = None
     keep_audit_ms: float = inf
 
-    def history_age_ms(self, state: State, disks: Disks) -> float:
+    def history_age_ms(self, state: State, peers: Peers) -> float:
         """History that is older than this is to be compacted now."""
         if self.keep_history_ms is not None:
             return self.keep_history_ms
-        used = max(state.live_bytes / self.live_bytes, disks.space.database_bytes / self.history_bytes)
+        used = max(state.live_bytes / self.live_bytes, peers.space.database_bytes / self.history_bytes)
         # Writes need a majority's disks, and backups need room for a copy on the leader's own.
-        spare_bytes = min(disks.majority_free_bytes, disks.space.free_bytes) - self.reserve_bytes
-        is_short = spare_bytes < max(self.reserve_bytes, disks.space.database_bytes)
+        spare_bytes = min(peers.majority_free_bytes, peers.space.free_bytes) - self.reserve_bytes
+        is_short = spare_bytes < max(self.reserve_bytes, peers.space.database_bytes)
         return DEFAULT_HISTORY_AGE_MS if used >= COMPACT_AT or is_short else inf
 
     def check_room_for_copy(self, space: Space, name: str) -> None:
@@ -65,25 +47,25 @@ class Quota:
                 "free some space."
             )
 
-    def room_bytes(self, state: State, disks: Disks) -> float:
+    def room_bytes(self, state: State, peers: Peers) -> float:
         """What the nearest limit leaves. A smaller write needs no `check`."""
         return min(
             self.live_bytes - state.live_bytes,
-            self.history_bytes - disks.space.database_bytes,
-            disks.majority_free_bytes - self.reserve_bytes,
+            self.history_bytes - peers.space.database_bytes,
+            peers.majority_free_bytes - self.reserve_bytes,
         )
 
-    def is_overdrawn(self, disks: Disks) -> bool:
+    def is_overdrawn(self, peers: Peers) -> bool:
         """Whether the history is so far past its limits that no write which can be repeated is let in."""
         return (
-            disks.space.database_bytes > self.history_bytes * OVERDRAWN_AT
-            or disks.majority_free_bytes < self.reserve_bytes // 2
+            peers.space.database_bytes > self.history_bytes * OVERDRAWN_AT
+            or peers.majority_free_bytes < self.reserve_bytes // 2
         )
 
     def check(
         self,
         state: State,
-        disks: Disks,
+        peers: Peers,
         written_bytes: int,
         growth_bytes: int,
         key_overhead: int,
@@ -101,25 +83,25 @@ class Quota:
             or (key_overhead and with_documents + state.keys.overhead + key_overhead > self.live_bytes)
         ):
             problem = self._live_problem(state)
-        elif disks.space.database_bytes + written_bytes > self.history_bytes:
-            problem = self._history_problem(disks)
-        elif disks.majority_free_bytes < (wanted_bytes := self.reserve_bytes + written_bytes):
-            problem = " ".join(self._disk_problems(disks, wanted_bytes))
+        elif peers.space.database_bytes + written_bytes > self.history_bytes:
+            problem = self._history_problem(peers)
+        elif peers.majority_free_bytes < (wanted_bytes := self.reserve_bytes + written_bytes):
+            problem = " ".join(self._disk_problems(peers, wanted_bytes))
         else:
             return
         raise QuotaExceeded(f"{problem} The write was not applied.")
 
-    def warnings(self, state: State, disks: Disks) -> list[str]:
+    def warnings(self, state: State, peers: Peers) -> list[str]:
         found = []
         if state.live_bytes > self.live_bytes * WARN_AT:
             found.append(self._live_problem(state))
-        if disks.space.database_bytes > self.history_bytes * WARN_AT:
-            found.append(self._history_problem(disks))
+        if peers.space.database_bytes > self.history_bytes * WARN_AT:
+            found.append(self._history_problem(peers))
         # A backup or a snapshot needs room for a second copy. The warning comes before the compaction.
         wanted_bytes = max(
-            self.reserve_bytes * WARN_AT_RESERVES, 2 * self.reserve_bytes + disks.space.database_bytes
+            self.reserve_bytes * WARN_AT_RESERVES, 2 * self.reserve_bytes + peers.space.database_bytes
         )
-        found += self._disk_problems(disks, wanted_bytes)
+        found += self._disk_problems(peers, wanted_bytes)
         if found and self.keep_history_ms is None:
             age = show_duration(timedelta(milliseconds=DEFAULT_HISTORY_AGE_MS))
             found[-1] += (
@@ -150,19 +132,19 @@ class Quota:
             f"keys are refused, but existing ones can still be changed. {cure}"
         )
 
-    def _history_problem(self, disks: Disks) -> str:
+    def _history_problem(self, peers: Peers) -> str:
         return (
-            f"Values and history take {_of_quota(disks.space.database_bytes, self.history_bytes)}. "
+            f"Values and history take {_of_quota(peers.space.database_bytes, self.history_bytes)}. "
             "Compact the history, with --audit if the audit log is what fills it. Or have an operator raise "
             "the nodes' history quota, or shorten their --keep-history and --keep-audit."
         )
 
-    def _disk_problems(self, disks: Disks, wanted_bytes: int) -> list[str]:
+    def _disk_problems(self, peers: Peers, wanted_bytes: int) -> list[str]:
         return [
             f"The disk of {name} has {_mib(free)} free, and writes stop at {_mib(self.reserve_bytes)} unless "
-            f"a majority has more. A backup or a snapshot needs {_mib(disks.space.database_bytes)}. "
+            f"a majority has more. A backup or a snapshot needs {_mib(peers.space.database_bytes)}. "
             "Free some space, or compact the history."
-            for name, free in disks.free_bytes.items()
+            for name, free in peers.free_bytes.items()
             if free < wanted_bytes
         ]
 
