@@ -10,7 +10,7 @@ from raftstore.model.backups import with_digest
 from raftstore.model.clock import monotonic_ms
 from raftstore.model.errors import OutcomeUnknown, Overloaded, QuotaExceeded, Unavailable, UpgradePending
 from raftstore.node.status import cluster_status
-from raftstore.operations.core.attempt import Attempt, Plan, Stream, operation
+from raftstore.operations.core.attempt import Attempt, Plan, Stream, admin_operation, operation
 from raftstore.operations.core.commit import committed
 from raftstore.state.accounts import ACCOUNTS
 from raftstore.state.actions import Action, Stale
@@ -68,9 +68,8 @@ async def backup(attempt: Attempt, request: requests.Backup) -> Stream:
     return Stream(chunks(), {"Content-Type": request.route.reply, "Content-Length": str(size_bytes)})
 
 
-@operation
+@admin_operation
 def confirm_restore(attempt: Attempt, request: requests.ConfirmRestore) -> Plan:
-    attempt.principal.require_admin()
     return Plan(AcceptRestores())
 
 

@@ -19,7 +19,7 @@ from raftstore.model.limits import MAX_REVISION
 from raftstore.model.names import check_text
 from raftstore.model.times import TIME_EXAMPLES, parse_time
 from raftstore.node.secrets.masking import past_difference
-from raftstore.operations.core.attempt import Attempt, operation
+from raftstore.operations.core.attempt import Attempt, admin_operation, operation
 from raftstore.operations.core.commit import committed
 from raftstore.operations.core.paging import LAST_ID, numeric_cursor, take_page
 from raftstore.operations.reads import check_kept, check_revision
@@ -57,9 +57,8 @@ async def list_history(attempt: Attempt, request: requests.History) -> HistoryPa
     return await attempt.query(find, latest)
 
 
-@operation
+@admin_operation
 async def list_audit(attempt: Attempt, request: requests.Audit) -> AuditPage:
-    attempt.principal.require_admin()
     before_id = numeric_cursor(request.after)
     await attempt.revision()
     await attempt.node.saved(attempt.deadline_ms)
@@ -100,9 +99,8 @@ async def diff(attempt: Attempt, request: requests.Diff) -> Differences:
     )
 
 
-@operation
+@admin_operation
 async def compact(attempt: Attempt, request: requests.Compact) -> Done:
-    attempt.principal.require_admin()
     before, latest = _bound(str(request.before)) or 0, await attempt.revision()
     if isinstance(before, int) and before > latest:
         check_revision(attempt.node.state.summary, before)

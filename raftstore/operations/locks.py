@@ -13,7 +13,7 @@ from raftstore.model.errors import Conflict, Invalid, Overloaded, QuotaExceeded,
 from raftstore.model.keys import check_new_key, check_prefix, covered_by, overlap
 from raftstore.model.limits import MAX_LOCK_CLAIMS, MAX_LOCK_CLAIMS_PER_ACCOUNT, MAX_LOCK_WAITERS, MAX_TTL_S
 from raftstore.node.node import awaitable
-from raftstore.operations.core.attempt import Attempt, Lookup, Plan, operation
+from raftstore.operations.core.attempt import Attempt, Lookup, Plan, admin_operation, operation
 from raftstore.operations.core.paging import take_page
 from raftstore.state import locks
 from raftstore.state.commands import Command
@@ -116,9 +116,8 @@ def claim_run(attempt: Attempt, request: model.ClaimRun) -> Plan:
     return Plan(TakeRun(name, job, round(request.start * 1000), round(request.end * 1000), lock))
 
 
-@operation
+@admin_operation
 def reset_claim(attempt: Attempt, request: model.ResetClaim) -> Plan:
-    attempt.principal.require_admin()
     return Plan(ResetPeriod(attempt.principal.lockable(request.name)))
 
 

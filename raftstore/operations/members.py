@@ -15,7 +15,7 @@ from raftstore.node.peers import wire
 from raftstore.node.peers.addresses import check_url, split_address
 from raftstore.node.questions import ASK_TIMEOUT_S
 from raftstore.node.status import cluster_status
-from raftstore.operations.core.attempt import Attempt, Plan, operation
+from raftstore.operations.core.attempt import Attempt, Plan, admin_operation, operation
 from raftstore.operations.core.commit import committed, first_outcome
 from raftstore.raft.membership import Member
 from raftstore.state.actions import Stale
@@ -45,9 +45,8 @@ async def enrol(attempt: Attempt, request: EnrolMember) -> Summary:
     return await attempt.read(lambda state: copy(state.summary))
 
 
-@operation
+@admin_operation
 def move_member(attempt: Attempt, request: requests.MoveMember) -> Plan:
-    attempt.principal.require_admin()
     if not (request.url or request.peer):
         raise Invalid("Give `url`, `peer` or both.")
     url = check_url(request.url) if request.url else ""
@@ -61,9 +60,8 @@ def move_member(attempt: Attempt, request: requests.MoveMember) -> Plan:
     return Plan(ChangeMember("move", Member(member.id, member.name, url=url, peer=request.peer or "")))
 
 
-@operation
+@admin_operation
 async def remove_member(attempt: Attempt, request: requests.RemoveMember) -> Done:
-    attempt.principal.require_admin()
     attempt.require_fresh()
     node, member = attempt.node, _member(attempt, request.name)
     if request.if_id and request.if_id != str(member.id):
@@ -82,9 +80,8 @@ async def remove_member(attempt: Attempt, request: requests.RemoveMember) -> Don
     return done
 
 
-@operation
+@admin_operation
 async def transfer_leadership(attempt: Attempt, request: requests.TransferLeadership) -> ClusterStatus:
-    attempt.principal.require_admin()
     attempt.require_fresh()
     if (old := attempt.node.view.leader) is None:
         raise Stale

@@ -3,7 +3,7 @@
 from raftstore.model import requests
 from raftstore.model.api.approvals import ProtectionItem, Protections
 from raftstore.model.keys import check_prefix, overlap
-from raftstore.operations.core.attempt import Attempt, Plan, operation
+from raftstore.operations.core.attempt import Attempt, Plan, admin_operation, operation
 from raftstore.operations.core.paging import page_of_names
 from raftstore.operations.naming import check_granted, has_keys
 from raftstore.state.protections import PROTECTIONS, ProtectionRecord, SetProtection, no_such_protection
@@ -27,9 +27,8 @@ async def get_protection(attempt: Attempt, request: requests.GetProtection) -> P
     return protection_item(prefix, protection)
 
 
-@operation
+@admin_operation
 async def put_protection(attempt: Attempt, request: requests.PutProtection) -> Plan:
-    attempt.principal.require_admin()
     await check_granted(attempt, request.prefix)
     if request.rollout:
         request.rollout.check()
@@ -45,9 +44,8 @@ async def put_protection(attempt: Attempt, request: requests.PutProtection) -> P
     return Plan(SetProtection(prefix, protection, request.if_version), warning)
 
 
-@operation
+@admin_operation
 def delete_protection(attempt: Attempt, request: requests.DeleteProtection) -> Plan:
-    attempt.principal.require_admin()
     return Plan(SetProtection(check_prefix(request.prefix), None, request.if_version))
 
 

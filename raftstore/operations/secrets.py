@@ -15,7 +15,7 @@ from raftstore.model.keys import overlap
 from raftstore.node.peers import wire
 from raftstore.node.questions import ASK_TIMEOUT_S, NodeReport
 from raftstore.node.secrets.vault import ClusterSecret, new_secret
-from raftstore.operations.core.attempt import Attempt, Plan, operation
+from raftstore.operations.core.attempt import Attempt, Plan, admin_operation, operation
 from raftstore.operations.core.commit import committed, is_repeat
 from raftstore.operations.core.paging import keys_after, take_page
 from raftstore.operations.reads import find, item_of, matching_keys
@@ -52,9 +52,8 @@ async def list_secrets(attempt: Attempt, request: requests.ListSecrets) -> KeyNa
     return KeyNames(*take_page(secret, request.limit, len, str))
 
 
-@operation
+@admin_operation
 async def rotate_secret(attempt: Attempt, request: requests.RotateSecret) -> NewSecret:
-    attempt.principal.require_admin()
     node, peers = attempt.node, attempt.peers
     summary = await attempt.read(lambda state: copy(state.summary))
     if not is_repeat(attempt):

@@ -13,7 +13,7 @@ from raftstore.model.clock import monotonic_ms, to_datetime
 from raftstore.model.errors import Invalid
 from raftstore.model.keys import check_prefix
 from raftstore.model.names import check_name
-from raftstore.operations.core.attempt import Attempt, Lookup, Plan, operation
+from raftstore.operations.core.attempt import Attempt, Lookup, Plan, admin_operation
 from raftstore.operations.core.commit import committed, signature
 from raftstore.operations.naming import has_keys
 from raftstore.state import versions
@@ -41,21 +41,18 @@ ENDED_TIMEOUT_S = 2
 COMPACTION_WAIT_MS = 2500
 
 
-@operation
+@admin_operation
 def list_webhooks(attempt: Attempt, request: requests.ListWebhooks) -> Lookup:
-    attempt.principal.require_admin()
     return Lookup(lambda state: [_item(name, state) for name in sorted(state[WEBHOOKS])], Webhooks)
 
 
-@operation
+@admin_operation
 def get_webhook(attempt: Attempt, request: requests.GetWebhook) -> Lookup:
-    attempt.principal.require_admin()
     return Lookup(partial(_item, request.name))
 
 
-@operation
+@admin_operation
 async def put_webhook(attempt: Attempt, request: requests.PutWebhook) -> NewSecret:
-    attempt.principal.require_admin()
     name, to = check_name(request.name), Destination.new(request.url)
     prefix = await _checked_prefix(attempt, request.prefix, request.audit)
     stamp = _checked_stamp(attempt.node.state, name, request.if_version)
@@ -69,9 +66,8 @@ async def put_webhook(attempt: Attempt, request: requests.PutWebhook) -> NewSecr
     return NewSecret(to.secret)
 
 
-@operation
+@admin_operation
 async def change_webhook(attempt: Attempt, request: requests.ChangeWebhook) -> Plan:
-    attempt.principal.require_admin()
     state, name = attempt.node.state, request.name
     old = find(state, name)
     _checked_stamp(state, name, request.if_version)
@@ -83,9 +79,8 @@ async def change_webhook(attempt: Attempt, request: requests.ChangeWebhook) -> P
     return Plan(SetWebhook(name, old.stamp, old.destination, prefix, request.format or old.format, audit))
 
 
-@operation
+@admin_operation
 async def delete_webhook(attempt: Attempt, request: requests.DeleteWebhook) -> Done:
-    attempt.principal.require_admin()
     state, name = attempt.node.state, request.name
     old = find(state, name)
     done: Done = await committed(
@@ -95,16 +90,14 @@ async def delete_webhook(attempt: Attempt, request: requests.DeleteWebhook) -> D
     return done
 
 
-@operation
+@admin_operation
 def resume_webhook(attempt: Attempt, request: requests.ResumeWebhook) -> Plan:
-    attempt.principal.require_admin()
     find(attempt.node.state, request.name)
     return Plan(RestartWebhook(request.name, request.skip))
 
 
-@operation
+@admin_operation
 async def test_webhook(attempt: Attempt, request: requests.TestWebhook) -> Delivery:
-    attempt.principal.require_admin()
     webhook = await attempt.read(lambda state: find(state, request.name))
     attempt.receipt_key = b""  # each sending is on record
     await committed(attempt, Note("webhook.test", request.name))

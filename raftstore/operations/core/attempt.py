@@ -36,6 +36,17 @@ def operation(function: F) -> F:
     return function
 
 
+def admin_operation(function: F) -> F:
+    """An `operation` that only an administrator may ask for."""
+
+    def guarded(attempt: "Attempt", request: Any) -> Any:
+        attempt.principal.require_admin()
+        return function(attempt, request)
+
+    OPERATIONS[function.__annotations__["request"]] = guarded
+    return function
+
+
 class Plan(Struct):
     """What a write would do. The reply is the usual one for its request, unless `reply` is given."""
 
