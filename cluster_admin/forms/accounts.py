@@ -55,7 +55,10 @@ class TokenForm(RightsForm):
     name = NameField(help_text="The history shows this name as the author of the token's changes.")
     owner = forms.CharField(
         required=False,
-        help_text="The username of the person who holds the token. They cannot approve what it proposes.",
+        help_text=(
+            "The username of the person who holds the token. They cannot approve what it proposes. If it is "
+            "empty, that is you, unless the token may approve. For a CI job, enter a name such as “ci”."
+        ),
     )
     expires_at = MomentField("Leave it empty for a token that does not expire.", max_years=100)
     # When the newest token was made as the form was opened. A later one may be this form's own.

@@ -31,7 +31,8 @@ from raftstore.operations.naming import check_granted
 from raftstore.state.accounts import ACCOUNTS, AccountRecord, SetAccount
 from raftstore.state.actions import check_if_version
 from raftstore.state.follow_up import UpdatePeople, waiting_signatures
-from raftstore.state.versions import stored_fields
+from raftstore.state.people import name_of
+from raftstore.state.versions import PEOPLE_HAVE_IDENTITIES, stored_fields
 
 
 def token_account(token: str, rights: Rights, expires_ms: int | None = None) -> AccountRecord:
@@ -78,7 +79,7 @@ async def create_token(attempt: Attempt, request: requests.CreateToken) -> Plan:
         )
     token = new_secret("rst")
     account = token_account(token, await _rights(attempt, request), expires_ms)
-    account = replace(account, owner=_checked_owner(request.owner))
+    account = replace(account, owner=_checked_owner(request.owner) or _creator(attempt, account.rights))
     # The first reply's token cannot be shown again, so a repeat must count as another request.
     attempt.fingerprint = secrets.token_bytes(16)
     return Plan(_creation(attempt, "token", request.name, account), reply=NewToken(token))
@@ -240,6 +241,13 @@ async def _rights(attempt: Attempt, grant: Grant[Any], held: tuple[str, ...] = (
     return replace(
         asked, **{name: tuple(outermost(map(check_prefix, scope))) for name, scope in scopes.items()}
     )
+
+
+def _creator(attempt: Attempt, rights: Rights) -> str:
+    """The default owner, since they are shown the token. One that may approve serves many named people."""
+    if rights.approve or not rights.writable or attempt.node.state.summary.version < PEOPLE_HAVE_IDENTITIES:
+        return ""
+    return name_of(attempt.principal.signature) or attempt.principal.account.owner
 
 
 def _checked_owner(owner: str) -> str:

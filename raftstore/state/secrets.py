@@ -86,11 +86,8 @@ def is_secret_to_apply(state: State, key: str) -> bool:
 
 def is_outdated(state: State, ops: Sequence[KeyOp]) -> bool:
     """Whether a value is encrypted, or is not, for a secrecy that its key no longer has."""
-    if (
-        state[MARKS]
-        or state[RETIRED]
-        or ((bool(state[WRITE_ONLY]) or state[PREFIX_MARKS]) and _schemas_count(state))
-    ):
+    has_marks = bool(state[MARKS]) or bool(state[RETIRED])
+    if has_marks or ((bool(state[WRITE_ONLY]) or state[PREFIX_MARKS]) and _schemas_count(state)):
         for op in ops:
             if (
                 op.secret is None

@@ -80,6 +80,23 @@ def test_a_tokens_owner_cannot_approve_its_proposals_whomever_it_acts_for(team, 
     assert team.bob.ok("POST", "approve", proposal)["state"] == "applied"
 
 
+def test_a_token_belongs_to_whoever_creates_it(team, prefix):
+    laptop = team.admin.granted(admin=True, owner="ann")
+
+    for creator in (laptop, acting(team.admin, "ann")):
+        proposal = team.propose(2, creator.granted(write=[prefix]))
+        team.ann.refused(403, "POST", "approve", proposal)
+
+    shared = [
+        {"write": [prefix], "approve": [prefix]},
+        {"read": [prefix]},
+        {"write": [prefix], "owner": "ci"},
+    ]
+    names = [laptop.granted(**each).name for each in shared]
+    owners = {item["name"]: item.get("owner") for item in team.admin.items("tokens")}
+    assert [owners[name] for name in names] == [None, None, "ci"]
+
+
 def test_reviewers_see_when_nobody_knows_who_holds_the_token(team):
     authors = team.ci, acting(team.ci, "anyone"), team.ann
 

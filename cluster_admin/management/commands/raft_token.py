@@ -24,7 +24,10 @@ class Command(CommandWithSubcommands):
         )
         parser.add_argument("name", metavar="NAME", help="the token's name")
         parser.add_argument(
-            "--owner", default="", metavar="PERSON", help="who holds it; they cannot approve what it proposes"
+            "--owner",
+            default="",
+            metavar="PERSON",
+            help="who holds it; they cannot approve what it proposes (default: the owner of your token)",
         )
         for right, meaning in (
             ("--read", "read the keys"),

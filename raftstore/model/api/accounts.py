@@ -77,7 +77,8 @@ class ListTokens(PagedOnRequest[Accounts]):
 class CreateToken(Grant[NewToken]):
     """Create a token. Its value is shown only in this reply.
 
-    `owner` is the name of the person who holds it. They can never approve what the token proposes.
+    `owner` is the name of the person who holds it. They can never approve what the token proposes. If the
+    token may write but not approve, it defaults to the person who creates it, or else to their token's owner.
     """
 
     route = Route("POST", "tokens", NewToken, status=201)
