@@ -7,13 +7,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from raftstore.config import timeline
 from raftstore.config.discovery import project_fields
 from raftstore.config.fields import Field, ParsedValue
-from raftstore.config.mirror.loading import load
-from raftstore.config.validators import Trial
 from raftstore.model import requests
 from raftstore.model.api.base import R, Validatable, Validated, Valued
-from raftstore.model.errors import Conflict, Forbidden, NotFound, SchemaViolation
+from raftstore.model.errors import Conflict, Forbidden, NotFound
 from raftstore.model.keys import is_under
 from raftstore.store.interface import Store
 
@@ -54,37 +53,38 @@ class ValidatedStore(Store):
         return send(replace(request, validated=validated))
 
     def _validate(self, request: Validatable[Any], fields: list[Field]) -> str:
-        revision, changes = self._changes(self._store, request, fields)
+        revision, changes, timed = self._changes(self._store, request, fields)
         values = _parsed(request, changes, fields)
         if any(parsed is field.masked for field, parsed in values.items()):
             with suppress(Forbidden):
-                revision, changes = self._changes(self._project, request, fields)
+                revision, changes, timed = self._changes(self._project, request, fields)
                 values = _parsed(request, changes, fields)
         if not values:
             return ""
-        trial = Trial(values, lambda field: load(self._project, [field], revision=revision).values[field])
-        if refusals := trial.refusals():
-            changed = {field.key for field in values}
-            detail = " ".join(each.describe(is_unchanged=each.key not in changed) for each in refusals)
-            raise SchemaViolation(detail, key=refusals[0].key, place="", rule="validator")
-        seen = sorted({field.key for field in (*values, *trial)})
-        return Validated([field.key for field in values if field.has_validators], seen, revision).encode()
+        write = timeline.Step(values, getattr(timed, "apply_at", None), getattr(timed, "ttl", None))
+        return timeline.validate(self._project, write, revision).encode()
 
     def _changes(
         self, store: Store, request: Validatable[Any], fields: list[Field]
-    ) -> tuple[int, Sequence[Valued]]:
-        """What the write would change that needs validating, and a revision from which that holds."""
+    ) -> tuple[int, Sequence[Valued], object]:
+        """A revision, what the write would change then that needs validating, and what has its timing."""
         if isinstance(request, requests.KeyWrite):
             validated = Validated([field.key for field in fields if field.has_validators])
             preview = store.preview(replace(request, validated=validated.encode()))
             is_latest_undo = isinstance(request, requests.Revert) and request.revision == preview.revision
-            return preview.revision, [] if is_latest_undo else preview.changes
+            return preview.revision, [] if is_latest_undo else preview.changes, request
         revision = store.call(requests.LookUpKeys([])).revision
         if isinstance(request, requests.EndCanary):
-            return revision, store.canary(request.key).changes
+            return revision, store.canary(request.key).changes, request
+        if isinstance(request, requests.ResumeScheduled):
+            found = [
+                each for each in store.scheduled() if str(each.id) == request.id and each.status == "paused"
+            ]
+            return revision, found, found[0] if found else request
         assert isinstance(request, requests.Approve)
         proposal = store.proposal(request.id)
-        return revision, proposal.changes if proposal.state == "open" and not proposal.skip_validators else []
+        is_checked = proposal.state == "open" and not proposal.skip_validators
+        return revision, proposal.changes if is_checked else [], proposal
 
 
 def _fields_to_check(request: Validatable[Any]) -> list[Field]:
@@ -92,7 +92,7 @@ def _fields_to_check(request: Validatable[Any]) -> list[Field]:
     if request.skip_validators or getattr(request, "emergency", False):
         return []
     match request:
-        case requests.EndTemporary() | requests.ResumeScheduled() | requests.EndCanary(keep=False):
+        case requests.EndTemporary() | requests.EndCanary(keep=False):
             return []
         case requests.PutKey() | requests.DeleteKey():
             keys, prefixes = {request.key}, []

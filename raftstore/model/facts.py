@@ -91,6 +91,7 @@ WORDING: dict[str, str | Callable[..., str]] = {
     ),
     "schedule.due": "It is scheduled for {due_ms:time}.",
     "schedule.resumed": "It resumes the scheduled change {id}.",
+    "schedule.unvalidated": "A setting that it depends on may differ. Resuming it validates it again.",
     "schedule.failed": "id {id} -",
     "account.rights": lambda **rights: convert(rights, Rights).describe(),
     "account.deactivated": "deactivated",

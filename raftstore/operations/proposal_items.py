@@ -124,6 +124,9 @@ def item_of(
             action = action_of(proposal)
             item.later = list(_later(attempt, proposal, action))
             item.warning = _warning(state, proposal, action)
+            timed = state[SCHEDULED].get(action.id) if isinstance(action, ResumeScheduled) else action
+            due_ms, ttl_ms = getattr(timed, "due_ms", None), getattr(timed, "ttl_ms", None)
+            item.apply_at, item.ttl = to_datetime(due_ms) if due_ms else None, ttl_ms and ttl_ms / 1000
     return item
 
 

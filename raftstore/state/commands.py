@@ -14,6 +14,7 @@ from raftstore.state.actions import Action, stored_kinds
 from raftstore.state.approvals import ProposalNotes
 from raftstore.state.documents import Signature
 from raftstore.state.keys import WriteKeys
+from raftstore.state.schedules import SCHEDULED
 from raftstore.state.state import State
 from raftstore.state.versions import LATEST_VERSION, encode_command
 
@@ -38,12 +39,16 @@ class Command(Struct, frozen=True, array_like=True, forbid_unknown_fields=True, 
     notes: Annotated[ProposalNotes | None, Since(3, is_automatic=True)] = None
     # The command is stale if anything under these prefixes changes after this revision.
     unchanged: Annotated[tuple[tuple[str, ...], int] | None, Since(3, is_automatic=True)] = None
+    # The scheduled changes that validators have accepted it with. It is stale unless they all still wait.
+    validated_with: Annotated[tuple[str, ...], Since(3, is_automatic=True)] = ()
 
     def has_lost_guard(self, state: State) -> bool:
         if self.unchanged is None:
             return False
         prefixes, revision = self.unchanged
-        return any(state.may_have_changed(prefix, revision) for prefix in prefixes)
+        changes = map(state[SCHEDULED].get, self.validated_with)
+        is_waiting = all(change and change.is_waiting for change in changes)
+        return not is_waiting or any(state.may_have_changed(prefix, revision) for prefix in prefixes)
 
 
 decode_action: Callable[[bytes], Action] = msgspec.msgpack.Decoder(AnyAction).decode

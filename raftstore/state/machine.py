@@ -3,7 +3,7 @@
 from raftstore.model.errors import Conflict, StoreError
 from raftstore.raft.log import Entry
 from raftstore.raft.membership import Membership
-from raftstore.state import accounts, approvals, follow_up, people, secrets, timers, webhooks
+from raftstore.state import accounts, approvals, follow_up, people, schedules, secrets, timers, webhooks
 from raftstore.state.actions import Stale
 from raftstore.state.commands import Command, decode_command
 from raftstore.state.documents import Receipt, Summary
@@ -39,6 +39,7 @@ def apply(state: State, index: int, entry: Entry, decoded: Command | None = None
         secrets.note_still_secret(state, action.carried())
         return Stale()
     outcome: Outcome
+    row_count = len(state.delta.rows)
     if by.person_id:
         people.remember_name(state, by)
     try:
@@ -52,6 +53,8 @@ def apply(state: State, index: int, entry: Entry, decoded: Command | None = None
         outcome = error.with_traceback(None)
     finally:
         secrets.note_still_secret(state, action.carried())
+        if state[schedules.DEPENDENTS] and not action.fires_timers:
+            schedules.pause_unvalidated(state, state.delta.rows[row_count:], command.validated_with, by)
         if state.audit_events or action.fires_timers:
             follow_up.after_entry(state, action, by)
             webhooks.keep_notices(state)

@@ -1,5 +1,6 @@
 """Changes that wait for their time. Each is named by the log index of its command."""
 
+from collections.abc import Collection
 from typing import Annotated, ClassVar
 
 from msgspec.structs import replace
@@ -12,7 +13,7 @@ from raftstore.model.schemas import marks_of
 from raftstore.model.since import Since
 from raftstore.state import accounts, secrets, versions
 from raftstore.state.actions import Action, Stale
-from raftstore.state.documents import KeyOp, RevisionNote, Signature
+from raftstore.state.documents import KeyOp, RevisionNote, Row, Signature
 from raftstore.state.puts import PutAction, for_later
 from raftstore.state.revisions import TEMPORARIES, revision_mismatch, set_temporary, ttl_terms, write_revision
 from raftstore.state.schemas import SCHEMAS, TARGETED_KEYS
@@ -35,6 +36,8 @@ class Scheduled(Timer, frozen=True):
     edit: Annotated[FlagEdit | None, Since(3)] = None
     # Why the cluster has paused it, such as that the result of its edit was refused.
     refusal: Annotated[Text, Since(3)] = ""
+    # The other keys that its validators have read.
+    seen: Annotated[tuple[str, ...], Since(3)] = ()
 
     @property
     def is_waiting(self) -> bool:
@@ -60,6 +63,7 @@ class Scheduled(Timer, frozen=True):
         state.set(SCHEDULED, name, replace(self, failure=failure))
         if state.summary.version >= versions.FAILED_SCHEDULES_ARE_AUDITED:
             state.audit(self.by, "schedule.fail", self.op.key, fact("schedule.failed", failure, id=int(name)))
+        _pause_dependents(state, self.op.key, self.by, self.due_ms)
 
     def obstacle(self, state: State, time_ms: int) -> Fact | None:
         """Why it would fail at that time, as things stand."""
@@ -69,15 +73,20 @@ class Scheduled(Timer, frozen=True):
 
 # By key, the names of its scheduled changes. A set is replaced whole, since other threads read it.
 SCHEDULED_FOR = Index[frozenset[str]]()
+# By key, the names of the scheduled changes whose validators have read it.
+DEPENDENTS = Index[frozenset[str]]()
+# The audit actions that change what a key will hold, without writing it.
+_PLANNING = ("schedule.create", "schedule.resume", "temporary.keep")
 
 
 def _index(state: State, name: str, old: Scheduled | None, new: Scheduled | None) -> None:
     if (change := old or new) and not (old and new):
-        index, key = state[SCHEDULED_FOR], change.op.key
-        if names := index.get(key, frozenset()) ^ {name}:
-            index[key] = names
-        else:
-            del index[key]
+        for index, keys in ((state[SCHEDULED_FOR], (change.op.key,)), (state[DEPENDENTS], change.seen)):
+            for key in keys:
+                if names := index.get(key, frozenset()) ^ {name}:
+                    index[key] = names
+                else:
+                    del index[key]
 
 
 SCHEDULED = timer_table("scheduled", Scheduled, _index)
@@ -88,6 +97,7 @@ class Schedule(PutAction, frozen=True, tag="Schedule"):
     ttl_ms: int | None = None
     if_revision: int | None = None
     edit: Annotated[FlagEdit | None, Since(3)] = None
+    seen: Annotated[tuple[str, ...], Since(3, is_automatic=True)] = ()
 
     def changes(self, state: State) -> list[KeyOp]:
         return [self.op]
@@ -100,7 +110,7 @@ class Schedule(PutAction, frozen=True, tag="Schedule"):
 
     def apply(self, state: State, index: int, by: Signature) -> int:
         op = for_later(state, self.op)
-        change = Scheduled(self.due_ms, op, self.ttl_ms, self.if_revision, by, edit=self.edit)
+        change = Scheduled(self.due_ms, op, self.ttl_ms, self.if_revision, by, edit=self.edit, seen=self.seen)
         state.set(SCHEDULED, str(index), change)
         state.summary.schedule_stamp = index
         state.audit(by, "schedule.create", op.key, fact("id", id=index))
@@ -163,6 +173,8 @@ class Unschedule(Action, frozen=True, tag="Unschedule"):
             raise no_such_scheduled(self.id)
         state.set(SCHEDULED, self.id, None)
         state.audit(by, "schedule.cancel", change.op.key, fact("id", id=int(self.id)))
+        if change.is_waiting:
+            _pause_dependents(state, change.op.key, by, change.due_ms)
 
 
 class ResumeScheduled(Action, frozen=True, tag="ResumeScheduled"):
@@ -188,6 +200,7 @@ class ResumeScheduled(Action, frozen=True, tag="ResumeScheduled"):
             raise Conflict(f"Scheduled change {self.id} has failed. Dismiss it, and schedule it again.")
         if change.is_paused:
             approved = replace(change.by, approved_by=by.approved_by, is_emergency=by.is_emergency)
+            approved = replace(approved, skips_validators=change.by.skips_validators or by.skips_validators)
             state.set(SCHEDULED, self.id, replace(change, is_paused=False, by=approved, refusal=""))
             state.audit(by, "schedule.resume", change.op.key, fact("id", id=int(self.id)))
 
@@ -219,8 +232,33 @@ def switches_flag_off(state: State, op: KeyOp) -> bool:
 
 def pause(state: State, name: str, by: Signature, refusal: Text = "") -> None:
     if (change := state[SCHEDULED][name]).is_waiting:
-        state.set(SCHEDULED, name, replace(change, is_paused=True, refusal=refusal))
-        state.audit(by, "schedule.pause", change.op.key, fact("id", id=int(name)))
+        _hold(state, name, by, refusal)
+        _pause_dependents(state, change.op.key, by, change.due_ms)
+
+
+def pause_unvalidated(state: State, rows: list[Row], validated: Collection[str], by: Signature) -> None:
+    """After an entry that wrote these rows. Only an application can tell if the other changes stay valid."""
+    planned = [event.entry[1] for event in state.audit_events if event.entry[0] in _PLANNING]
+    for key in (*(key for _, key, *_ in rows), *planned):
+        _pause_dependents(state, key, by, 0, validated)
+
+
+def _pause_dependents(
+    state: State, key: str, by: Signature, from_ms: int, kept: Collection[str] = ()
+) -> None:
+    """Later changes may in turn have been validated with those that this pauses."""
+    causes = [(key, from_ms, kept)]
+    for key, from_ms, kept in causes:
+        for name in sorted(state[DEPENDENTS].get(key, frozenset()).difference(kept), key=int):
+            if (change := state[SCHEDULED][name]).is_waiting and change.due_ms >= from_ms:
+                _hold(state, name, by, fact("schedule.unvalidated"))
+                causes.append((change.op.key, change.due_ms, ()))
+
+
+def _hold(state: State, name: str, by: Signature, refusal: Text) -> None:
+    change = state[SCHEDULED][name]
+    state.set(SCHEDULED, name, replace(change, is_paused=True, refusal=refusal))
+    state.audit(by, "schedule.pause", change.op.key, fact("id", id=int(name)))
 
 
 def pause_switched_off(state: State, ops: list[KeyOp], by: Signature) -> None:

@@ -219,6 +219,110 @@ def test_an_approval_is_validated_as_things_then_stand(seats, project, store, on
     assert next(store.history(f"{prefix}/high")).skip_validators
 
 
+class TestAScheduledChange:
+    @pytest.fixture
+    def schedule(self, seats, project, prefix):
+        def schedule(name, value, days, **options):
+            return project.schedule(f"{prefix}/{name}", value, self.after(days), **options)
+
+        return schedule
+
+    @pytest.fixture
+    def statuses(self, store, prefix):
+        return lambda: [each.status for each in store.scheduled(prefix)]
+
+    def after(self, days):
+        return datetime.now(UTC) + timedelta(days=days)
+
+    def test_is_kept_valid_by_later_writes(self, schedule, statuses, project, prefix):
+        schedule("low", 8, days=2)
+
+        for write in (lambda: project.put(f"{prefix}/high", 5), lambda: schedule("high", 5, days=1)):
+            with pytest.raises(SchemaViolation, match=r"change \d+ would become invalid.* Must not be above"):
+                write()
+        with pytest.raises(SchemaViolation, match="Must not be above"):
+            schedule("high", 5, days=3)
+        project.put(f"{prefix}/high", 12)
+        project.put(f"{prefix}/high", 5, ttl=600)
+        project.edit_flag(f"{prefix}/sale", FlagEdit("off"))
+        project.delete(f"{prefix}/high")
+
+        assert statuses() == ["pending"]
+
+    def test_is_validated_with_the_values_of_its_time(self, schedule, statuses, project, store, prefix):
+        project.put(f"{prefix}/high", 20, ttl=600)
+        with pytest.raises(SchemaViolation):
+            schedule("low", 15, days=2)
+        schedule("high", 20, days=1, ttl=2 * 86_400)
+        schedule("low", 15, days=2)
+        with pytest.raises(SchemaViolation):
+            schedule("low", 15, days=4)
+        assert statuses() == ["pending", "pending"]
+
+        store.cancel_scheduled(next(store.scheduled(prefix)).id)
+
+        assert statuses() == ["paused"]
+
+    def test_is_paused_by_a_write_that_skips_validators(
+        self, schedule, statuses, force, run, project, store, prefix
+    ):
+        schedule("low", 8, days=1)
+
+        force("high", 5)
+
+        [paused] = store.scheduled(prefix)
+        assert paused.status == "paused" and "validates it again" in paused.reason
+        with pytest.raises(ValidationRequired):
+            store.resume_scheduled(paused.id)
+        with pytest.raises(SchemaViolation, match="Must not be above"):
+            project.resume_scheduled(paused.id)
+        project.put(f"{prefix}/high", 9)
+        run(f"scheduled resume {paused.id}")
+        assert statuses() == ["pending"]
+
+    def test_does_not_hold_up_switching_a_flag_off(self, run, project, store, prefix):
+        class Shop(Config, prefix=prefix):
+            sale = Flag(True)
+            discount: int = 0
+
+            def clean(self):
+                if self.discount and not self.sale:
+                    raise ValidationError("A discount needs the sale.")
+
+        run("check --publish")
+        project.schedule(f"{prefix}/discount", 5, self.after(1))
+
+        project.edit_flag(f"{prefix}/sale", FlagEdit("off"))
+
+        assert next(store.scheduled(prefix)).status == "paused"
+
+    def test_is_paused_by_a_write_whose_validators_missed_it(
+        self, schedule, statuses, project, during_clean, prefix
+    ):
+        during_clean.append(lambda: schedule("low", 8, days=1))
+
+        project.put(f"{prefix}/high", 5)
+
+        assert statuses() == ["paused"]
+
+    def test_is_approved_for_its_time(self, schedule, statuses, project, store, one_node, prefix):
+        token = one_node.client(store.create_token(prefix, write=[prefix], approve=[prefix]))
+        schedule("high", 20, days=1)
+        proposal = project.propose(requests.PutKey(encode_value(15), f"{prefix}/low", apply_at=self.after(2)))
+
+        ValidatedStore(token.acting(Acting("bob")), token).approve(proposal)
+
+        assert statuses() == ["pending", "pending"]
+
+    def test_fires_together_with_the_one_that_it_depends_on(self, schedule, project, store, prefix):
+        at = datetime.now(UTC) + timedelta(seconds=1)
+
+        project.schedule(f"{prefix}/high", 20, at)
+        project.schedule(f"{prefix}/low", 15, at)
+
+        wait_until(lambda: [item.value for item in store.list(prefix).items] == [20, 15])
+
+
 def test_no_message_shows_a_secret(seats, run, store, prefix):
     editor = ValidatedStore(store.acting(Acting("eve", Rights(write=(prefix,)))), store)
     editor.put(f"{prefix}/key", "hunter2")

@@ -100,7 +100,8 @@ class ProposalItem(Summarised, kw_only=True):
     `summary` adds what `changes` cannot show, such as that they are temporary. `may_review`, `is_own` and
     `has_approved` apply to the caller.
     `revision` is the revision at which the proposal was applied. `reason` says why it
-    was not. While it is open, `later` lists what follows the changes. `is_unowned` means that the cluster
+    was not. While it is open, `later` lists what follows the changes, and `apply_at` and `ttl` give their
+    timing. `is_unowned` means that the cluster
     cannot tell who holds the token that proposed it, and so cannot keep them from approving.
     """
 
@@ -127,6 +128,8 @@ class ProposalItem(Summarised, kw_only=True):
     is_unowned: bool = False
     skip_validators: bool = False
     approval_comments: list[ApprovalComment] = []
+    apply_at: Moment | None = None
+    ttl: float | None = None
 
 
 class ProposalPage(Reply):

@@ -171,11 +171,15 @@ class Write(Request[R], kw_only=True):
 
 
 class Validated(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """An application has run the validators of `keys`. They read the keys in `seen`, at `revision`."""
+    """An application has run the validators of `keys`. They read the keys in `seen`, at `revision`.
+
+    They also accept the write together with the scheduled changes whose ids are in `scheduled`.
+    """
 
     keys: list[str]
     seen: list[str] = []
     revision: Revision = 0
+    scheduled: list[Revision] = []
 
     def encode(self) -> str:
         return msgspec.json.encode(self).decode()

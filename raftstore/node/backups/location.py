@@ -126,7 +126,7 @@ class Location:
         with self._store() as store:
             await store.put_async(path, content, max_concurrency=4)
             if self._directory:
-                for written in (path, *Path(path).parents):
+                for written in (Path(path), *Path(path).parents):
                     await asyncio.to_thread(flush_path, self._directory / written)
 
     async def _read(self, backup: Backup) -> AsyncIterator[memoryview]:

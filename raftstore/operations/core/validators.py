@@ -14,7 +14,7 @@ from raftstore.state.canary_actions import PromoteCanary
 from raftstore.state.commands import Command
 from raftstore.state.documents import KeyOp
 from raftstore.state.keys import WriteKeys
-from raftstore.state.schedules import Schedule
+from raftstore.state.schedules import ResumeScheduled, Schedule
 from raftstore.state.schemas import TARGETED_KEYS, VALIDATED_KEYS, is_declared
 
 
@@ -33,7 +33,14 @@ def require_validation(attempt: Attempt, request: Validatable[object], command: 
         for key in validated.seen:
             if not is_declared(state, key):
                 attempt.principal.readable_key(key)
-        command = replace(command, unchanged=(tuple(validated.seen), validated.revision))
+        if isinstance(action := command.action, Schedule):
+            action = replace(action, seen=tuple(sorted({*validated.seen} - {action.op.key})))
+        # The application does not know of the deadlines that an undo brings back.
+        beside = (
+            () if isinstance(action, WriteKeys) and action.expiries else tuple(map(str, validated.scheduled))
+        )
+        unchanged = tuple(validated.seen), validated.revision
+        command = replace(command, action=action, unchanged=unchanged, validated_with=beside)
         if command.has_lost_guard(state):
             detail = "A key that the validators read has changed since they ran. Try again."
             raise Conflict(detail, validated=validated.revision)
@@ -53,7 +60,9 @@ def require_validation(attempt: Attempt, request: Validatable[object], command: 
 
 
 def _ops(attempt: Attempt, action: Action) -> list[KeyOp]:
-    """Workers validate a canary's value, and a way back or a paused change has been accepted before."""
+    """Workers validate a canary's value, and a way back has been accepted before."""
+    if isinstance(action, ResumeScheduled):
+        return action.to_approve(attempt.node.state)
     if isinstance(action, Schedule | PromoteCanary):
         return list(action.carried())
     if not isinstance(action, WriteKeys):
