@@ -26,7 +26,7 @@ from raftstore.node.secrets.keychain import Keychain
 from raftstore.node.tuning import Tuning
 from raftstore.raft.membership import Member, Membership, NodeId
 from raftstore.state.documents import Keyring
-from raftstore.storage.checkpoint import SqliteCheckpoint
+from raftstore.storage.checkpoint import Checkpoint
 from raftstore.storage.directory import DataDirectory
 
 logger = logging.getLogger("raftstore")
@@ -124,7 +124,7 @@ class RaftThread:
         self.directory_version = identity.version
         self.loop = uvloop.new_event_loop()
         self.keychain = Keychain(directory)
-        self._checkpoint, self.wal = SqliteCheckpoint(directory.database), directory.wal()
+        self._checkpoint, self.wal = Checkpoint(directory.database), directory.wal()
         self.driver = Driver(identity.id, self.wal, self._checkpoint, self, tuning, Random())
         summary = self.driver.state.summary
         self.keychain.switch(summary.keyring)

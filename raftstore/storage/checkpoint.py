@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import msgspec
 from sqlite_utils import Database
@@ -42,31 +42,11 @@ class Export(NamedTuple):
     size_bytes: int
 
 
-class Checkpoint(Protocol):
-    """`save` and `install` are atomic and durable."""
+class Checkpoint:
+    """All its methods run on one thread. `save` and `install` are atomic and durable.
 
-    def load(self) -> State: ...
-    def save(self, summary: Summary, delta: Delta) -> None: ...
-    def sweep(self) -> bool:
-        """Deletes some compacted history, and says whether there is more."""
-
-    def encrypt_history(self, secrecy: Secrecy) -> bool | None:
-        """Encrypts some past values of new secrets. Says whether there are more, or None if it must wait."""
-
-    def export(self) -> Export:
-        """Keeps the present contents for `read_export`. Both may raise `OSError`, as may `receive`."""
-
-    def read_export(self, offset: int, size: int) -> bytes: ...
-    def discard_export(self) -> None: ...
-    def receive(self, offset: int, data: bytes, size_bytes: int) -> None:
-        """Adds to the copy that `install` takes, which will have that size. Offset 0 starts a new one."""
-
-    def discard_received(self) -> None: ...
-    def install(self) -> State: ...
-
-
-class SqliteCheckpoint:
-    """All its methods run on one thread."""
+    The simulator gives the driver a stand-in with the same methods.
+    """
 
     def __init__(self, path: Path, *, create: bool = False) -> None:
         self.path = path
@@ -110,7 +90,10 @@ class SqliteCheckpoint:
             db.execute("UPDATE summary SET body = ?", [encode(summary)])
 
     def sweep(self) -> bool:
-        """Of the compacted changes each key keeps its last put, which later ones need as `previous`."""
+        """Deletes some compacted history, and says whether there is more.
+
+        Each key keeps its last compacted put, which later changes need as `previous`.
+        """
         db = self._db
         [start] = db.execute("SELECT swept_id FROM summary").fetchone()
         summary = database.read_summary(db)
@@ -150,6 +133,7 @@ class SqliteCheckpoint:
         return bool(end < boundary)
 
     def encrypt_history(self, secrecy: Secrecy) -> bool | None:
+        """Encrypts some past values of new secrets. Says whether there are more, or None if it must wait."""
         if self._export:  # which keeps the file as it is
             return None
         for _ in self._encrypting:
@@ -158,7 +142,10 @@ class SqliteCheckpoint:
         return any(True for _ in self._encrypting)
 
     def export(self) -> Export:
-        """Needs no copy: while a reader is open, SQLite keeps later changes in its journal."""
+        """Keeps the present contents for `read_export`. Both may raise `OSError`, as may `receive`.
+
+        It needs no copy: while a reader is open, SQLite keeps later changes in its journal.
+        """
         self.discard_export()
         with ExitStack() as export:
             position = database.read_summary(export.enter_context(database.reading(self.path))).position
@@ -180,6 +167,7 @@ class SqliteCheckpoint:
             self._empty_journal()
 
     def receive(self, offset: int, data: bytes, size_bytes: int) -> None:
+        """Adds to the copy that `install` takes, which will have that size. Offset 0 starts a new one."""
         try:
             with self._incoming.open("r+b" if offset else "wb") as file:
                 if (lacking_bytes := size_bytes - offset + SPARE_BYTES - self._free_bytes()) > 0:

@@ -3,26 +3,14 @@
 import os
 from contextlib import closing
 from pathlib import Path
-from typing import Protocol
 
 import msgspec
 
 from raftstore.model.flushing import flush, flush_path
 
 
-class FileFolder(Protocol):
-    def describe(self, name: str) -> str: ...
-    def names(self) -> list[str]: ...
-    def read(self, name: str) -> bytes: ...
-    def append(self, name: str, data: bytes) -> None: ...
-    def sync(self, name: str) -> None: ...
-    def rename(self, name: str, to: str) -> None: ...
-    def remove(self, name: str) -> None: ...
-    def sync_names(self) -> None: ...
-
-
 class DiskFolder:
-    """Keeps the last file that was written open."""
+    """Keeps the last file that was written open. The simulator has a stand-in that loses power."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -68,7 +56,7 @@ class DiskFolder:
         return self._open[1]
 
 
-def write_whole(folder: FileFolder, name: str, data: bytes) -> None:
+def write_whole(folder: DiskFolder, name: str, data: bytes) -> None:
     """Creates or replaces a file, so that a crash leaves either the old one or the new one."""
     partial = f"{name}.partial"
     if partial in folder.names():

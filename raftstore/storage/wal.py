@@ -23,7 +23,7 @@ from zlib_ng.zlib_ng import crc32
 from raftstore.raft.log import Batch, Log, Position, Tear
 from raftstore.raft.membership import Membership, NodeId
 from raftstore.storage.errors import Damage, check_version
-from raftstore.storage.folder import FileFolder, write_whole
+from raftstore.storage.folder import DiskFolder, write_whole
 
 VERSION = 1
 SEGMENT_BYTES = 8 << 20
@@ -76,7 +76,7 @@ class Recovered:
 
 class Wal:
     def __init__(
-        self, folder: FileFolder, random_bytes: Callable[[int], bytes], segment_bytes: int = SEGMENT_BYTES
+        self, folder: DiskFolder, random_bytes: Callable[[int], bytes], segment_bytes: int = SEGMENT_BYTES
     ) -> None:
         self._folder, self._random_bytes, self._segment_bytes = folder, random_bytes, segment_bytes
         self._segments: list[Segment] = []

@@ -11,7 +11,7 @@ from raftstore.model import requests
 from raftstore.model.limits import MIB
 from raftstore.node.tuning import Tuning
 from raftstore.state.schemas import SCHEMAS
-from raftstore.storage.checkpoint import SqliteCheckpoint
+from raftstore.storage.checkpoint import Checkpoint
 from raftstore.storage.wal import SEGMENT_BYTES
 from tests.cluster.harness import free_port, refusal, wait_until
 from tests.cluster.writers import Writers
@@ -198,7 +198,7 @@ def test_a_directory_that_was_copied_back_is_refused(three):
 def test_a_node_whose_state_has_drifted_stops_and_the_status_names_it(three):
     node = three.followers()[0]
     node.stop()
-    with closing(SqliteCheckpoint(node.data_dir / "state.sqlite3")) as checkpoint:
+    with closing(Checkpoint(node.data_dir / "state.sqlite3")) as checkpoint:
         state = checkpoint.load()
         state.set(SCHEMAS, "only/here", b"{}")
         checkpoint.save(*state.take_delta())

@@ -14,7 +14,7 @@ import pytest
 
 from raftstore.model.facts import describe, fact
 from raftstore.state.versions import LATEST_VERSION
-from raftstore.storage.checkpoint import SqliteCheckpoint
+from raftstore.storage.checkpoint import Checkpoint
 from raftstore.storage.directory import DataDirectory
 from tests.cluster import faults
 from tests.cluster.harness import Cluster, environment, free_port, logged_in, manage_here, wait_until
@@ -165,7 +165,7 @@ def test_work_that_was_under_way_in_0_2_0_can_be_finished(tmp_path):
 
 def test_the_killed_directory_has_a_log_that_its_checkpoint_lacks(release, tmp_path):
     unpack_killed(release, tmp_path)
-    with DataDirectory(tmp_path) as directory, closing(SqliteCheckpoint(directory.database)) as checkpoint:
+    with DataDirectory(tmp_path) as directory, closing(Checkpoint(directory.database)) as checkpoint:
         summary = checkpoint.load().summary
         log = directory.wal().recover(summary.position, summary.members).log
 

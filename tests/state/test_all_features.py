@@ -20,7 +20,7 @@ from raftstore.state.revisions import ENDED
 from raftstore.state.schedules import SCHEDULED, ResumeScheduled
 from raftstore.state.timers import FireTimers, plan_firing
 from raftstore.state.webhooks import WEBHOOKS, SetWebhook
-from raftstore.storage.checkpoint import SqliteCheckpoint
+from raftstore.storage.checkpoint import Checkpoint
 from raftstore.storage.history import revision_of
 from tests.state.applying import Applying
 from tests.state.test_model import PREFIXES, everything, some_action, some_write
@@ -94,7 +94,7 @@ def check_promises(state, rows):
 @pytest.mark.parametrize("seed", range(5))
 def test_replicas_agree_and_no_value_gets_past_a_protection_or_is_stored_against_its_secrecy(seed, tmp_path):
     random, steady, restarting, audited = Random(seed), Applying(), Applying(), Counter()
-    with closing(SqliteCheckpoint(tmp_path / "state.db", create=True)) as checkpoint:
+    with closing(Checkpoint(tmp_path / "state.db", create=True)) as checkpoint:
         for _ in range(800):
             steady.time_ms = restarting.time_ms = steady.time_ms + random.choice(
                 [0, 3, 10] * 50 + [-2000, 5000]

@@ -17,7 +17,7 @@ from raftstore.state.schemas import SetSchema
 from raftstore.state.secrets import is_secret
 from raftstore.state.state import Index
 from raftstore.state.timers import FireTimers
-from raftstore.storage.checkpoint import SqliteCheckpoint
+from raftstore.storage.checkpoint import Checkpoint
 from tests.state.applying import Applying
 
 KEYS = ["a", "a/b", "a/b/c", "a2", "a-", "ключ/✈", "z"]
@@ -149,7 +149,7 @@ def test_writes_timers_and_compaction_agree_with_a_plain_model(seed):
 @pytest.mark.parametrize("seed", range(10))
 def test_a_node_that_keeps_restarting_from_its_checkpoint_matches_one_that_never_does(seed, tmp_path):
     random, steady, restarting = Random(seed), Applying(), Applying()
-    with closing(SqliteCheckpoint(tmp_path / "state.db", create=True)) as checkpoint:
+    with closing(Checkpoint(tmp_path / "state.db", create=True)) as checkpoint:
         for _ in range(400):
             steady.time_ms = restarting.time_ms = steady.time_ms + random.choice([0, 3, 10] * 20 + [400_000])
             action = some_action(random, steady.state, steady.time_ms)

@@ -17,7 +17,7 @@ from raftstore.state.timers import FireTimers, plan_firing
 from raftstore.state.upgrades import RaiseVersion
 from raftstore.storage import checkpoint as checkpoints
 from raftstore.storage import database, history
-from raftstore.storage.checkpoint import SqliteCheckpoint
+from raftstore.storage.checkpoint import Checkpoint
 from tests.state.applying import Applying
 
 DAY_MS = 86_400_000
@@ -113,7 +113,7 @@ def test_only_the_latest_deletions_are_remembered_also_after_a_restart(monkeypat
     assert list(log.state.keys.deleted) == ["a/3", "a/4", "a/5"]
     assert isinstance(log.put("c", b"1", prefix_checks=(("b", 5),)), Compacted)
     assert log.put("c", b"1", prefix_checks=(("b", 6),)) == 13
-    with closing(SqliteCheckpoint(tmp_path / "db", create=True)) as checkpoint:
+    with closing(Checkpoint(tmp_path / "db", create=True)) as checkpoint:
         checkpoint.save(*log.state.take_delta())
         assert checkpoint.load().keys.deleted == log.state.keys.deleted
 
@@ -121,7 +121,7 @@ def test_only_the_latest_deletions_are_remembered_also_after_a_restart(monkeypat
 def test_a_migration_that_is_cut_off_leaves_the_file_of_version_1(monkeypatch, tmp_path):
     log, path = Applying(1), tmp_path / "db"
     log.put("a", b"1", ttl_ms=50)
-    with closing(SqliteCheckpoint(path, create=True)) as checkpoint:
+    with closing(Checkpoint(path, create=True)) as checkpoint:
         checkpoint.save(*log.state.take_delta())
         log.do(RaiseVersion(2))
         summary, delta = log.state.take_delta()

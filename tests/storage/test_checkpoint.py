@@ -19,14 +19,14 @@ from raftstore.state.keys import WriteKeys
 from raftstore.state.state import State
 from raftstore.storage import database
 from raftstore.storage.backup import read_backup
-from raftstore.storage.checkpoint import ROWS_PER_SWEEP, SqliteCheckpoint, copy_database
+from raftstore.storage.checkpoint import ROWS_PER_SWEEP, Checkpoint, copy_database
 from raftstore.storage.errors import Damage, StorageError
 
 
 class Replica:
     def __init__(self, folder):
         folder.mkdir()
-        self.checkpoint = SqliteCheckpoint(folder / "state.sqlite3", create=True)
+        self.checkpoint = Checkpoint(folder / "state.sqlite3", create=True)
         self.state = State(Summary("cluster", "", Membership(), Keyring(1, "", b"")))
         self.save()
 
@@ -84,7 +84,7 @@ def test_a_file_that_is_no_database_is_damage(tmp_path):
     (path := tmp_path / "state.sqlite3").write_bytes(b"?" * 8192)
 
     with pytest.raises(Damage, match="Replace this node"):
-        SqliteCheckpoint(path)
+        Checkpoint(path)
 
 
 def test_a_sweep_in_several_steps_keeps_each_present_value_and_the_later_history(replica):

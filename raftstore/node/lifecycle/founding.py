@@ -24,7 +24,7 @@ from raftstore.state.documents import Keyring, Summary
 from raftstore.state.state import State
 from raftstore.storage import database
 from raftstore.storage.backup import read_backup
-from raftstore.storage.checkpoint import SqliteCheckpoint
+from raftstore.storage.checkpoint import Checkpoint
 from raftstore.storage.directory import Addresses, DataDirectory, NodeIdentity, Secret
 
 
@@ -156,7 +156,7 @@ def restore_unattended(
 def recover(directory: DataDirectory) -> tuple[Summary, str | None]:
     """Also returns any damage to the log, which is then set aside."""
     identity = directory.identity
-    with closing(SqliteCheckpoint(directory.database)) as checkpoint:
+    with closing(Checkpoint(directory.database)) as checkpoint:
         state = checkpoint.load()
         if state.summary.position.index == 0:
             raise Invalid(f"{identity.name} never caught up, so it holds no data. Recover another node.")
@@ -187,7 +187,7 @@ def _lay_out(
         leftover.unlink()
     directory.save_secrets([Secret(state.summary.keyring.generation, secret.text)])
     directory.wal().create()
-    with closing(SqliteCheckpoint(directory.database, create=True)) as checkpoint:
+    with closing(Checkpoint(directory.database, create=True)) as checkpoint:
         if copy_of:
             checkpoint.overwrite(copy_of)
         checkpoint.save(*state.take_delta())
