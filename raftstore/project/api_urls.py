@@ -1,4 +1,4 @@
-"""The URLconf for requests under the API's root. `api_routing` selects it."""
+"""The URLconf for requests under the API's root. `api_or_admin` selects it."""
 
 from django.urls import include, path, re_path
 

@@ -17,25 +17,17 @@ ADMIN_POLICY = f"{STRICT}; style-src 'self'; img-src 'self'"
 API_POLICY = f"{STRICT}; style-src 'self' 'unsafe-inline'; img-src 'self' data:"
 
 
-def content_policy(get_response: Handler) -> Handler:
-    def middleware(request: HttpRequest) -> HttpResponse:
-        response = get_response(request)
-        is_api = request.path_info.startswith(API_ROOT)
-        response["Content-Security-Policy"] = API_POLICY if is_api else ADMIN_POLICY
-        return response
-
-    return middleware
-
-
-def api_routing(get_response: Handler) -> Handler:
-    """Loads Django REST framework with the first request that needs it.
+def api_or_admin(get_response: Handler) -> Handler:
+    """The API has a URLconf of its own, so that Django REST framework loads with the first request for it.
 
     It takes much memory, and a node that only serves applications never needs it: their calls skip Django.
     """
 
     def middleware(request: Any) -> HttpResponse:
-        if request.path_info.startswith(API_ROOT):
+        if is_api := request.path_info.startswith(API_ROOT):
             request.urlconf = "raftstore.project.api_urls"
-        return get_response(request)
+        response = get_response(request)
+        response["Content-Security-Policy"] = API_POLICY if is_api else ADMIN_POLICY
+        return response
 
     return middleware

@@ -35,8 +35,7 @@ INSTALLED_APPS = [
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
-    "raftstore.project.middleware.content_policy",
-    "raftstore.project.middleware.api_routing",
+    "raftstore.project.middleware.api_or_admin",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "raftstore.project.users.UserMiddleware",
