@@ -35,31 +35,23 @@ def add_data_dir(parser: ArgumentParser, *, required: bool = True) -> None:
 
 def add_new_node(parser: ArgumentParser, *, required: bool = True) -> None:
     add_data_dir(parser, required=required)
-    parser.add_argument("--name", required=required, metavar="NAME", help="the node's name, such as n1")
-    parser.add_argument(
-        "--listen",
-        required=required,
-        metavar="HOST:PORT",
-        help="the address at which to serve the admin and the API",
-    )
-    parser.add_argument(
-        "--peer-listen",
-        required=required,
-        metavar="HOST:PORT",
-        help="the address at which to listen for the other nodes",
-    )
-    parser.add_argument(
-        "--advertise-url",
-        metavar="URL",
-        help="the URL at which clients reach this node, if it differs from --listen",
-    )
-    parser.add_argument(
-        "--advertise-peer",
-        metavar="HOST:PORT",
-        help="the address at which other nodes reach this one, if it differs from --peer-listen",
-    )
-    parser.add_argument("--tls-cert", metavar="FILE", help="serve HTTPS with this PEM certificate")
-    parser.add_argument("--tls-key", metavar="FILE", help="the private key of that certificate")
+    for option, metavar, help in (
+        ("--name", "NAME", "the node's name, such as n1"),
+        ("--listen", "HOST:PORT", "the address at which to serve the admin and the API"),
+        ("--peer-listen", "HOST:PORT", "the address at which to listen for the other nodes"),
+    ):
+        parser.add_argument(option, required=required, metavar=metavar, help=help)
+    for option, metavar, help in (
+        ("--advertise-url", "URL", "the URL at which clients reach this node, if it differs from --listen"),
+        (
+            "--advertise-peer",
+            "HOST:PORT",
+            "the address at which other nodes reach this one, if it differs from --peer-listen",
+        ),
+        ("--tls-cert", "FILE", "serve HTTPS with this PEM certificate"),
+        ("--tls-key", "FILE", "the private key of that certificate"),
+    ):
+        parser.add_argument(option, metavar=metavar, help=help)
     add_switch(parser, "--behind-proxy", "serve HTTP behind a proxy that terminates TLS")
     add_switch(parser, "--plain-http", "allow unencrypted HTTP on an address other than loopback")
 
