@@ -61,8 +61,8 @@ def _run(directory: DataDirectory, options: dict[str, Any]) -> None:
     tuning, quota = serve_options.tuning_from(options, peers), serve_options.quota_from(options)
     location = serve_options.location_from(options)
     _prepare_process()
-    if peers and not directory.is_node and not _enter_cluster(directory, options, peers, location):
-        return
+    if peers and not directory.is_node:
+        _enter_cluster(directory, options, peers, location)
     name = directory.identity.name
     if options["name"] not in ("", name):
         raise CommandError(f"{directory.path} holds the node {name}, not {options['name']}. Check --name.")
@@ -86,8 +86,8 @@ def _run(directory: DataDirectory, options: dict[str, Any]) -> None:
 
 def _enter_cluster(
     directory: DataDirectory, options: dict[str, Any], peers: tuple[str, ...], location: Location | None
-) -> bool:
-    """False if a signal came first. Every node checks all that it would need as the founder."""
+) -> None:
+    """Every node checks all that it would need as the founder."""
     if not all(options[name] for name in ("name", "listen", "peer_listen")):
         raise CommandError("With --peers, a new node also needs --name, --listen and --peer-listen.")
     identity = founding.new_identity(options["name"], node_options.addresses_from(options, peers))
@@ -100,7 +100,7 @@ def _enter_cluster(
     others = [address for address in peers if address != identity.addresses.peer]
     with directory if directory.joining else directory.create():
         if directory.is_node:  # another process has been here since
-            return True
+            return
         node = EmptyNode(
             directory,
             identity,
@@ -109,9 +109,7 @@ def _enter_cluster(
             lambda voters: founding.draft_charter(secret, label, given.accounts(), voters),
             Restorer(location, directory, identity, secret) if location else None,
         )
-        is_member = uvloop.run(serve_while(identity.addresses, node.settle))
-    _prepare_process()
-    return is_member
+        uvloop.run(serve_while(identity.addresses, node.settle))
 
 
 def _move(directory: DataDirectory, options: dict[str, Any], peers: tuple[str, ...]) -> None:
