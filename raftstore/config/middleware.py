@@ -1,5 +1,6 @@
 """One revision for a whole request or task."""
 
+import sys
 from asyncio import CancelledError
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from functools import wraps
 from typing import Any, TypeVar, cast
 
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction, sync_to_async
+from django.core.signals import got_request_exception
 
 from raftstore.config.authentication import has_session
 from raftstore.config.caches import guard_caches
@@ -69,7 +71,7 @@ def report_failure(reason: str) -> None:
 
     It does nothing anywhere else. A rollout's verdict may quote the reason.
     """
-    memory.fail(current_pin.get(), str(reason))
+    memory.fail(current_pin.get(), "report_failure()", str(reason))
 
 
 class ConfigMiddleware:
@@ -81,6 +83,7 @@ class ConfigMiddleware:
         self._get_response, memory.serves_requests = get_response, True
         guard_page_cache()
         guard_caches()
+        got_request_exception.connect(_note_request_exception)
         self._is_async = iscoroutinefunction(get_response)
         if self._is_async:
             markcoroutinefunction(self)
@@ -111,7 +114,13 @@ async def _load_user_for_canaries(request: Any, view: Any, *_: Any) -> None:
 def _note_exception(pin: Pin, kind: type[BaseException]) -> None:
     """It is no failure of a canary's value that the client has gone away."""
     if not issubclass(kind, CancelledError | GeneratorExit):
-        memory.fail(pin)
+        memory.fail(pin, kind.__name__)
+
+
+def _note_request_exception(**_: Any) -> None:
+    """Django turns a view's exception into a response before any middleware sees it."""
+    if error := sys.exception():
+        _note_exception(current_pin.get(), type(error))
 
 
 @contextmanager
@@ -128,7 +137,7 @@ def _using(pin: Pin) -> Iterator[None]:
 
 def _finished(response: Any, pin: Pin) -> Any:
     if response.status_code >= 500:
-        memory.fail(pin)
+        memory.fail(pin, f"status {response.status_code}")
     # A file reads no settings, and wrapping it would keep the server from using sendfile.
     if response.streaming and getattr(response, "file_to_stream", None) is None:
         if memory.can_differ_by_person(pin):  # the headers leave before the body shows whether it does

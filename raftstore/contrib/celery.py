@@ -37,4 +37,4 @@ def _release(task: Any, state: str | None, retval: Any, **_: Any) -> None:
     if stack := vars(task.request).pop("_raftstore_pin", None):
         with stack:
             if state == states.FAILURE or (state == states.RETRY and getattr(retval, "exc", None)):
-                memory.fail(current_pin.get())
+                memory.fail(current_pin.get(), type(getattr(retval, "exc", retval)).__name__)

@@ -36,7 +36,7 @@ class CanaryLog:
 
     def __init__(self, key: str, id: int) -> None:
         self.key, self.id = key, id
-        self.objection = self._reason = ""
+        self.objection = self._reason = self._cause = ""
         # For each step so far: the requests of the old and the new side, and then their failures.
         self._tallies = [[0, 0, 0, 0]]
         self._open: dict[Hashable, Visit] = {}
@@ -86,11 +86,13 @@ class CanaryLog:
                 took_ms = round(max(now_s - visit.began_s, 0) * 1000, 1)
                 self._timings.append((visit.visitor, visit.step, view[:MAX_NAME_CHARS], took_ms))
 
-    def fail(self, visit: Visit, reason: str = "") -> None:
+    def fail(self, visit: Visit, reason: str = "", cause: str = "") -> None:
         if reason and visit.is_new:
             self._reason = reason[:MAX_REPORTED_CHARS]
         if not visit.has_failed:
             visit.has_failed = True
+            if visit.is_new:
+                self._cause = cause[:MAX_REPORTED_CHARS]
             self._tallies[visit.step - 1][2 + visit.is_new] += 1
             self._note_failed(visit.visitor, visit.step)
 
@@ -131,6 +133,7 @@ class CanaryLog:
             timings=timings,
             dead=self._reported_dead,
             reason=self._reason,
+            cause=self._cause,
         )
 
     def take(self, receipt: CanaryReceipt, pause_s: float, sent_s: float, now_s: float) -> None:

@@ -13,7 +13,7 @@ from msgspec import Struct, convert
 from raftstore.model.flags.edits import FlagEdit
 from raftstore.model.rights import Rights
 from raftstore.model.times import show_duration
-from raftstore.model.wording import counted
+from raftstore.model.wording import counted, some_of
 
 
 class Fact(Struct, frozen=True, omit_defaults=True):
@@ -143,6 +143,8 @@ WORDING: dict[str, str | Callable[..., str]] = {
         "about {expected:,.1f}."
     ),
     "canary.crashed": "{workers:#worker} died while using the new value.",
+    "canary.cause": "The latest failure with the new value was {cause}.",
+    "canary.reporters": lambda authors: f"The reports came from {some_of(authors, most=10)}.",
     "canary.reported": "The application itself reported failures.",
     "canary.slower": "The new value makes requests slower.",
     "canary.times": (

@@ -58,10 +58,9 @@ async def list_rejections(attempt: Attempt, request: model.ListRejections) -> mo
 def _for_leader(report: model.CanaryReport, version: int) -> model.CanaryReport:
     """Before the cluster has rollouts, the leader may be of a release that refuses their fields."""
     if version < StepCanary.since_version:
-        report = replace(report, steps=[], failed_steps=[], timings=[], dead={}, reason="")
-    return replace(
-        report, objection=blank_unprintable(report.objection), reason=blank_unprintable(report.reason)
-    )
+        report = replace(report, steps=[], failed_steps=[], timings=[], dead={}, reason="", cause="")
+    objection, reason, cause = map(blank_unprintable, (report.objection, report.reason, report.cause))
+    return replace(report, objection=objection, reason=reason, cause=cause)
 
 
 def _readable(process: model.ProcessReport, may_read: Callable[[str], bool]) -> model.ProcessReport:

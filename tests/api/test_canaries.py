@@ -93,15 +93,16 @@ def test_a_harmless_value_is_promoted_as_its_authors_revision_and_an_unread_one_
 
 def test_a_readers_report_rolls_it_back_without_approval(fast, prefix):
     canary = start_approved(Team(fast, prefix), f"{prefix}/b")
+    reader = fast.granted(read=[prefix])
 
-    canary.report(
-        fast.granted(read=[prefix]), requests=[27, 3], failures=[0, 3], failed=[NEW, NEW + 1, NEW + 2]
-    )
+    canary.report(requests=[9, 1])
+    canary.report(reader, requests=[27, 3], failures=[0, 3], failed=[NEW, NEW + 1, NEW + 2])
 
     item = canary.verdict()
+    assert item["reason"].endswith(f"The reports came from token:{reader.name}.")
     assert (item["state"], item["new"]) == (
         "rolled_back",
-        {"requests": 3, "failures": 3, "failed_visitors": 3, "slow_requests": 0},
+        {"requests": 4, "failures": 3, "failed_visitors": 3, "slow_requests": 0},
     )
     assert audited(fast, canary.key)[0] == ("canary.rolled_back", item["reason"])
     assert canary.report() == []

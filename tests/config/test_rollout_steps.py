@@ -6,6 +6,7 @@ import threading
 
 import pytest
 from django.core.exceptions import ValidationError
+from django.core.handlers.exception import convert_exception_to_response
 from django.http import HttpResponse
 from django.urls import ResolverMatch
 from msgspec.structs import replace
@@ -193,6 +194,27 @@ def test_a_reported_failure_counts_once_whatever_the_status(shop, roll_out, rf, 
 
     found = wait_until(lambda: (found := rollout()).new.requests + found.old.requests and found)
     assert (found.new.requests + found.old.requests, found.new.failures + found.old.failures) == (1, 1)
+
+
+@pytest.mark.parametrize("cause", ["KeyError", "status 503"])
+def test_a_verdict_names_the_view_and_how_it_failed(shop, roll_out, rf, cause):
+    def view(request):
+        request.resolver_match = ResolverMatch(view, (), {}, route="items/<int:pk>")
+        if shop.a and cause == "KeyError":
+            raise KeyError("a value")
+        return HttpResponse(status=503 if shop.a else 200)
+
+    def verdict():
+        for _ in range(50):
+            ConfigMiddleware(convert_exception_to_response(view))(rf.get("/"))
+        return rollout().reason
+
+    assert shop.a == 0
+    rollout = roll_out({"a": 1})
+
+    reason = wait_until(verdict)
+
+    assert f"{cause} in /items/<int:pk>" in reason and "a value" not in reason
 
 
 def test_reporting_a_failure_does_nothing_elsewhere(shop, settings):

@@ -174,6 +174,7 @@ def test_only_a_token_that_may_report_promotes_a_required_rollout(court, author,
     assert court.after(1) == verdict
     ended = court.state[CANARIES]["a"]
     assert ("report permission" in describe(ended.reason)) == (verdict == "inconclusive")
+    assert ("came from token:web." in describe(ended.reason)) == (verdict == "promoted")
     assert ended.counts.new.requests == 100
 
 

@@ -10,8 +10,8 @@ CANARY_MUTANTS = {
     "a canary that nobody reads passes": (verdicts.end_step, "< needed", "< 0"),
     "a canary passes although its workers crash": (
         verdicts._silence,
-        "silent * 10 > workers",
-        "False",
+        "silent * 10 <= workers",
+        "True",
     ),
     "a canary's verdict does not wait for the last reports": (
         Judge._plan,

@@ -96,7 +96,7 @@ class Participant:
         # By the attribute that a canary is split by.
         self._identities: dict[str, str] = {}
         self._visits: dict[Canary, Visit] = {}
-        self._failure: str | None = None
+        self._failure: tuple[str, str] | None = None
 
     def enter(self, canary: Canary) -> None:
         """For all of its fields at once, so that nothing that happens later can separate them."""
@@ -146,21 +146,24 @@ class Participant:
             visit = self._visits[canary] = log.begin(self, visitor, self._began_s, self._steps[log.id])
             canary.open_requests.add(self, visit)
         if is_first and self._failure is not None:
-            log.fail(visit, self._failure)
+            log.fail(visit, *self._failure)
         return new if visit.is_new else old
 
-    def fail(self, reason: str) -> None:
-        self._failure = reason
+    def fail(self, kind: str, name: str, reason: str) -> None:
+        """`kind` is such as an exception's class. Unlike `reason`, it cannot quote a value."""
+        self._failure = reason, f"{kind} in {self._view(name)}" if self._view(name) else kind
         for canary, visit in self._visits.items():
-            canary.log.fail(visit, reason)
+            canary.log.fail(visit, *self._failure)
 
     def end(self, now_s: float, name: str) -> None:
         """Without a name, it is not timed. A streamed body may still fail afterwards."""
-        if name and (match := getattr(self._request, "resolver_match", None)):
-            name = f"/{match.route}"
         for canary in self._visits:
-            canary.log.end(self, now_s, name)
+            canary.log.end(self, now_s, name and self._view(name))
             canary.open_requests.remove(self)
+
+    def _view(self, name: str) -> str:
+        match = getattr(self._request, "resolver_match", None)
+        return f"/{match.route}" if match else name
 
     def _own_identity(self, canary: Canary, by: str, own: Subject | None) -> str:
         if (settled := self._settled.get(canary.log.id)) is not None:

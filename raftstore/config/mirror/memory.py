@@ -348,11 +348,11 @@ class Memory:
             twin.request, twin.participant, twin.name = pin.request, pin.participant, ""
             return twin
 
-    def fail(self, pin: Pin, reason: str = "") -> None:
+    def fail(self, pin: Pin, kind: str, reason: str = "") -> None:
         """Counts the request or task as failed, in the canaries that it takes part in, or goes on to."""
         if pin.participant or (self.canaries and pin.is_held):
             with self.lock:
-                _participant_of(pin).fail(reason)
+                _participant_of(pin).fail(kind, pin.name, reason)
 
     def release(self, pin: Pin) -> None:
         """A task that inherited the pin and outlives it reads the latest values from here on."""

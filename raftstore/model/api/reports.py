@@ -126,6 +126,8 @@ class CanaryReport(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_on
     dead: Annotated[dict[WorkerName, OpenRequests], Meta(max_length=MAX_REPORTED_DEATHS)] = {}
     # What the application last said about a failure with the new value.
     reason: ReportedText = ""
+    # The kind and the view of the last failure with the new value, such as "KeyError in /cart".
+    cause: ReportedText = ""
 
     @property
     def is_first(self) -> bool:

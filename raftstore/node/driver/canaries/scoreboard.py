@@ -43,6 +43,9 @@ class Saved(Struct):
     is_accepted: bool = False
     # A protection requires the rollout, so all of this is from tokens with the report permission.
     is_required: bool = False
+    # The accounts that have reported, each with whether that included a failure.
+    reporters: dict[str, bool] = {}
+    cause: str = ""
 
 
 @dataclass(slots=True)
@@ -136,7 +139,9 @@ class Scoreboard:
             _add(self.tallies, worker.tallies)
             self._take_visitors(worker, report)
             self.guards.take_timings(report.timings, self.canary.step)
-            self.quote = report.reason or self.quote
+            self.quote, self.saved.cause = report.reason or self.quote, report.cause or self.saved.cause
+            has_failures = bool(report.failed or report.hanging or report.dead)
+            self.saved.reporters[author] = has_failures or self.saved.reporters.get(author, False)
             if worker.failed_known >= report.failed_total:
                 if is_over and report.is_settled:
                     worker.settled_step = len(worker.tallies)

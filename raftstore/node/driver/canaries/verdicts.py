@@ -37,12 +37,12 @@ def find_harm(board: Scoreboard, now_ms: float) -> Verdict | None:
         if affected.weigh()[0] >= needed_odds:
             return _blame_failures(board, "rolled_back", "canary.fails_more", affected)
     if times := guards.slowdown(SLOW_ROLL_BACK_AT):
-        return Verdict("rolled_back", fact("canary.slower", times))
+        return Verdict("rolled_back", fact("canary.slower", times, _reporters(board)))
     # Even one visitor may not keep killing workers. A deploy that kills them kills each only once.
     crashes, others = board.saved.crashes, board.saved.other_crashes
     is_looping = crashes > max(board.saved.most_workers, SILENT_TO_ROLL_BACK)
     if is_looping and evidence(crashes, others, board.canary.percent) >= DOUBT_AT:
-        return Verdict("rolled_back", fact("canary.crashed", workers=crashes))
+        return Verdict("rolled_back", fact("canary.crashed", _reporters(board), workers=crashes))
     if counts.silent_workers >= SILENT_TO_ROLL_BACK and (silence := _silence(board)):
         return Verdict("rolled_back", silence)
     if step == 1 or now_ms < board.settled_ms:
@@ -50,7 +50,8 @@ def find_harm(board: Scoreboard, now_ms: float) -> Verdict | None:
     is_due = board.canary.is_due
     worse = guards.failures_of_both(board.tallies[:step], is_due=is_due)
     if worse := worse or guards.slowness_of_both(step, now_ms, is_due=is_due):
-        return Verdict("inconclusive", fact("canary.harms_all", worse, percent=board.canary.percent))
+        reason = fact("canary.harms_all", worse, _reporters(board), percent=board.canary.percent)
+        return Verdict("inconclusive", reason)
     return None
 
 
@@ -70,17 +71,27 @@ def end_step(board: Scoreboard) -> Verdict | None:
         if affected.is_in_doubt():
             return _blame_failures(board, "inconclusive", "canary.in_doubt", affected)
     if times := board.guards.slowdown(DOUBT_AT):
-        return Verdict("inconclusive", fact("canary.in_doubt", times))
-    return Verdict("promoted", fact("canary.harmless", requests=counts.new.requests))
+        return Verdict("inconclusive", fact("canary.in_doubt", times, _reporters(board)))
+    return Verdict("promoted", fact("canary.harmless", _reporters(board), requests=counts.new.requests))
 
 
 def _silence(board: Scoreboard) -> Fact | None:
     silent, workers = board.counts.silent_workers, board.counts.workers
-    return fact("canary.silent", silent=silent, workers=workers) if silent * 10 > workers else None
+    if silent * 10 <= workers:
+        return None
+    return fact("canary.silent", _reporters(board), silent=silent, workers=workers)
+
+
+def _reporters(board: Scoreboard, *, of_failures: bool = False) -> Fact | None:
+    """The leader cannot check a report, so a verdict says whose word it has taken."""
+    authors = sorted(author for author, failed in board.saved.reporters.items() if failed or not of_failures)
+    return fact("canary.reporters", authors=authors) if authors else None
 
 
 def _blame_failures(board: Scoreboard, state: CanaryState, code: str, affected: Affected) -> Verdict:
     shares = affected.weigh()[1]
     crashed = fact("canary.crashed", workers=board.saved.crashes) if board.saved.crashes else None
     reported = fact("canary.reported") if board.quote else None
-    return Verdict(state, fact(code, shares, crashed, reported), board.quote and f'"{board.quote}"')
+    cause = fact("canary.cause", cause=board.saved.cause) if board.saved.cause else None
+    reason = fact(code, shares, cause, crashed, _reporters(board, of_failures=True), reported)
+    return Verdict(state, reason, board.quote and f'"{board.quote}"')
