@@ -13,7 +13,7 @@ from msgspec import Raw
 from raftstore.formats.conversion import is_flag_edit, other_rules
 from raftstore.formats.drift import Changed, LastImport, fingerprint
 from raftstore.formats.mapping import converted, find_keys, scope_of
-from raftstore.formats.reading import parse_file
+from raftstore.formats.reading import Contents, parse_file
 from raftstore.formats.refusals import listed, naming_file
 from raftstore.formats.stored import StoredKeys
 from raftstore.model.api.base import Accepted, Difference
@@ -136,26 +136,25 @@ def plan_import(
             key: Put(key, current.as_stored(key, value), key in secret or None)
             for key, value in values.items()
         }
-        plan = ImportPlan(name, current.revision, masked=contents.masked, notes=list(parsed.notes))
-        plan.file_id = last.file_id
-        plan.missing = [key for key in contents.masked if key not in current.items]
-        plan.note(MISSING, plan.missing)
-        edits = (key for key in values if is_flag_edit(contents.values[key], current.schemas.of(key)))
-        plan.note(OTHER_RULES, [key for key in edits if other_rules(values[key])])
+        plan = ImportPlan(name, current.revision, notes=list(parsed.notes), file_id=last.file_id)
+        _note_left_alone(plan, contents, values, current)
         if prune:
             plan.pruned_prefix = prefix
             ops |= {key: Delete(key) for key in current.items.keys() - named if not current.items[key].secret}
             plan.fingerprints = dict.fromkeys(sorted(last.bases.keys() - named - current.items.keys()))
-        changed = _merge(plan, ops, contents.values, current, last, force)
-        plan.drifted = sorted([*changed["store"], *changed["both"], *changed["unknown"]])
-        if force:
-            plan.note(DRIFTED, plan.drifted)
-        else:
-            _refuse_overwriting(plan, changed["both"], current.temporary)
-            plan.note(KEPT, changed["store"])
-            plan.note(KEPT_SECRETS, changed["unknown"])
-            plan.note(MATCHES_FOR_A_TIME, current.temporary.keys() & plan.key_revisions.keys())
+        _settle_drift(plan, _merge(plan, ops, contents.values, current, last, force), current, force)
         return plan
+
+
+def _note_left_alone(
+    plan: ImportPlan, contents: Contents, values: dict[str, Raw], current: StoredKeys
+) -> None:
+    """The secrets that the file masks, and the rules of flags that it only switches."""
+    plan.masked = contents.masked
+    plan.missing = [key for key in contents.masked if key not in current.items]
+    plan.note(MISSING, plan.missing)
+    edits = (key for key in values if is_flag_edit(contents.values[key], current.schemas.of(key)))
+    plan.note(OTHER_RULES, [key for key in edits if other_rules(values[key])])
 
 
 def _merge(
@@ -190,6 +189,20 @@ def _merge(
             if key not in last.bases:
                 plan.fingerprints[key] = NOT_IN_FILE
     return changed
+
+
+def _settle_drift(
+    plan: ImportPlan, changed: dict[Changed, list[str]], current: StoredKeys, force: bool
+) -> None:
+    """Names the keys that were changed by other means. Without `force`, it refuses to undo such a change."""
+    plan.drifted = sorted([*changed["store"], *changed["both"], *changed["unknown"]])
+    if force:
+        plan.note(DRIFTED, plan.drifted)
+    else:
+        _refuse_overwriting(plan, changed["both"], current.temporary)
+        plan.note(KEPT, changed["store"])
+        plan.note(KEPT_SECRETS, changed["unknown"])
+        plan.note(MATCHES_FOR_A_TIME, current.temporary.keys() & plan.key_revisions.keys())
 
 
 def _refuse_overwriting(plan: ImportPlan, conflicts: list[str], temporary: Collection[str]) -> None:

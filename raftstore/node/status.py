@@ -13,7 +13,7 @@ from raftstore.node.node import Node
 from raftstore.node.peers.wire import AskReport
 from raftstore.node.questions import NodeReport, Peers
 from raftstore.node.thread import NodeView
-from raftstore.raft.membership import Member
+from raftstore.raft.membership import Member, NodeId
 from raftstore.state.backups import RESTORES
 from raftstore.state.state import State
 from raftstore.state.webhooks import webhook_warnings
@@ -21,40 +21,50 @@ from raftstore.state.webhooks import webhook_warnings
 MAX_CLOCK_SKEW_MS = 1000
 
 
+class _Quorum:
+    """Which members the cluster can rely on, by their reports."""
+
+    def __init__(self, node: Node, reports: Mapping[NodeId, NodeReport], quota: Quota) -> None:
+        self.members = members = node.view.members
+        self._ready = ready = {node_id: report for node_id, report in reports.items() if report.is_ready}
+        latest = max(ready.values(), key=lambda each: (each.term, each.leader is not None), default=None)
+        self.leader = members.get(latest.leader) if latest else None
+        self.term = max(node.view.term, latest.term if latest else 0)
+        # A change of membership may be lost until it commits. Only a ready node knows whether it has.
+        self._committed = node.state.summary.members if node.identity.id in ready else members
+        # A member that is short of disk space may stop at any time, so writes do not rely on it.
+        self._short = {id_ for id_, each in reports.items() if each.space.free_bytes < quota.reserve_bytes}
+        self._sound = sound = ready.keys() - self._short
+        self.spare = max(min(len(sound & {*it.voters}) - it.quorum for it in (members, self._committed)), 0)
+
+    def can_spare(self, member: Member) -> bool:
+        counted = self._sound if self.members.is_quorum(self._sound) else self._ready
+        return self.leader is not None and (self.spare > 0 or not (member.voter and member.id in counted))
+
+    def troubles(self, nodes: list[NodeStatus]) -> Iterator[str]:
+        members, has_quorum = self.members.members, self.leader is not None
+        for member, status in zip(members, nodes, strict=True):
+            if trouble := _trouble(member, status, is_ready=member.id in self._ready, has_quorum=has_quorum):
+                yield trouble
+        yield from (f"{each.name} is short of disk space." for each in members if each.id in self._short)
+        if self.members != self._committed:
+            yield "A change of membership is waiting for a majority to store it."
+        if len(self.members.voters) == 2:
+            yield "With two voters, the cluster cannot survive a failure. Add a third with raft_join."
+
+
 async def cluster_status(
     node: Node, peers: Peers, quota: Quota, *, activity: bool = False, names_webhooks: bool = True
 ) -> ClusterStatus:
     reports = await peers.reports(AskReport(probe=True, activity=activity))
-    state, view = node.state, node.view
-    members = view.members
-    ready = {node_id: report for node_id, report in reports.items() if report.is_ready}
-    latest = max(ready.values(), key=lambda report: (report.term, report.leader is not None), default=None)
-    leader = members.get(latest.leader) if latest else None
-    # A change of membership may be lost until it commits. Only a ready node knows whether it has.
-    committed = state.summary.members if node.identity.id in ready else members
-    # A member that is short of disk space may stop at any time, so writes do not rely on it.
-    short = {node_id for node_id, report in reports.items() if report.space.free_bytes < quota.reserve_bytes}
-    sound = ready.keys() - short
-    spare = max(min(len(sound & {*each.voters}) - each.quorum for each in (members, committed)), 0)
+    state, quorum = node.state, _Quorum(node, reports, quota)
+    members, leader = quorum.members, quorum.leader
     commit_index = max((report.commit_index for report in reports.values()), default=0)
-
-    nodes = []
-    for member in members.members:
-        is_counted = member.voter and member.id in (sound if members.is_quorum(sound) else ready)
-        is_spare = leader is not None and (spare > 0 or not is_counted)
-        nodes.append(_node_status(member, reports.get(member.id), peers, commit_index, is_spare=is_spare))
-
-    troubles = [
-        trouble
-        for member, status in zip(members.members, nodes, strict=True)
-        if (trouble := _trouble(member, status, is_ready=member.id in ready, has_quorum=leader is not None))
+    nodes = [
+        _node_status(member, reports.get(member.id), peers, commit_index, is_spare=quorum.can_spare(member))
+        for member in members.members
     ]
-    troubles += [f"{member.name} is short of disk space." for member in members.members if member.id in short]
-    if members != committed:
-        troubles.append("A change of membership is waiting for a majority to store it.")
-    if len(members.voters) == 2:
-        troubles.append("With two voters, the cluster cannot survive a failure. Add a third with raft_join.")
-    troubles += _unconfirmed_restores(state)
+    troubles = [*quorum.troubles(nodes), *_unconfirmed_restores(state)]
     restored_ms = max((restore.backup_ms for restore in state[RESTORES].copy().values()), default=0)
     by_node = {member.name: reports[member.id].backups for member in members.members if member.id in reports}
     backups = by_node.get(leader.name) if leader else None
@@ -71,20 +81,20 @@ async def cluster_status(
         cluster_version=state.summary.version,
         node=node.identity.name,
         leader=leader.name if leader else None,
-        term=max(view.term, latest.term if latest else 0),
+        term=quorum.term,
         revision=state.summary.revision,
         oldest_revision=state.summary.oldest_revision,
         keys=len(state.keys.records),
         live_bytes=state.live_bytes,
         health=health,
-        failures_tolerated=spare,
+        failures_tolerated=quorum.spare,
         last_backup_at=to_datetime(backup_ms) if backup_ms else None,
         backups=backups,
         restored_backup_at=to_datetime(restored_ms) if restored_ms else None,
-        summary=_summary(health, spare, len(reports.keys() & members.voters), len(members.voters)),
+        summary=_summary(health, quorum.spare, len(reports.keys() & members.voters), len(members.voters)),
         warnings=[
             *troubles,
-            *_pending_upgrade(view),
+            *_pending_upgrade(node.view),
             *_skewed_clocks(nodes, node.identity.name),
             *quota.warnings(state, peers),
             *_backup_warnings(by_node, backups),
