@@ -5,12 +5,7 @@ import itertools
 import threading
 import time
 from collections.abc import AsyncIterator, Collection, Iterator
-from contextlib import (
-    AbstractContextManager,
-    ExitStack,
-    asynccontextmanager,
-    contextmanager,
-)
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, contextmanager
 from functools import lru_cache
 
 from asgiref.sync import AsyncToSync, sync_to_async

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from raftstore.model.errors import Invalid, StoreError
 from raftstore.model.limits import MAX_KEY_BYTES, MAX_NESTING, MAX_NUMBER_DIGITS
+from raftstore.model.wording import some_of
 
 # The segments of the longest key, and then the deepest value.
 MAX_FILE_NESTING = MAX_KEY_BYTES // 2 + MAX_NESTING
@@ -35,8 +36,7 @@ def naming_key(key: str) -> Iterator[None]:
 
 
 def listed(keys: list[str]) -> str:
-    more = len(keys) - MAX_KEYS_NAMED
-    return ", ".join(map(repr, keys[:MAX_KEYS_NAMED])) + (f" and {more:,} more" if more > 0 else "")
+    return some_of([repr(key) for key in keys], MAX_KEYS_NAMED)
 
 
 def line_at(text: str, position: int) -> int:

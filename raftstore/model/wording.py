@@ -6,6 +6,11 @@ def counted(count: int, noun: str, plural: str = "") -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {plural or noun + 's'}"
 
 
+def joined(*sentences: str | None) -> str | None:
+    """Those that there are as one text, or None."""
+    return " ".join(filter(None, sentences)) or None
+
+
 def some_of(names: list[str], most: int) -> str:
     """Such as "a, b, and 3 more"."""
     more = [f"and {len(names) - most:,} more"] if len(names) > most else []

@@ -8,6 +8,7 @@ from raftstore.model.api.keys import WILL_BE_PAUSED, WILL_BE_REPLACED, WILL_END_
 from raftstore.model.clock import wall_ms
 from raftstore.model.keys import is_under_any
 from raftstore.model.times import show_duration
+from raftstore.model.wording import joined
 from raftstore.operations.core.attempt import Plan
 from raftstore.state.accounts import present_rights
 from raftstore.state.canaries import RUNNING
@@ -40,7 +41,7 @@ def warn_of_canaries(state: State, plan: Plan) -> Plan:
 
     found = (next(filter(is_changed, canary.keys), None) for canary in state[RUNNING].copy().values())
     if keys := ", ".join(map(repr, sorted(filter(None, found)))):
-        return replace(plan, warning=f"{plan.warning or ''} {WILL_END_CANARY} {keys}.".lstrip())
+        return replace(plan, warning=joined(plan.warning, f"{WILL_END_CANARY} {keys}."))
     return plan
 
 
@@ -65,12 +66,11 @@ def _with_schedules(state: State, write: WriteKeys, warning: str | None) -> str 
                 and present_rights(state, change.by, change.due_ms)
             ):
                 replacing.append((name, change))
-    sentences = [
+    return joined(
         warning,
-        paused and f"{WILL_BE_PAUSED}: {_listed(paused)}.",
-        replacing and f"{WILL_BE_REPLACED}: {_listed(replacing)}.",
-    ]
-    return " ".join(sentence for sentence in sentences if sentence) or None
+        f"{WILL_BE_PAUSED}: {_listed(paused)}." if paused else None,
+        f"{WILL_BE_REPLACED}: {_listed(replacing)}." if replacing else None,
+    )
 
 
 def _listed(changes: list[tuple[str, Scheduled]]) -> str:

@@ -22,6 +22,7 @@ from raftstore.model.keys import check_prefix, covered_by, has_edge_space, prefi
 from raftstore.model.limits import MAX_BODY_BYTES, MAX_SCHEMA_BYTES, MIB
 from raftstore.model.schemas import ANNOTATIONS, FORMAT, WRITE_ONLY, marks_of
 from raftstore.model.values import check_value, json_type
+from raftstore.model.wording import joined
 from raftstore.operations.core.attempt import Attempt, Plan, operation
 from raftstore.operations.core.paging import LAST_ID, page_of_names
 from raftstore.operations.keys import now_secret
@@ -218,7 +219,7 @@ async def _plan(
         for prefix, each in publications.items()
     ]
     secrecy = now_secret(attempt.node.state) if hides_plain else None
-    return actions, " ".join(filter(None, [warning, secrecy])) or None
+    return actions, joined(warning, secrecy)
 
 
 def _check_room(attempt: Attempt, schemas: dict[str, bytes]) -> None:

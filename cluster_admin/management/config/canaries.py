@@ -84,9 +84,7 @@ def options_of(args: Namespace, name: str = "canary", *, needs_split: bool = Tru
         raise Invalid(
             "--wait cannot be used with --propose. After the approval, run raft_config canary wait."
         )
-    # Nodes of release 0.2.0 know only `percent`.
-    given |= {"steps": args.canary} if len(args.canary) > 1 else {"percent": args.canary[0]}
-    options = CanaryOptions(**given, by=args.by or "")
+    options = CanaryOptions(**given, steps=args.canary, by=args.by or "")
     options.check()
     return options
 
