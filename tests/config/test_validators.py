@@ -360,6 +360,19 @@ def test_a_worker_validates_a_canarys_value_before_anyone_gets_it(seats, store, 
     assert "13 is unlucky" in store.canary(f"{prefix}/high").reason
 
 
+def test_a_canary_must_be_valid_beside_an_earlier_one(seats, store, prefix):
+    assert seats.high == 10
+    store.start_canary(f"{prefix}/low", 8, percent=50)
+    store.start_canary(f"{prefix}/high", 4, percent=50)
+
+    is_given = pinned()(lambda: seats.high == 4)
+    wait_until(lambda: is_given() or store.canary(f"{prefix}/high").state != "running")
+
+    assert f"Beside the running rollout of '{prefix}/low'" in store.canary(f"{prefix}/high").reason
+    assert store.canary(f"{prefix}/low").state == "running"
+    store.end_canary(f"{prefix}/low")
+
+
 def test_a_canary_waits_for_every_running_build(seats, store, prefix):
     key = f"{prefix}/high"
 

@@ -18,7 +18,7 @@ from django.db import connections
 from msgspec.structs import replace
 
 from raftstore.client import Client, StoreError, Unavailable
-from raftstore.config.fields import Field
+from raftstore.config.fields import Field, ParsedValue
 from raftstore.config.mirror.canaries import Canary
 from raftstore.config.mirror.feed import Feed
 from raftstore.config.mirror.memory import log, memory
@@ -147,9 +147,9 @@ class Reporter:
         self.has_tried.set()
         receipts = {receipt.id: receipt for receipt in reply.canaries}
         offers = {id_: {value.key: value for value in each.values} for id_, each in receipts.items()}
-        for id_, offered in offers.items():
+        for id_ in offers:
             if canary := self._canaries.get(id_):
-                self._validate(canary, offered)
+                self._validate(canary, offers)
         with memory.lock:
             for id_ in self._canaries.keys() & {each.id for each in report.canaries}:
                 if (receipt := receipts.get(id_)) is None:
@@ -180,23 +180,34 @@ class Reporter:
         memory.withdraw_canary(canary := self._canaries.pop(id_))
         canary.open_requests.delete()
 
-    def _validate(self, canary: Canary, offered: dict[str, Valued]) -> None:
-        """Before this process gives out the values, and again whenever another setting has changed."""
+    def _validate(self, canary: Canary, offers: dict[int, dict[str, Valued]]) -> None:
+        """Before this process gives out the values, and again whenever another setting has changed.
+
+        A visitor can get the values of an earlier canary too, so they must also be valid beside those.
+        """
         with memory.lock:
+            offered = offers[canary.log.id]
             is_due = offered or (canary.offered and canary.validated_at != memory.changed_revision)
             if not (is_due and any(field.has_checks for field in canary.fields)):
                 return
             offered, canary.validated_at = offered or canary.offered, memory.changed_revision
             stored = {field: field.stored for field in memory.fields}
-        values = {
-            field: field.parse_item(offered[field.key]) for field in canary.fields if field.key in offered
-        }
-        readable = {field: parsed for field, parsed in values.items() if not parsed.error}
-        refusals = Trial(readable, lambda field: stored.get(field) or field.default).refusals()
+            earlier = [each for id_, each in self._canaries.items() if id_ < canary.log.id]
+
+        def refusals(beside: dict[Field, ParsedValue]) -> list[str]:
+            trial = Trial(
+                _readable(canary, offered),
+                lambda field: beside.get(field) or stored.get(field) or field.default,
+            )
+            where = f"Beside the running rollout of {next(iter(beside)).key!r}: " if beside else ""
+            return [where + each.describe() for each in trial.refusals()]
+
+        others = (_readable(each, offers.get(each.log.id) or each.offered) for each in earlier)
+        found = next(filter(None, map(refusals, [{}, *filter(None, others)])), None)
         connections.close_all()  # those that validators have opened on this thread
-        if refusals:
+        if found:
             with memory.lock:
-                canary.log.objection = refusals[0].describe()[:MAX_REPORTED_CHARS]
+                canary.log.objection = found[0][:MAX_REPORTED_CHARS]
 
     def _report(self, *, is_last: bool = False) -> SendReport:
         now_s, problems = time.monotonic(), islice(memory.problems.items(), MAX_REPORTED_REJECTIONS)
@@ -217,3 +228,8 @@ class Reporter:
             if is_last and not self._process.has_left
             else self._process.report(is_full=self._receipt.wants_all and not is_last),
         )
+
+
+def _readable(canary: Canary, offered: dict[str, Valued]) -> dict[Field, ParsedValue]:
+    values = {field: field.parse_item(offered[field.key]) for field in canary.fields if field.key in offered}
+    return {field: parsed for field, parsed in values.items() if not parsed.error}
