@@ -168,6 +168,15 @@ def check_kept(summary: Summary, revision: int) -> int:
     return revision
 
 
+def check_not_lost(summary: Summary, revision: int) -> None:
+    """For a kept revision that has no changes. A restore jumps over those that followed its backup."""
+    if 0 < revision < summary.floor_revision:
+        raise Compacted(
+            f"Revision {revision} was lost when the cluster was restored. Make the change again.",
+            oldest_revision=summary.floor_revision,
+        )
+
+
 async def find(attempt: Attempt, key: str, revision: int | None) -> Found:
     if revision is None:
         return await attempt.read(lambda state: _present(state, key))

@@ -15,7 +15,7 @@ from raftstore.operations.core.attempt import Attempt, Plan, operation
 from raftstore.operations.core.paging import take_page
 from raftstore.operations.history import differs, size_of, written_between
 from raftstore.operations.keys import check_room, plan_put
-from raftstore.operations.reads import check_kept, check_revision
+from raftstore.operations.reads import check_kept, check_not_lost, check_revision
 from raftstore.operations.validation import Postponed, validate_postponed
 from raftstore.state import secrets, versions
 from raftstore.state.canaries import RUNNING, CanaryRecord
@@ -65,6 +65,7 @@ async def _undo(attempt: Attempt, revision: int) -> Plan:
         ids = range(first_id(revision), first_id(revision + 1))
         steps, has_more = _one_revision(history.steps(db, spans([""]), ids, None, MAX_KEYS_PER_REVISION))
         if not steps:
+            check_not_lost(read_summary(db), revision)
             raise NotFound(f"Revision {revision} changed no keys.")
         if not all(attempt.principal.rights.may_write(step.key) for step in steps):
             raise Forbidden(

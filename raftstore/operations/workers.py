@@ -16,7 +16,7 @@ from raftstore.model.wording import some_of
 from raftstore.node.driver.canaries.monitor import AskReads, AskWorkers
 from raftstore.node.peers import wire
 from raftstore.operations.core.attempt import Attempt, Plan, operation
-from raftstore.operations.reads import check_kept
+from raftstore.operations.reads import check_kept, check_not_lost
 from raftstore.state.keys import WriteKeys
 from raftstore.state.workers import READS, RecordWorkers
 from raftstore.storage import history
@@ -112,7 +112,9 @@ async def _keys_of(attempt: Attempt, revision: int) -> list[str]:
         return [step.key for step in history.steps_forward(db, spans([""]), ids, has_values=False)]
 
     keys = await attempt.query(find, revision)
-    if keys and not any(map(attempt.principal.rights.may_read, keys)):
+    if not keys:
+        check_not_lost(attempt.node.state.summary, revision)
+    elif not any(map(attempt.principal.rights.may_read, keys)):
         raise Forbidden(
             f"Revision {revision} changed only keys that {attempt.principal.author} may not read."
         )

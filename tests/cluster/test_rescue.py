@@ -94,7 +94,7 @@ def test_a_restore_brings_back_one_moment_with_history_secrets_and_accounts(thre
         writers.wait_for_more()
         before = store.put("marker", "before", comment="Kept in history").revision
         three.manage_here("raft_backup", backup)
-    store.put("marker", "after")
+    lost = store.put("marker", "after").revision
     later_token = store.call(requests.CreateToken("later", read=("",))).token
     new = three.new_node("restored")
 
@@ -110,6 +110,9 @@ def test_a_restore_brings_back_one_moment_with_history_secrets_and_accounts(thre
     assert [(change.revision, change.comment) for change in restored.history("marker")] == [
         (before, "Kept in history")
     ]
+    for ask in (restored.in_effect, restored.undo):
+        with pytest.raises(Compacted, match=f"Revision {lost} was lost"):
+            ask(lost)
     assert restored.get("db/password").value == PASSWORD
     with logged_in(new.url, three.username, three.password):
         pass

@@ -138,6 +138,17 @@ def test_no_wait_succeeds_while_workers_may_refuse_a_restore(fleet):
     assert fleet.wait() is True
 
 
+def test_a_worker_that_holds_lost_revisions_is_behind(fleet):
+    fleet.state.set(RESTORES, "lost", Restore(0, 5))
+    fleet.state.summary.floor_revision = 1000
+    for pid, revision in enumerate((5, 6, 1000)):
+        fleet.report(pid, revision=revision)
+
+    listed = fleet.roster.list_workers(fleet.state, [""], None, "", 10, fleet.now_ms).items
+
+    assert [each.state for each in listed] == ["ok", "behind", "ok"]
+
+
 def test_the_time_since_a_restored_backup_does_not_count_as_unread(fleet):
     fleet.report(1, reads={"shop/a": 0})
     fleet.after(1)

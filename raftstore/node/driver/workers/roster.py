@@ -61,12 +61,14 @@ class _Worker:
         """The workers of a group declare the same keys."""
         return self.record.author, self.record.declarations
 
-    def state(self, now_ms: float, revision: int, is_wanted: Callable[[str], bool]) -> WorkerState:
+    def state(
+        self, now_ms: float, revision: int, lost: range, is_wanted: Callable[[str], bool]
+    ) -> WorkerState:
         if now_ms >= self.silent_from_ms:
             return "silent"
         if any(map(is_wanted, self.overrides)):
             return "overrides"
-        if self.revision < revision:
+        if self.revision < revision or self.revision in lost:
             return "behind"
         if self.has_more_problems or any(map(is_wanted, self.rejects)):
             return "rejects"
@@ -194,8 +196,11 @@ class Roster:
 
         groups = filter(is_concerned, {worker.group for worker in self._workers.values()})
         needed = {group: latest(group) if revision is None else revision for group in groups}
+        # A worker that holds one of these revisions refuses the restore until it is confirmed.
+        floor = state.summary.floor_revision
+        lost = range(min((each.revision + 1 for each in state[RESTORES].values()), default=floor), floor)
         found = [
-            (name, worker, worker.state(now_ms, needed[worker.group], is_wanted))
+            (name, worker, worker.state(now_ms, needed[worker.group], lost, is_wanted))
             for name, worker in self._workers.items()
             if worker.group in needed
         ]
@@ -204,7 +209,7 @@ class Roster:
         places, following = _page(listed, after, limit)
         since_ms = self._wall_ms() - UNREPORTED_MS
         unreported = [prefix for prefix, at_ms in self.reads.unreported.items() if at_ms > since_ms]
-        # Workers that refuse an unconfirmed restore still report to the lost cluster.
+        # Workers that refuse an unconfirmed restore may still report to the lost cluster.
         is_complete = now_ms >= self._complete_from_ms and not state[RESTORES]
         is_complete &= not any(now_ms < ms and is_concerned(group) for group, ms in self._turned_away.items())
         return WorkerPage(
