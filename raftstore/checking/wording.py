@@ -103,7 +103,8 @@ def refusal(
     at = f" at {where}" if where else ""
     which = f" (schema rule {rule!r})" if rule and rule != FORMAT else ""
     parts = [f"The value of {key!r} is not valid{at}{which}.", message]
-    parts += [f"The schema says: {description}"] if description else []
+    stop = "." if example and description[-1:].isalnum() else ""
+    parts += [f"The schema says: {description}{stop}"] if description else []
     parts += [f"For example: {example}"] if example else []
     facts = {"message": message, "description": description, "example": example}
     return SchemaViolation(" ".join(parts), key=key, place=_pointer(path), where=where, rule=rule, **facts)

@@ -9,7 +9,7 @@ from urllib.parse import quote, urlencode, urlsplit
 import msgspec
 
 from raftstore.model import errors, requests
-from raftstore.model.api.base import API_ROOT
+from raftstore.model.api.base import API_ROOT, Validatable
 from raftstore.model.errors import StoreError
 from raftstore.model.keys import check_key, check_prefix
 from raftstore.model.limits import MAX_BODY_BYTES
@@ -129,7 +129,6 @@ def final_error(request: requests.Request[Any], error: StoreError, is_unknown: b
         )
     has_failed_midway = isinstance(error, errors.Internal) and can_take_effect(request)
     if has_failed_midway or (is_unknown and not isinstance(error, _CONCLUSIVE)):
-        return errors.OutcomeUnknown(
-            f"The write may or may not have been applied. Read the key to find out. {error.detail}"
-        )
+        advice = " Read the key to find out." if isinstance(request, Validatable) else ""
+        return errors.OutcomeUnknown(f"The write may or may not have been applied.{advice} {error.detail}")
     return error
