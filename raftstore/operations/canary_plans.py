@@ -42,7 +42,16 @@ def plan_canary(
         max_slowdown=options.max_slowdown,
         conditions=None if conditions == WriteKeys([], 0) else conditions,
     )
-    return Plan(start, " ".join(filter(None, [_check_split(attempt, ops, options.by), warning])) or None)
+    warnings = _check_split(attempt, ops, options.by), _warn_of_timer(attempt, ops), warning
+    return Plan(start, " ".join(filter(None, warnings)) or None)
+
+
+def _warn_of_timer(attempt: Attempt, ops: list[KeyOp]) -> str | None:
+    key = next((op.key for op in ops if op.key in attempt.node.state[TEMPORARIES]), None)
+    return key and (
+        f"{key!r} has a temporary change. If that ends first, the rollout is rolled back. Otherwise the "
+        "promoted value is permanent, with whatever it keeps of that change."
+    )
 
 
 def changed_ops(attempt: Attempt, write: WriteKeys) -> list[KeyOp]:

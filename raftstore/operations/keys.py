@@ -10,7 +10,7 @@ from raftstore.model import requests
 from raftstore.model.api.base import Accepted
 from raftstore.model.clock import to_ms, wall_ms
 from raftstore.model.errors import Invalid, Refusals, SchemaViolation, TooLarge
-from raftstore.model.flags.edits import FlagEdit, edited
+from raftstore.model.flags.edits import FlagEdit, edited, edited_way_back
 from raftstore.model.flags.rules import is_switched_off
 from raftstore.model.keys import outermost, prefixes_of
 from raftstore.model.limits import KIB, MAX_KEYS_PER_REVISION, MAX_PREFIXES, MAX_TTL_S, MAX_VALUE_BYTES
@@ -62,7 +62,9 @@ def put_key(attempt: Attempt, request: requests.PutKey) -> Plan:
         attempt.may_block()
     if edit := request.edit:
         _check_edit(attempt, request, edit)
-        write = plan_edit(attempt, key, edit, request.secret, keeps_deadline=request.ttl is None)
+        write = plan_edit(
+            attempt, key, edit, request.secret, has_ttl=bool(request.ttl), is_later=bool(request.apply_at)
+        )
     else:
         value = with_declared_split(attempt, key, check_value(value))
         write = WriteKeys([plan_put(attempt, key, value, _asked(state, key, request.secret))], stamp)
@@ -91,7 +93,7 @@ def put_key(attempt: Attempt, request: requests.PutKey) -> Plan:
 
 
 def plan_edit(
-    attempt: Attempt, key: str, edit: FlagEdit, secret: bool | None = None, *, keeps_deadline: bool = False
+    attempt: Attempt, key: str, edit: FlagEdit, secret: bool | None = None, *, has_ttl: bool, is_later: bool
 ) -> WriteKeys:
     """Applies an edit to a flag as it is now. If the flag changes first, the write is planned again."""
     attempt.require_fresh()
@@ -100,23 +102,26 @@ def plan_edit(
     stamp, revision = state.summary.schemas_stamp, state.summary.revision
     marks, record = marks_of(state[SCHEMAS].get(key)), state.keys.records.get(key)
 
-    def put(current: bytes | None, secret: bool | None) -> KeyOp:
-        value = edited(key, current and attempt.decrypted(key, current), marks, edit)
+    def plain(value: bytes | None) -> bytes | None:
+        return value and attempt.decrypted(key, value)
+
+    def put(value: bytes, secret: bool | None) -> KeyOp:
         return plan_put(attempt, key, check_value(value), secret)
 
-    op = put(record.value if record else None, secret)
-    # Naming someone does not make a temporary value permanent, and still holds after that has ended.
-    temporary = state[TEMPORARIES].get(key) if keeps_deadline and edit.names_people else None
+    current = plain(record.value if record else None)
+    op = put(edited(key, current, marks, edit), secret)
     expiries: tuple[Expiry, ...] = ()
-    if temporary:
+    if not is_later and (temporary := state[TEMPORARIES].get(key)):
         way_back = temporary.way_back
-        expiries = (Expiry(temporary.due_ms, put(way_back.value, way_back.is_encrypted or secret)),)
-    # It also holds on both sides of a canary. If it cannot, the write ends the canary, as any other does.
+        if value := edited_way_back(key, current, plain(way_back.value), marks, edit, has_ttl):
+            expiries = (Expiry(temporary.due_ms, put(value, way_back.is_encrypted or secret)),)
+    # Naming someone holds on both sides of a canary. If it cannot, the write ends it, as any other does.
     tried = None
-    if keeps_deadline and edit.names_people and secret is None and (canary := canaries.running(state, key)):
+    if not has_ttl and edit.names_people and secret is None and (canary := canaries.running(state, key)):
         new = canary.ops[canary.keys.index(key)]
         with suppress(Invalid, SchemaViolation, TooLarge):
-            tried = None if new.secret is False else (canary.id, put(new.value, new.secret))
+            if new.secret is not False:
+                tried = canary.id, put(edited(key, plain(new.value), marks, edit), new.secret)
     if secret or secrets.is_secret(state, key):  # the log takes the edit in clear, and needs only its kind
         edit = FlagEdit(edit.op)
     return WriteKeys([op], stamp, planned_at=(key, revision), expiries=expiries, edit=edit, tried=tried)

@@ -12,7 +12,9 @@ from raftstore.model.api.approvals import ApprovalComment, LaterChange, Proposal
 from raftstore.model.clock import to_datetime, wall_ms
 from raftstore.model.errors import Conflict, Invalid
 from raftstore.model.facts import Fact, Text, describe, fact
+from raftstore.model.flags.edits import keeps_timer
 from raftstore.model.keys import only
+from raftstore.model.schemas import marks_of
 from raftstore.node.secrets.masking import Foreseen, Side, differences, op_of
 from raftstore.operations.core.attempt import Attempt, Plan
 from raftstore.operations.core.commit import reviewer
@@ -29,6 +31,7 @@ from raftstore.state.keys import WriteKeys
 from raftstore.state.people import is_same_person, name_of
 from raftstore.state.revisions import TEMPORARIES
 from raftstore.state.schedules import SCHEDULED, ResumeScheduled, Schedule, result_of
+from raftstore.state.schemas import SCHEMAS
 from raftstore.state.state import State
 from raftstore.storage import history
 
@@ -174,12 +177,12 @@ def _later(attempt: Attempt, proposal: ProposalRecord, action: Action) -> Iterat
     for expiry in action.expiries if isinstance(action, WriteKeys) else ():
         yield change(expiry.way_back, at=to_datetime(expiry.due_ms))
     for op in () if isinstance(action, DEFERRED) else proposal.ops:
-        temporary = state[TEMPORARIES].get(op.key)
-        if temporary and (ttl_ms or not (proposal.edit and proposal.edit.names_people)):
+        temporary, record = state[TEMPORARIES].get(op.key), state.keys.records.get(op.key)
+        present, marks = KeyOp(op.key, record.value if record else None), marks_of(state[SCHEMAS].get(op.key))
+        edit = None if ttl_ms else proposal.edit
+        if temporary and not (edit and keeps_timer(present.value, temporary.way_back.value, marks, edit)):
             yield change(temporary.way_back, at=to_datetime(temporary.due_ms), is_cancelled=True)
         if ttl_ms:
-            record = state.keys.records.get(op.key)
-            present = KeyOp(op.key, record.value if record else None)
             yield change(temporary.way_back if temporary else present, after=ttl_ms / 1000)
 
 

@@ -120,7 +120,7 @@ class Schedule(PutAction, frozen=True, tag="Schedule"):
 class FireEdit(Action, frozen=True, tag="FireEdit"):
     """Writes the leader's `value` for a scheduled edit, or pauses the edit with a `refusal`.
 
-    An edit that names people leaves a temporary value temporary, and gives it a new `way_back`.
+    With a new `way_back`, a temporary value stays temporary.
     """
 
     since_version: ClassVar[int] = 3

@@ -171,6 +171,66 @@ def test_an_exclusion_outlasts_a_temporary_value_and_does_not_make_it_permanent(
     assert store.get(key).value == rules(NOT_ACME, share(5))
 
 
+@pytest.mark.parametrize("apply_at", [None, datetime(2020, 1, 1, tzinfo=UTC)])
+@pytest.mark.parametrize(
+    ("before", "edit", "after"),
+    [
+        (rules(share(5)), FlagEdit("percent", 60), rules(share(60))),
+        (rules(share(5)), FlagEdit("off"), rules(share(5), enabled=False)),
+        (rules(share(5), enabled=False), FlagEdit("on"), rules(share(5))),
+        (False, FlagEdit("on"), False),
+    ],
+)
+def test_a_temporary_inclusion_still_ends_after_another_edit(store, key, before, edit, after, apply_at):
+    store.put(key, before)
+    included = store.edit_flag(key, naming("include"), ttl=600).revision
+
+    store.edit_flag(key, edit, apply_at=apply_at)
+    wait_until(lambda: store.get(key).revision > included)
+
+    assert ACME in store.get(key).value["rules"]
+    store.end_temporary(key)
+    assert store.get(key).value == after
+
+
+def test_a_lasting_percentage_replaces_a_temporary_one(store, key):
+    store.put(key, rules(ACME, share(5)))
+    store.edit_flag(key, FlagEdit("percent", 50), ttl=600)
+
+    store.edit_flag(key, FlagEdit("percent", 60))
+
+    assert store.get(key).expires_at is None
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (FlagEdit("off"), naming("include")),
+        (naming("include"), naming("exclude", "globex")),
+        (naming("include"), FlagEdit("percent", 50)),
+    ],
+)
+def test_a_temporary_edit_does_not_move_the_end_of_a_different_one(store, key, first, second):
+    store.put(key, rules(share(5)))
+    store.edit_flag(key, first, ttl=300)
+    extended = store.edit_flag(key, first, ttl=600).revision
+
+    with pytest.raises(Invalid, match="another temporary change"):
+        store.edit_flag(key, second, ttl=1)
+    store.edit_flag(key, second, ttl=1, apply_at=datetime(2020, 1, 1, tzinfo=UTC))
+    wait_until(lambda: [each.status for each in store.scheduled(key)] == ["paused"])
+
+    assert store.get(key).revision == extended
+    assert store.edit_flag(key, FlagEdit("off"), ttl=600).revision > extended
+
+
+def test_a_rollout_over_a_temporary_value_says_what_becomes_of_each(store, key):
+    store.edit_flag(key, naming("include"), ttl=600)
+
+    assert "has a temporary change" in store.start_canary(key, True).warning
+    store.end_canary(key)
+
+
 def test_an_approved_edit_applies_to_the_rules_as_they_are_then(store, prefix, key):
     store.protect(prefix)
     reviewer = Client(store.urls, store.create_token(prefix, approve=[prefix])).acting(Acting("bob"))

@@ -117,6 +117,42 @@ def edited(key: str, current: bytes | None, marks: Marks, edit: FlagEdit) -> byt
     return bytes(rules.encode(marks.by))
 
 
+def keeps_timer(current: bytes | None, way_back: bytes | None, marks: Marks, edit: FlagEdit) -> bool:
+    """Whether a lasting edit leaves a temporary value temporary. None may make a listing permanent."""
+    with suppress(Invalid):
+        return edit.names_people or _lists(_rules_of(current, marks)) != _lists(_rules_of(way_back, marks))
+    return False
+
+
+def edited_way_back(
+    key: str, current: bytes | None, way_back: bytes | None, marks: Marks, edit: FlagEdit, has_ttl: bool
+) -> bytes:
+    """What a temporary value returns to, so that a lasting edit still holds then. Empty if its timer goes.
+
+    A key has one timer, so an edit that `has_ttl` is refused if it would move the end of a different change.
+    """
+    if not keeps_timer(current, way_back, marks, edit) or (has_ttl and edit.op == "off"):
+        return b""
+    after = edited(key, way_back, marks, edit)
+    if has_ttl and after != edited(key, current, marks, edit):
+        raise Invalid(
+            f"{key!r} has another temporary change, which would then end with this one. Make this change "
+            "without a time limit, and schedule the edit that takes it back."
+        )
+    now, later = _rules_of(current, marks), _rules_of(way_back, marks)
+    if edit.op == "on" and has_audience(now) and now.otherwise != TRUE and not has_audience(later):
+        after = edited(key, way_back, marks, FlagEdit("off"))  # it is on only for those whose time will be up
+    return b"" if has_ttl else after
+
+
+def _rules_of(value: bytes | None, marks: Marks) -> StoredRules:
+    return as_rules(parse_stored(value or marks.default or FALSE, is_flag=True))
+
+
+def _lists(rules: StoredRules) -> list[StoredRule]:
+    return [rule for rule in rules.rules if _listed(rule, next(iter(rule.when), ""))]
+
+
 def edit_between(key: str, current: bytes | None, marks: Marks, value: Raw) -> FlagEdit | None:
     """The edit that turns the current value into this one, if one does."""
     if not marks.is_flag:
@@ -125,7 +161,7 @@ def edit_between(key: str, current: bytes | None, marks: Marks, value: Raw) -> F
     shares = [rule for rule in wanted.rules if rule.percent is not None]
     people: list[FlagEdit] = []
     with suppress(Invalid):
-        before = as_rules(parse_stored(current or marks.default or FALSE, is_flag=True))
+        before = _rules_of(current, marks)
         shares.sort(key=lambda rule: rule in before.rules)
         people = [*_newly_listed(before, wanted)]
     edits = [FlagEdit("percent", rule.percent, rule.by, rule.when) for rule in shares]

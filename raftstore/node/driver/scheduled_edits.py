@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from raftstore.checking.worker import Candidate, first_refused
 from raftstore.model.errors import Invalid, Overloaded, StoreError
-from raftstore.model.flags.edits import edited
+from raftstore.model.flags.edits import edited_way_back
 from raftstore.model.keys import prefixes_of
 from raftstore.model.schemas import marks_of
 from raftstore.model.values import check_value
@@ -34,12 +34,11 @@ class ScheduledEdits:
         entry = FireEdit(name, key, summary.schemas_stamp, state.keys.revision_of(key))
         try:
             entry = replace(entry, value=result_of(state, key, change.edit))
-            temporary = (
-                state[TEMPORARIES].get(key) if change.edit.names_people and not change.ttl_ms else None
-            )
-            if temporary and not temporary.way_back.is_encrypted:
-                marks = marks_of(state[SCHEMAS].get(key))
-                entry = replace(entry, way_back=edited(key, temporary.way_back.value, marks, change.edit))
+            if (temporary := state[TEMPORARIES].get(key)) and not temporary.way_back.is_encrypted:
+                record, marks = state.keys.records.get(key), marks_of(state[SCHEMAS].get(key))
+                values = record.value if record else None, temporary.way_back.value
+                way_back = edited_way_back(key, *values, marks, change.edit, bool(change.ttl_ms))
+                entry = replace(entry, way_back=way_back)
         except Invalid as error:
             return replace(entry, refusal=error.detail)
         if self._checked and self._checked[0] == entry:
