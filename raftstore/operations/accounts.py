@@ -23,7 +23,7 @@ from raftstore.model.names import check_name, check_text
 from raftstore.model.rights import Rights
 from raftstore.node.backups import revocations
 from raftstore.node.secrets.vault import new_secret
-from raftstore.operations.core.attempt import Attempt, Lookup, Plan, operation
+from raftstore.operations.core.attempt import Attempt, Lookup, Plan, admin_operation, operation
 from raftstore.operations.core.commit import committed
 from raftstore.operations.core.paging import page_of_names
 from raftstore.operations.core.principal import token_proof
@@ -59,19 +59,18 @@ def who_am_i(attempt: Attempt, request: requests.WhoAmI) -> Lookup:
     return Lookup(attempt.identity)
 
 
-@operation
+@admin_operation
 async def list_tokens(attempt: Attempt, request: requests.ListTokens) -> Accounts:
     return await _list(attempt, request, "token:")
 
 
-@operation
+@admin_operation
 async def list_users(attempt: Attempt, request: requests.ListUsers) -> Accounts:
     return await _list(attempt, request, "user:")
 
 
-@operation
+@admin_operation
 async def create_token(attempt: Attempt, request: requests.CreateToken) -> Plan:
-    attempt.principal.require_admin()
     expires_ms = to_ms(request.expires_at) if request.expires_at else None
     if expires_ms is not None and not 0 < expires_ms - wall_ms() <= 10 * MAX_TTL_S * 1000:
         raise Invalid(
@@ -85,9 +84,8 @@ async def create_token(attempt: Attempt, request: requests.CreateToken) -> Plan:
     return Plan(_creation(attempt, "token", request.name, account), reply=NewToken(token))
 
 
-@operation
+@admin_operation
 def revoke_token(attempt: Attempt, request: requests.RevokeToken) -> Awaitable[Done]:
-    attempt.principal.require_admin()
     name, old = _existing(attempt, "token", request.name, request.if_version)
     return _change(attempt, name, old, None, "revoke")
 
@@ -117,17 +115,15 @@ def recheck_people(attempt: Attempt, request: requests.RecheckPeople) -> Plan:
     return Plan(UpdatePeople(request.people))
 
 
-@operation
+@admin_operation
 async def create_user(attempt: Attempt, request: requests.CreateUser) -> Plan:
-    attempt.principal.require_admin()
     rights = await _rights(attempt, request)
     account = await asyncio.to_thread(user_account, request.name, request.password, rights)
     return Plan(_creation(attempt, "user", request.name, account))
 
 
-@operation
+@admin_operation
 async def update_user(attempt: Attempt, request: requests.UpdateUser) -> Done:
-    attempt.principal.require_admin()
     name, old = _existing(attempt, "user", request.name, request.if_version)
     rights = await _rights(attempt, request, held=old.rights.readable)
     new = replace(
@@ -136,9 +132,8 @@ async def update_user(attempt: Attempt, request: requests.UpdateUser) -> Done:
     return await _change(attempt, name, old, new, "update")
 
 
-@operation
+@admin_operation
 def delete_user(attempt: Attempt, request: requests.DeleteUser) -> Awaitable[Done]:
-    attempt.principal.require_admin()
     name, old = _existing(attempt, "user", request.name, request.if_version)
     return _change(attempt, name, old, None, "delete")
 
@@ -165,7 +160,6 @@ def end_sessions(attempt: Attempt, request: requests.EndSessions) -> Awaitable[D
 
 
 async def _list(attempt: Attempt, request: requests.PagedOnRequest[Accounts], kind: str) -> Accounts:
-    attempt.principal.require_admin()
     accounts = await attempt.read(lambda state: dict(state[ACCOUNTS]))
     own = {name.removeprefix(kind): account for name, account in accounts.items() if name.startswith(kind)}
     names, following = page_of_names(sorted(own), request)
