@@ -65,7 +65,7 @@ def show_change(
 ) -> ShownChange:
     """The whole difference, unless only an excerpt is wanted."""
     if not (change.secret or change.created or change.raw_previous):  # from an abridged dry run
-        lines = compare(change.key, None, change.raw).lines if change.raw else []
+        lines = compare(None, change.raw).lines if change.raw else []
         left_out = Remark("The current value is not shown, because this change is too large.")
         return ShownChange(change.key, "changed" if lines else "deleted", lines=lines, remarks=[left_out])
     comparison = compare_change(change)

@@ -55,7 +55,6 @@ class Line(NamedTuple):
 class Comparison(NamedTuple):
     """A secret has no lines. `type_change` is empty, or such as "from a number to text"."""
 
-    key: str
     kind: Literal["added", "changed", "deleted"]
     is_secret: bool
     lines: list[Line]
@@ -68,17 +67,17 @@ class Comparison(NamedTuple):
         return is_one_step and sum(len(line.text) for line in self.lines) <= SHORT_CHARS
 
 
-def compare(key: str, old: Json | None, new: Json | None, *, is_secret: bool = False) -> Comparison:
+def compare(old: Json | None, new: Json | None, *, is_secret: bool = False) -> Comparison:
     """`old` and `new` are JSON. None stands for a key that does not exist."""
     kind: Literal["added", "changed", "deleted"]
     kind = "added" if old is None else "deleted" if new is None else "changed"
     if is_secret:
-        return Comparison(key, kind, True, [])
+        return Comparison(kind, True, [])
     before, after = _split(old, new)
     lines = [Line("gap", [Segment("the same value")])] if before == after else list(_lines(before, after))
     if old and new and (was := json_type(old)) != (now := json_type(new)):
-        return Comparison(key, kind, False, lines, f"from {TYPE_NAMES[was]} to {TYPE_NAMES[now]}")
-    return Comparison(key, kind, False, lines)
+        return Comparison(kind, False, lines, f"from {TYPE_NAMES[was]} to {TYPE_NAMES[now]}")
+    return Comparison(kind, False, lines)
 
 
 def compare_change(change: Difference, *, reveal: bool = False) -> Comparison:
@@ -86,7 +85,7 @@ def compare_change(change: Difference, *, reveal: bool = False) -> Comparison:
     old = None if change.created else change.raw_previous or b""
     new = None if change.op == "delete" else change.raw or b""
     is_withheld = b"" in (old, new)
-    return compare(change.key, old, new, is_secret=is_withheld or (change.secret and not reveal))
+    return compare(old, new, is_secret=is_withheld or (change.secret and not reveal))
 
 
 def indented(raw: Json) -> str:

@@ -10,7 +10,7 @@ from raftstore.model.api.base import Difference
 
 
 def compared(old, new):
-    return compare("k", json.dumps(old).encode(), json.dumps(new).encode())
+    return compare(json.dumps(old).encode(), json.dumps(new).encode())
 
 
 def changed(comparison, kind):
