@@ -3,7 +3,7 @@
 `marks_of` reads the top level of one schema. `SchemaSet` combines all the schemas over a key into a
 `KeySchema`. Validating a value is the job of `raftstore.checking`.
 
-A new keyword gets a name here, and a field and a property in `Marks`. If it decides nothing about which
+A new keyword gets a name here, and a property in `Marks`. If it decides nothing about which
 values are allowed, it also goes in `ANNOTATIONS`.
 """
 
@@ -15,7 +15,7 @@ from typing import Any
 from urllib.parse import unquote
 
 import msgspec
-from msgspec import Raw, Struct, field
+from msgspec import Raw, Struct
 
 from raftstore.model.keys import prefixes_of
 from raftstore.model.values import decode_value, encode_value, json_type
@@ -81,39 +81,27 @@ class Marks(Struct, frozen=True):
     """What the top level of one schema says about its key. Only a literal `true` sets a mark.
 
     The state machine reads these in `apply`, so the meaning of an existing mark must never change.
-    The fields stay undecoded, because a hand-written schema may hold anything in them.
+    The keywords stay undecoded, because a hand-written schema may hold anything in them.
     """
 
-    _write_only: Raw = field(name=WRITE_ONLY, default=Raw())
-    _declared: Raw = field(name=DECLARED, default=Raw())
-    _flag: Raw = field(name=FLAG, default=Raw())
-    _targeted: Raw = field(name=TARGETED, default=Raw())
-    _default: Raw = field(name="default", default=Raw())
-    _attributes: Raw = field(name=ATTRIBUTES, default=Raw())
-    _by: Raw = field(name=BY, default=Raw())
-    _public: Raw = field(name=PUBLIC, default=Raw())
-    _owner: Raw = field(name=OWNER, default=Raw())
-    _source: Raw = field(name=SOURCE, default=Raw())
-    _expires: Raw = field(name=EXPIRES, default=Raw())
-    _permanent: Raw = field(name=PERMANENT, default=Raw())
-    _validated: Raw = field(name=VALIDATED, default=Raw())
+    _keywords: Mapping[str, Raw] = {}
 
     @property
     def is_secret(self) -> bool:
-        return self._write_only == _TRUE
+        return self._keywords.get(WRITE_ONLY) == _TRUE
 
     @property
     def is_declared(self) -> bool:
-        return self._declared == _TRUE
+        return self._keywords.get(DECLARED) == _TRUE
 
     @property
     def is_flag(self) -> bool:
-        return self._flag == _TRUE
+        return self._keywords.get(FLAG) == _TRUE
 
     @property
     def allows_rules(self) -> bool:
         """False for a flag that release 0.1.0 published, whose readers know only the short form."""
-        return self._targeted == _TRUE
+        return self._keywords.get(TARGETED) == _TRUE
 
     @property
     def is_targeted(self) -> bool:
@@ -123,56 +111,55 @@ class Marks(Struct, frozen=True):
     @property
     def default(self) -> bytes | None:
         """The default as JSON, even if the schema is secret."""
-        return bytes(self._default) or None
+        return bytes(self._keywords.get("default", b"")) or None
 
     @property
     def attributes(self) -> list[str] | None:
         """None if the project has not listed them."""
-        names = decode_value(self._attributes or b"null")
+        names = decode_value(self._keywords.get(ATTRIBUTES, b"null"))
         return list(map(str, names)) if isinstance(names, list) else None
 
     @property
     def by(self) -> str:
-        return _text(self._by) or "id"
+        return self._text(BY) or "id"
 
     @property
     def is_public(self) -> bool:
-        return self._public == _TRUE
+        return self._keywords.get(PUBLIC) == _TRUE
 
     @property
     def owner(self) -> str | None:
-        return _text(self._owner)
+        return self._text(OWNER)
 
     @property
     def source(self) -> str | None:
-        return _text(self._source)
+        return self._text(SOURCE)
 
     @property
     def expires(self) -> date | None:
         with suppress(ValueError):
-            return date.fromisoformat(_text(self._expires) or "")
+            return date.fromisoformat(self._text(EXPIRES) or "")
         return None
 
     @property
     def is_permanent(self) -> bool:
-        return self._permanent == _TRUE
+        return self._keywords.get(PERMANENT) == _TRUE
 
     @property
     def has_validators(self) -> bool:
-        return self.validates_deletion or _text(self._validated) == "values"
+        return self.validates_deletion or self._text(VALIDATED) == "values"
 
     @property
     def validates_deletion(self) -> bool:
-        return self._validated == _TRUE
+        return self._keywords.get(VALIDATED) == _TRUE
 
-
-def _text(raw: Raw) -> str | None:
-    found = decode_value(raw or b"null")
-    return found if isinstance(found, str) else None
+    def _text(self, keyword: str) -> str | None:
+        found = decode_value(self._keywords.get(keyword, b"null"))
+        return found if isinstance(found, str) else None
 
 
 _NO_MARKS = Marks()
-_decode_marks = msgspec.json.Decoder(Marks).decode
+_decode_keywords = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
 def marks_of(schema: bytes | Raw | Mapping[str, Any] | bool | None) -> Marks:
@@ -180,10 +167,10 @@ def marks_of(schema: bytes | Raw | Mapping[str, Any] | bool | None) -> Marks:
     if schema is None or isinstance(schema, bool):
         return _NO_MARKS
     if not isinstance(schema, bytes | Raw):
-        names = Marks.__struct_encode_fields__
+        names = DECLARED, FLAG, TARGETED, *ANNOTATIONS
         schema = encode_value({name: schema[name] for name in names if name in schema})
     try:
-        return _decode_marks(schema)
+        return Marks(_decode_keywords(schema))
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         return _NO_MARKS
 
