@@ -25,7 +25,7 @@ def reports(options):
     from bench.table import spread
 
     yield "measure", "result"
-    with running(Ours) as cluster, _forked(cluster, REAL) as lines:
+    with running(Ours) as cluster, forked_workers(cluster, REAL) as lines:
         delays_s = []
         for value in range(CHANGES):
             returned_at = _set_and_wait(cluster, value + 1)
@@ -60,11 +60,11 @@ def beside_workers(options):
 
     with running(Ours) as cluster:
         store = cluster.leader().client()
-        with _forked(cluster, 10, "quiet"):
+        with forked_workers(cluster, 10, "quiet"):
             write_s = median(
                 timeit.repeat(lambda: store.put(KEY, random.getrandbits(30)), number=1, repeat=2000)
             )
-        with _forked(cluster, 1, "read") as lines:
+        with forked_workers(cluster, 1, "read") as lines:
             read_ns = float(lines.readline())
     yield "measure", "result"
     yield "a write, median, ms", f"{write_s * 1000:.2f}"
@@ -77,7 +77,7 @@ def _set_and_wait(cluster, value):
 
 
 @contextmanager
-def _forked(cluster, count, mode="changes"):
+def forked_workers(cluster, count, mode="changes"):
     from tests.cluster.harness import ROOT, environment
 
     env = environment(**cluster.env, RAFTSTORE_CACHE_DIR=str(cluster.root / "cache"))

@@ -1,7 +1,9 @@
 """Writes and reads per second, latency, group commit, memory and idle time."""
 
+import tempfile
 import time
 from collections import defaultdict
+from contextlib import contextmanager, nullcontext
 from statistics import median
 
 import psutil
@@ -9,17 +11,19 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from bench import chart
 from bench.load import MARK, TEXT, Load, grpc_puts, keys, result
+from bench.reports import forked_workers
 from bench.systems import Etcd, Ours, SecuredEtcd, running, slow_fsync
 from bench.table import BESIDE_BOTH_ETCDS, beside, memory_mb, number, ratio, spread
 
 KEYS = 100_000
 READ_KEYS = 10_000
+WORKERS = 10
 # The kernel reports processor time in hundredths of a second, so a short look would be coarse.
 IDLE_S = 30
 
 
 def throughput(options):
-    """Median of the rounds, with the least and the most."""
+    """Median of the rounds, with the least and the most. raftstore makes backups, and ten workers report."""
     ours, etcd, secured = _in_turn((Ours, Etcd, SecuredEtcd), _one_round, options)
 
     def row(title, our_label, their_label):
@@ -44,10 +48,21 @@ def _in_turn(systems, one_round, options, launcher=()):
     figures = [defaultdict(list) for _ in systems]
     for _ in range(options.rounds):
         for system, found in zip(systems, figures, strict=True):
-            with running(system, launcher=launcher) as cluster:
+            with _in_use(system, launcher) as cluster:
                 for label, value in one_round(cluster, options.seconds):
                     found[label].append(value)
     return figures
+
+
+@contextmanager
+def _in_use(system, launcher):
+    is_ours = system is Ours
+    with (
+        tempfile.TemporaryDirectory() as backups,
+        running(system, options=("--backup-to", backups) if is_ours else (), launcher=launcher) as cluster,
+        forked_workers(cluster, WORKERS, "quiet") if is_ours else nullcontext(),
+    ):
+        yield cluster
 
 
 def _one_round(cluster, seconds):
