@@ -16,6 +16,7 @@ from raftstore.model.keys import outermost, prefixes_of
 from raftstore.model.limits import KIB, MAX_KEYS_PER_REVISION, MAX_PREFIXES, MAX_TTL_S, MAX_VALUE_BYTES
 from raftstore.model.schemas import marks_of
 from raftstore.model.values import check_value
+from raftstore.model.wording import joined
 from raftstore.operations.canary_plans import changed_ops, plan_canary
 from raftstore.operations.core.attempt import Attempt, Plan, operation
 from raftstore.operations.flag_rules import check_effect, check_rules, with_declared_split
@@ -140,12 +141,8 @@ def _check_edit(attempt: Attempt, request: requests.PutKey, edit: FlagEdit) -> N
 
 
 def _warning(attempt: Attempt, write: WriteKeys) -> str | None:
-    warnings = (
-        check_new_keys(attempt, write.ops),
-        check_rules(attempt, write.ops),
-        check_effect(attempt, write),
-    )
-    return " ".join(filter(None, warnings)) if any(warnings) else None
+    ops = write.ops
+    return joined(check_new_keys(attempt, ops), check_rules(attempt, ops), check_effect(attempt, write))
 
 
 @operation

@@ -15,6 +15,7 @@ from raftstore.model.facts import Fact, Text, describe, fact
 from raftstore.model.flags.edits import keeps_timer
 from raftstore.model.keys import only
 from raftstore.model.schemas import marks_of
+from raftstore.model.wording import joined
 from raftstore.node.secrets.masking import Foreseen, Side, differences, op_of
 from raftstore.operations.core.attempt import Attempt, Plan
 from raftstore.operations.core.commit import reviewer
@@ -190,10 +191,9 @@ def _warning(state: State, proposal: ProposalRecord, action: Action) -> str | No
     """What its author was told, with the scheduled changes as they are now."""
     is_overdue = getattr(action, "due_ms", float("inf")) <= wall_ms()
     is_conditional = isinstance(action, Schedule) and action.if_revision is not None
-    sentences = [
+    return joined(
         warning_of(state, Plan(action, proposal.warning)),
         SKIPS_ROLLOUT if protections.skipped_by(state, action, proposal.ops) else None,
         OVERDUE if is_overdue else None,
         CONDITIONAL if is_conditional else None,
-    ]
-    return " ".join(filter(None, sentences)) or None
+    )

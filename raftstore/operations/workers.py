@@ -12,7 +12,7 @@ from raftstore.model.errors import Forbidden, NotFound, Unavailable, UpgradePend
 from raftstore.model.keys import covered_by, is_under_any, overlap, spans
 from raftstore.model.limits import MAX_PAGE_ITEMS
 from raftstore.model.times import show_duration
-from raftstore.model.wording import some_of
+from raftstore.model.wording import joined, some_of
 from raftstore.node.driver.canaries.monitor import AskReads, AskWorkers
 from raftstore.node.peers import wire
 from raftstore.operations.core.attempt import Attempt, Plan, operation
@@ -90,7 +90,7 @@ async def _with_warning(attempt: Attempt, plan: Plan, write: WriteKeys, keys: se
         f"Workers still read {some_of(named, MAX_NAMED_KEYS)}. Without a stored value they use the "
         "declared default, or fail if there is none."
     )
-    return replace(plan, warning=f"{plan.warning} {warning}" if plan.warning else warning)
+    return replace(plan, warning=joined(plan.warning, warning))
 
 
 def _require_version(attempt: Attempt) -> None:

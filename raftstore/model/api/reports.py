@@ -4,14 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from raftstore.model.api.base import (
-    Read,
-    Reply,
-    Request,
-    Revision,
-    Route,
-    Valued,
-)
+from raftstore.model.api.base import Read, Reply, Request, Revision, Route, Valued
 from raftstore.model.canary_statistics import VISITORS
 from raftstore.model.limits import (
     MAX_CANARY_STEPS,
