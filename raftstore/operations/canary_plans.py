@@ -10,6 +10,7 @@ from raftstore.model.flags.context import BUILT_IN
 from raftstore.model.flags.mistakes import check_attribute
 from raftstore.model.limits import MAX_CANARY_KEYS
 from raftstore.model.schemas import marks_of
+from raftstore.model.wording import joined
 from raftstore.operations.core.attempt import Attempt, Plan
 from raftstore.state import secrets
 from raftstore.state.canary_actions import StartCanary
@@ -43,7 +44,7 @@ def plan_canary(
         conditions=None if conditions == WriteKeys([], 0) else conditions,
     )
     warnings = _check_split(attempt, ops, options.by), _warn_of_timer(attempt, ops), warning
-    return Plan(start, " ".join(filter(None, warnings)) or None)
+    return Plan(start, joined(*warnings))
 
 
 def _warn_of_timer(attempt: Attempt, ops: list[KeyOp]) -> str | None:
