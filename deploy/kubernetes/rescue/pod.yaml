@@ -17,6 +17,9 @@ spec:
     - name: rescue
       image: registry.example.com/raftstore:0.3.0
       command: [sleep, infinity]
+      # raft_restore reads the later revocations from the backup location.
+      envFrom:
+        - secretRef: {name: raftstore-backups, optional: true}
       env:
         - {name: RAFTSTORE_SECRET_FILE, value: /run/secrets/raftstore/secret}
       securityContext:
