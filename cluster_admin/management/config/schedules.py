@@ -28,11 +28,14 @@ def add_to(subcommands: Subcommands) -> None:
         arguments.add_prefix(parser)
         arguments.add_reveal(parser)
 
-    cancel = scheduled.add("cancel", cancel_scheduled, "Cancel a change, or dismiss a failed one.")
-    pause = scheduled.add("pause", pause_scheduled, "Pause a change, until it is resumed.")
+    cancel = scheduled.add("cancel", act_on_scheduled, "Cancel a change, or dismiss a failed one.")
+    pause = scheduled.add("pause", act_on_scheduled, "Pause a change, until it is resumed.")
     resume = scheduled.add(
-        "resume", resume_scheduled, "Resume a paused change. If it is overdue, it is applied now."
+        "resume", act_on_scheduled, "Resume a paused change. If it is overdue, it is applied now."
     )
+    cancel.set_defaults(request_type=CancelScheduled, outcome="Cancelled")
+    pause.set_defaults(request_type=PauseScheduled, outcome="Paused")
+    resume.set_defaults(request_type=ResumeScheduled, outcome="Resumed")
     end = temporary.add("cancel", end_temporary, "End a change now, and restore the previous value.")
     keep = temporary.add("keep", partial(end_temporary, keep=True), "Make a change permanent.")
     for parser in (cancel, pause, resume):
@@ -72,19 +75,9 @@ def list_temporary(store: Store, args: Namespace, out: Output) -> None:
     out.listing({"items": items}, header, map(row, items), empty="There are no temporary changes.")
 
 
-def cancel_scheduled(store: Store, args: Namespace, out: Output) -> None:
-    done = store.call(CancelScheduled(str(args.id), comment=args.comment))
-    out.result(done, f"Cancelled the scheduled change {args.id}.")
-
-
-def pause_scheduled(store: Store, args: Namespace, out: Output) -> None:
-    done = store.call(PauseScheduled(str(args.id), comment=args.comment))
-    out.result(done, f"Paused the scheduled change {args.id}.")
-
-
-def resume_scheduled(store: Store, args: Namespace, out: Output) -> None:
-    done = store.call(ResumeScheduled(str(args.id), comment=args.comment))
-    out.result(done, f"Resumed the scheduled change {args.id}.")
+def act_on_scheduled(store: Store, args: Namespace, out: Output) -> None:
+    done = store.call(args.request_type(str(args.id), comment=args.comment))
+    out.result(done, f"{args.outcome} the scheduled change {args.id}.")
 
 
 def end_temporary(store: Store, args: Namespace, out: Output, *, keep: bool = False) -> None:
