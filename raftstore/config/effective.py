@@ -12,8 +12,7 @@ from raftstore.client import Unavailable
 from raftstore.config.connection import find_cluster
 from raftstore.config.fields import Field, Spec
 from raftstore.config.mirror.feed import Feed
-from raftstore.config.mirror.loading import LoadedValues
-from raftstore.config.mirror.position import ClusterIdentity, ClusterPosition
+from raftstore.config.mirror.loading import LoadedValues, position_of
 from raftstore.config.worker import worker
 from raftstore.formats.variables import Variables
 from raftstore.model.api.base import Consistency
@@ -56,11 +55,8 @@ class EffectiveFeed(Feed):
         page = store.list(self._prefix, consistency=consistency, effective=True)
         values = {item.key: bytes(item.raw).decode() if item.raw else None for item in page.items}
         parsed = self._field.parse(msgspec.json.encode(values), is_secret=True)
-        position = ClusterPosition(
-            ClusterIdentity(me.cluster_id, me.label, tuple(me.ancestors)), page.revision
-        )
         self._listed, self._reload_at = page.revision, time.monotonic() + RELOAD_S
-        return LoadedValues(position, {self._field: parsed}, confirmed_at, me.rights)
+        return LoadedValues(position_of(me, page.revision), {self._field: parsed}, confirmed_at, me.rights)
 
     def apply(self, event: Event, confirmed_at: float | None) -> None:
         if (event.changes and event.revision > self._listed) or time.monotonic() >= self._reload_at:

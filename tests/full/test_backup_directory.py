@@ -74,3 +74,27 @@ def test_a_node_backs_itself_up_says_when_it_cannot_and_returns_from_a_lost_disk
     assert store.call(requests.Audit()).items[0].action == "cluster.confirm_restore"
     with pytest.raises(Conflict, match="No restore is waiting"):
         store.confirm_restore()
+
+
+def test_a_script_keeps_its_later_values_until_a_restore_is_confirmed(node, tmp_path):
+    def started_with():
+        env = {"RAFTSTORE_CACHE_DIR": str(tmp_path / "cache")}
+        command = ("raft_config", "run", "--prefix", "app", "--", "sh", "-c", "echo $SIZE")
+        return node.cluster.manage(*command, env=env).stdout.strip()
+
+    backups, store = tmp_path / "backups", node.client()
+    backups.mkdir()
+    node.start().cluster.wait_until_healthy()
+    revision = store.put("app/size", 1).revision
+    wait_until(lambda: newest_revision(backups) == revision, "the backup")
+    backups.rename(tmp_path / "unmounted")
+    store.put("app/size", 2)
+    assert started_with() == "2"
+    node.kill()
+    shutil.rmtree(node.data_dir)
+    (tmp_path / "unmounted").rename(backups)
+    node.start().cluster.wait_until_healthy("degraded")
+
+    assert (store.get("app/size").value, started_with()) == (1, "2")
+    store.confirm_restore()
+    assert started_with() == "1"

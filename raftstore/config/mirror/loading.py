@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from raftstore.config.fields import Field, ParsedValue
 from raftstore.config.mirror.position import ClusterIdentity, ClusterPosition
+from raftstore.model.api.accounts import Identity
 from raftstore.model.api.base import Consistency
 from raftstore.model.api.keys import Item
 from raftstore.model.keys import outermost, overlap
@@ -22,6 +23,11 @@ class LoadedValues(NamedTuple):
     values: dict[Field, ParsedValue]
     confirmed_at: float | None = None
     rights: Rights = Rights()
+
+
+def position_of(me: Identity, revision: int) -> ClusterPosition:
+    cluster = ClusterIdentity(me.cluster_id, me.label, tuple(me.ancestors))
+    return ClusterPosition(cluster, revision, me.unconfirmed_restores)
 
 
 def prefixes_to_watch(fields: Collection[Field], rights: Rights) -> list[str]:
@@ -61,7 +67,4 @@ def load(
         else ParsedValue(error=f"The token does not have permission to read {field.key!r}.")
         for field in fields
     }
-    position = ClusterPosition(
-        ClusterIdentity(me.cluster_id, me.label, tuple(me.ancestors)), revision, me.unconfirmed_restores
-    )
-    return LoadedValues(position, values, confirmed_at, me.rights)
+    return LoadedValues(position_of(me, revision), values, confirmed_at, me.rights)
