@@ -412,6 +412,19 @@ def test_no_edit_is_lost_and_no_change_to_the_file_is_skipped_in_silence(node, p
     assert seen == {"refused", "kept", "imported"}
 
 
+def test_a_secret_whose_deletion_was_compacted_is_imported_as_a_secret(node, prefix, deploy):
+    store, key = node.client(), f"{prefix}/password"
+    store.put(key, "hunter1", secret=True)
+    store.delete(key)
+    store.compact(store.put(f"{prefix}/other", 1).revision)
+    assert list(store.each(requests.ListSecrets(prefix))) == []
+
+    planned = deploy({"password": "hunter2"}, store=store)
+
+    assert [(each.secret, bool(each.raw)) for each in planned.differences] == [(True, False)]
+    assert store.get(key).secret and list(store.each(requests.ListSecrets(prefix))) == [key]
+
+
 def test_a_flags_switch_and_percentage_in_a_file_keep_an_exclusion(store, prefix, deploy):
     store.set_schema(key := f"{prefix}/new", schema_of(BY_TENANT))
     exclusion = {"when": {"tenant": ["globex"]}, "value": False}
