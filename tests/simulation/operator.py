@@ -42,7 +42,9 @@ class Operator:
     def give_up_on_lost_copies(self):
         """A node with a torn tail can make an election wait for a wiped one. The runbook's way out."""
         cluster = self.cluster
-        if any(cluster.machines[voter].retired for voter in cluster.members.voters):
+        # A promotion counts for elections as soon as it is in a log, committed or not.
+        memberships = [cluster.members, *(machine.process.raft.log.members for machine in cluster.running)]
+        if any(cluster.machines[voter].retired for members in memberships for voter in members.voters):
             for machine in cluster.running:
                 if machine.process.raft.torn_term:
                     machine.crash(loses_power=False, down_ms=1)

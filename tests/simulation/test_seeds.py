@@ -39,6 +39,10 @@ def test_a_snapshot_whose_chunks_overtake_each_other_arrives_soon():
     assert not simulate(696603974).failure
 
 
+def test_the_way_out_of_a_torn_tail_works_when_a_wiped_nodes_promotion_is_not_committed():
+    assert not simulate(197700345).failure
+
+
 def test_repeated_withdrawals_do_not_keep_a_slow_node_behind():
     assert not simulate(716648336).failure
 
