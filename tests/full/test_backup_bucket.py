@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from raftstore.client import Unauthenticated
 from raftstore.config import Config, status
 from raftstore.model.limits import MIB
 from raftstore.model.requests import WhoAmI
@@ -114,6 +115,7 @@ def test_nobody_restores_a_running_cluster_or_passes_over_a_damaged_backup(bucke
     with single(tmp_path, bucket.env) as cluster, single(tmp_path / "copy", bucket.env) as copy:
         store, [node], [twin] = cluster.heal().client(), cluster.nodes, copy.nodes
         (copy.root / "secrets" / "secret").write_text(cluster.secret)
+        leaked = cluster.client(store.create_token("leaked", read=[""]))
         store.put("a", "earlier")
         wait_for_backup(store)
         twin.start().wait_to_say("no sign of life")
@@ -126,6 +128,8 @@ def test_nobody_restores_a_running_cluster_or_passes_over_a_damaged_backup(bucke
         wait_until(lambda: time.monotonic() > tempted_at, "the copy to have had its chance", 60)
         assert is_waiting(twin)
         twin.kill()
+        store.revoke_token("leaked")
+        wait_for_backup(store)
 
         node.wipe()
         *_, previous, newest = bucket.backups()
@@ -139,3 +143,5 @@ def test_nobody_restores_a_running_cluster_or_passes_over_a_damaged_backup(bucke
 
         cluster.wait_until_healthy("degraded")
         assert f"Restored {previous}" in node.log and store.get("a")
+        with pytest.raises(Unauthenticated):
+            leaked.get("a")

@@ -6,7 +6,7 @@ CLUSTER_ID/accounts/INDEX      the latest version of the account that this entry
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -71,6 +71,13 @@ class Catalog(NamedTuple):
         """The backed-up clusters that no other has replaced. A restore needs exactly one."""
         backed_up = [cluster for cluster in self.clusters if cluster.backups]
         return [cluster for cluster in backed_up if not any(later.replaces(cluster) for later in backed_up)]
+
+    def successors(self, cluster_id: str) -> Iterator[str]:
+        """The clusters that descend from this one, except for copies."""
+        for later in self.clusters:
+            earlier = (each for each in self.clusters if each.cluster_id in later.heartbeat.ancestors)
+            if cluster_id in later.heartbeat.ancestors and all(map(later.replaces, earlier)):
+                yield later.cluster_id
 
 
 def expired(backups: Sequence[Backup]) -> list[Backup]:

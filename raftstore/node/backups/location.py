@@ -3,8 +3,9 @@
 import asyncio
 import os
 import re
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 from hashlib import sha256
 from importlib.util import find_spec
@@ -65,12 +66,14 @@ class Location:
         if not find_spec("obstore"):
             raise Invalid("--backup-to needs another package. Run: pip install 'raftstore[backups]'")
         self._bucket: S3Store | None = None
+        # A network volume can hang for good. It then holds this thread, and neither the loop nor its pool.
+        self._prober = ThreadPoolExecutor(1, "backup-directory")
 
     def is_within(self, directory: Path) -> bool:
         return bool(self._directory and self._directory.resolve().is_relative_to(directory.resolve()))
 
     async def catalog(self) -> Catalog:
-        with self._store() as store:
+        async with self._store() as store:
             top = await store.list_with_delimiter_async()
         names = [*top["common_prefixes"], *(item["path"] for item in top["objects"])]
         # A new volume has `lost+found`, and a folder made in a bucket's console lists itself without a name.
@@ -85,7 +88,7 @@ class Location:
         return sorted(filter(None, map(Backup.at, await self.paths(cluster_id))))
 
     async def paths(self, folder: str) -> list[str]:
-        with self._store() as store:
+        async with self._store() as store:
             return [item["path"] for item in (await store.list_with_delimiter_async(folder))["objects"]]
 
     async def heartbeat(self, cluster_id: str) -> Heartbeat | None:
@@ -113,36 +116,38 @@ class Location:
 
     async def delete(self, backups: Sequence[Backup]) -> None:
         for backup in backups:
-            with self._store() as store, suppress(FileNotFoundError):  # a former leader was quicker
-                await store.delete_async(backup.path)
+            async with self._store() as store:
+                with suppress(FileNotFoundError):  # a former leader was quicker
+                    await store.delete_async(backup.path)
 
     async def get(self, path: str) -> bytes:
         """Empty if there is no such file."""
-        with self._store() as store, suppress(FileNotFoundError):
-            return bytes(await (await store.get_async(path)).bytes_async())
+        async with self._store() as store:
+            with suppress(FileNotFoundError):
+                return bytes(await (await store.get_async(path)).bytes_async())
         return b""
 
     async def put(self, path: str, content: Path | bytes) -> None:
-        with self._store() as store:
+        async with self._store() as store:
             await store.put_async(path, content, max_concurrency=4)
             if self._directory:
                 for written in (Path(path), *Path(path).parents):
                     await asyncio.to_thread(flush_path, self._directory / written)
 
     async def _read(self, backup: Backup) -> AsyncIterator[memoryview]:
-        with self._store() as store:
+        async with self._store() as store:
             async for chunk in (await store.get_async(backup.path)).stream(MIB):
                 yield memoryview(chunk)
 
-    @contextmanager
-    def _store(self) -> Iterator["LocalStore | S3Store"]:
+    @asynccontextmanager
+    async def _store(self) -> AsyncIterator["LocalStore | S3Store"]:
         from obstore.exceptions import BaseError
         from obstore.store import LocalStore, S3Store
 
         try:
             if self._directory:
                 # The library would list a directory that has vanished as an empty one, and create it again.
-                if not self._directory.is_dir():
+                if not await asyncio.wrap_future(self._prober.submit(self._directory.is_dir)):
                     problem = "is a file, not a directory" if self._directory.exists() else "does not exist"
                     raise Unavailable(f"The backup directory {self._directory} {problem}.")
                 yield LocalStore(self._directory)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -74,24 +75,12 @@ class Restorer:
         if isinstance(state := self._fetched[1], str):
             raise Waiting(f"The newest backup, {backup.path} in {url}, {state}")
         identity = replace(self._identity, id=member.id)
-        await asyncio.to_thread(
-            founding.restore_unattended,
-            self._directory,
-            identity,
-            self._secret,
-            state,
-            self._file,
-            backup.time_ms,
-            self._revoked,
-        )
+        restore = partial(founding.restore_unattended, self._directory, identity, self._secret)
+        await asyncio.to_thread(restore, state, self._file, backup.time_ms, self._revoked)
         self._file.unlink()
-        logger.warning(
-            "Restored %s from %s as cluster %s. Check the data, then run raft_confirm_restore.",
-            backup.path,
-            url,
-            state.summary.cluster_id,
-        )
-        return state.summary.cluster_id
+        cluster_id, advice = state.summary.cluster_id, "Check the data, then run raft_confirm_restore."
+        logger.warning("Restored %s from %s as cluster %s. %s", backup.path, url, cluster_id, advice)
+        return cluster_id
 
     def _only_end(self, catalog: Catalog) -> ClusterFolder | None:
         url, ends = self._location.url, catalog.ends
