@@ -47,7 +47,10 @@ groups:
           summary: "The backups of {{ $labels.job }} fail or are overdue."
           description: raftstore raft_status says why.
       - alert: RaftstoreCannotSurviveAFailure
-        expr: max by (job) (raftstore_failures_tolerated) == 0 and max by (job) (raftstore_healthy) == 0
+        # A single node never survives a failure, and its backups have an alert of their own.
+        expr: >-
+          max by (job) (raftstore_failures_tolerated) == 0 and max by (job) (raftstore_healthy) == 0
+          unless (count by (job) (raftstore_healthy) == 1 and max by (job) (raftstore_backup_troubled) > 0)
         for: 5m
         labels: {severity: critical}
         annotations:

@@ -70,6 +70,10 @@ def test_the_alerts_use_only_metrics_that_a_node_has(shared_cluster):
         ({"raftstore_failures_tolerated": 0, "raftstore_healthy": 0}, {"CannotSurviveAFailure"}),
         ({"up": None}, {"AllNodesGone"}),
         ({"raftstore_backup_troubled": 1}, {"BackupFailing"}),
+        (
+            {"raftstore_backup_troubled": 1, "raftstore_failures_tolerated": 0, "raftstore_healthy": 0},
+            {"BackupFailing"},
+        ),
         ({"raftstore_restore_unconfirmed": 1}, {"RestoreUnconfirmed"}),
         ({"raftstore_has_leader": 0}, {"NoLeader"}),
         ({"up": 0}, {"NodeDown", "AllNodesDown"}),
