@@ -146,11 +146,9 @@ def _rollout_required(
 ) -> RolloutRequired:
     if can_roll_out:
         way = f"{'Propose' if approvals else 'Start'} one that is at least as careful."
-        way += " If no request reads the setting, propose the change without one, or make it an emergency."
+        way += " Without one, the change needs an approval or an emergency."
     else:
-        way = (
-            "This change cannot be rolled out, so it needs an approval. Propose it, or make it an emergency."
-        )
+        way = "This change cannot be rolled out, so it needs an approval or an emergency."
     return RolloutRequired(
         f"The key {key!r} is protected, so a new value needs {Protection(rollout=rollout).describe()}. {way}",
         key=key,
