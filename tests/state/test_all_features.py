@@ -29,14 +29,14 @@ PEOPLE = [Signature(f"user:{name}") for name in ("ann", "bob", "cy")]
 EMERGENCY = Signature("user:ann", comment="Outage", is_emergency=True)
 
 
-def encrypt(key, value):
-    return ENCRYPTED + value
+def convert(key, value):
+    return value.removeprefix(ENCRYPTED) if value.startswith(ENCRYPTED) else ENCRYPTED + value
 
 
 def planned(state, op):
     """As the planner does it. A secret value marks its key."""
     if not op.is_encrypted and secrets.needs_conversion(state, op):
-        return KeyOp(op.key, encrypt(op.key, op.value), True)
+        return KeyOp(op.key, convert(op.key, op.value), True)
     return KeyOp(op.key, op.value, True) if op.is_encrypted else op
 
 
@@ -62,14 +62,14 @@ def some_command(random, state, time_ms):
         locks.TakeLock("job", locks.Claimant(holder, 1, 1000, "token:t"), random.choice([0, 50])),
         locks.FreeLock("job", holder),
         TakePeriod("job", 100),
-        plan_firing(state, time_ms, encrypt) or FireTimers(),
-        plan_encryption(state, encrypt) or FireTimers(),
+        plan_firing(state, time_ms, convert) or FireTimers(),
+        plan_encryption(state, convert) or FireTimers(),
     ]
     reviewable = [some_action(random, state, time_ms) for _ in range(8)]
     reviewable += [ResumeScheduled(name) for name, change in state[SCHEDULED].items() if change.is_paused][:1]
     reviewable += [StartCanary(op, stamp, 10, 50, 1)] * (2 if op.value else 0)
     for key, canary in sorted(state[RUNNING].items())[:1]:
-        ciphertexts = secrets.ciphertexts_for(state, canary.op, encrypt)
+        ciphertexts = secrets.ciphertexts_for(state, canary.op, convert)
         own += [
             JudgeCanary(key, canary.id, "promoted", "", CanaryCounts(), ciphertexts),
             StopCanary(key, canary.id),
@@ -115,5 +115,5 @@ def test_replicas_agree_and_no_value_gets_past_a_protection_or_is_stored_against
     steady.time_ms += 10**7
     for _ in range(20):  # a timer may start another, or wait for its encrypted value
         steady.time_ms += 1000
-        steady.do(plan_firing(steady.state, steady.time_ms, encrypt) or FireTimers())
+        steady.do(plan_firing(steady.state, steady.time_ms, convert) or FireTimers())
     assert not steady.state.timers
