@@ -184,8 +184,8 @@ def _planned(attempt: Attempt, template: Action, ops: list[KeyOp]) -> Action:
     stamp = state.summary.schemas_stamp
     if edit := template.flag_edit(state):
         result_of(state, ops[0].key, edit)  # refuses a key that has become secret
-        has_ttl, is_later = bool(getattr(template, "ttl_ms", None)), not isinstance(template, WriteKeys)
-        write = plan_edit(attempt, ops[0].key, edit, has_ttl=has_ttl, is_later=is_later)
+        ttl_ms, is_later = getattr(template, "ttl_ms", None), not isinstance(template, WriteKeys)
+        write = plan_edit(attempt, ops[0].key, edit, ttl_ms=ttl_ms, is_later=is_later)
         if isinstance(template, WriteKeys):
             template = replace(
                 template, planned_at=write.planned_at, expiries=write.expiries, tried=write.tried

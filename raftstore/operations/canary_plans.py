@@ -43,16 +43,7 @@ def plan_canary(
         max_slowdown=options.max_slowdown,
         conditions=None if conditions == WriteKeys([], 0) else conditions,
     )
-    warnings = _check_split(attempt, ops, options.by), _warn_of_timer(attempt, ops), warning
-    return Plan(start, joined(*warnings))
-
-
-def _warn_of_timer(attempt: Attempt, ops: list[KeyOp]) -> str | None:
-    key = next((op.key for op in ops if op.key in attempt.node.state[TEMPORARIES]), None)
-    return key and (
-        f"{key!r} has a temporary change. If that ends first, the rollout is rolled back. Otherwise the "
-        "promoted value is permanent, with whatever it keeps of that change."
-    )
+    return Plan(start, joined(_check_split(attempt, ops, options.by), warning))
 
 
 def changed_ops(attempt: Attempt, write: WriteKeys) -> list[KeyOp]:

@@ -61,11 +61,10 @@ def put_key(attempt: Attempt, request: requests.PutKey) -> Plan:
         raise Invalid("The request needs either a `value` or, for a flag, an `edit`.")
     if len(value) > INLINE_BYTES:
         attempt.may_block()
+    ttl_ms = None if request.ttl is None else ceil(request.ttl * 1000)
     if edit := request.edit:
         _check_edit(attempt, request, edit)
-        write = plan_edit(
-            attempt, key, edit, request.secret, has_ttl=bool(request.ttl), is_later=bool(request.apply_at)
-        )
+        write = plan_edit(attempt, key, edit, request.secret, ttl_ms=ttl_ms, is_later=bool(request.apply_at))
     else:
         value = with_declared_split(attempt, key, check_value(value))
         write = WriteKeys([plan_put(attempt, key, value, _asked(state, key, request.secret))], stamp)
@@ -73,7 +72,6 @@ def put_key(attempt: Attempt, request: requests.PutKey) -> Plan:
         write = replace(write, planned_at=planned_at)
     [op] = ops = write.ops
     hint = _warning(attempt, write)
-    ttl_ms = None if request.ttl is None else ceil(request.ttl * 1000)
     is_later = request.apply_at is not None or request.canary is not None
     check_room(attempt, ops, is_kept_aside=is_later, is_temporary=ttl_ms is not None)
     warning = (_secrecy_warning(attempt, ops) if op.secret else None) or hint
@@ -94,7 +92,13 @@ def put_key(attempt: Attempt, request: requests.PutKey) -> Plan:
 
 
 def plan_edit(
-    attempt: Attempt, key: str, edit: FlagEdit, secret: bool | None = None, *, has_ttl: bool, is_later: bool
+    attempt: Attempt,
+    key: str,
+    edit: FlagEdit,
+    secret: bool | None = None,
+    *,
+    ttl_ms: int | None,
+    is_later: bool,
 ) -> WriteKeys:
     """Applies an edit to a flag as it is now. If the flag changes first, the write is planned again."""
     attempt.require_fresh()
@@ -113,12 +117,17 @@ def plan_edit(
     op = put(edited(key, current, marks, edit), secret)
     expiries: tuple[Expiry, ...] = ()
     if not is_later and (temporary := state[TEMPORARIES].get(key)):
-        way_back = temporary.way_back
-        if value := edited_way_back(key, current, plain(way_back.value), marks, edit, has_ttl):
+        way_back, delay_ms = temporary.way_back, wall_ms() + ttl_ms - temporary.due_ms if ttl_ms else None
+        if value := edited_way_back(key, current, plain(way_back.value), marks, edit, delay_ms):
             expiries = (Expiry(temporary.due_ms, put(value, way_back.is_encrypted or secret)),)
     # Naming someone holds on both sides of a canary. If it cannot, the write ends it, as any other does.
     tried = None
-    if not has_ttl and edit.names_people and secret is None and (canary := canaries.running(state, key)):
+    if not is_later and edit.names_people and secret is None and (canary := canaries.running(state, key)):
+        if ttl_ms:
+            raise Invalid(
+                f"{key!r} is being rolled out, and a temporary change would end that. Make this change "
+                "without a time limit, or cancel the rollout first."
+            )
         new = canary.ops[canary.keys.index(key)]
         with suppress(Invalid, SchemaViolation, TooLarge):
             if new.secret is not False:

@@ -27,7 +27,7 @@ from raftstore.state.canaries import (
 from raftstore.state.documents import KeyOp, Signature
 from raftstore.state.keys import WriteKeys
 from raftstore.state.puts import PutAction, for_later
-from raftstore.state.revisions import check_key_revision, write_revision
+from raftstore.state.revisions import TEMPORARIES, check_key_revision, write_revision
 from raftstore.state.state import State
 
 
@@ -72,6 +72,12 @@ class StartCanary(PutAction, frozen=True, tag="StartCanary"):
         check_key_revision(state, self.op.key, self.if_revision)
         if self.conditions:
             self.conditions.changes(state)
+        key = next((op.key for op in self.carried() if op.key in state[TEMPORARIES]), None)
+        if key and state.summary.version >= versions.CANARIES_NEED_LASTING_VALUES:
+            raise Conflict(
+                f"{key!r} has a temporary change. Its end would stop the rollout, and a promotion would "
+                "cancel that end. Wait for it, end it now or make it permanent."
+            )
         if len(self._others(state)) >= MAX_RUNNING_CANARIES:
             raise TooLarge(f"At most {MAX_RUNNING_CANARIES} canaries can run at once. End one first.")
         return list(self.carried())

@@ -53,6 +53,8 @@ WEBHOOKS_HEAR_OF_GAPS = 3
 COMPACTION_FREES_NAMES = 3
 # Restoring a prefix rolls back its canaries, also if it changes no key.
 RESTORES_END_CANARIES = 3
+# No canary starts on a key that has a temporary value.
+CANARIES_NEED_LASTING_VALUES = 3
 
 _encode = msgspec.msgpack.Encoder().encode
 

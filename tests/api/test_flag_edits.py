@@ -6,7 +6,8 @@ import pytest
 
 from raftstore.client import Client
 from raftstore.config.fields import Spec, TargetedField, schema_of
-from raftstore.model.errors import Invalid
+from raftstore.model.api.canaries import CanaryOptions
+from raftstore.model.errors import Conflict, Invalid
 from raftstore.model.flags.edits import FlagEdit
 from raftstore.model.requests import Put, PutKey, Txn
 from raftstore.model.rights import Acting
@@ -221,13 +222,58 @@ def test_a_temporary_edit_does_not_move_the_end_of_a_different_one(store, key, f
     wait_until(lambda: [each.status for each in store.scheduled(key)] == ["paused"])
 
     assert store.get(key).revision == extended
-    assert store.edit_flag(key, FlagEdit("off"), ttl=600).revision > extended
+    assert store.edit_flag(key, FlagEdit("off"), ttl=900).revision > extended
 
 
-def test_a_rollout_over_a_temporary_value_says_what_becomes_of_each(store, key):
+@pytest.mark.parametrize("apply_at", [None, datetime(2020, 1, 1, tzinfo=UTC)])
+def test_a_short_switch_off_does_not_end_a_longer_listing(store, key, apply_at):
+    store.put(key, rules(share(5)))
+    excluded = store.edit_flag(key, naming("exclude"), ttl=600).revision
+
+    if apply_at:
+        store.edit_flag(key, FlagEdit("off"), ttl=60, apply_at=apply_at)
+        wait_until(lambda: [each.status for each in store.scheduled(key)] == ["paused"])
+    else:
+        with pytest.raises(Invalid, match="without a time limit"):
+            store.edit_flag(key, FlagEdit("off"), ttl=60)
+
+    assert store.get(key).revision == excluded
+
+
+def test_a_rollout_cannot_make_a_temporary_value_permanent(store, prefix, key):
     store.edit_flag(key, naming("include"), ttl=600)
 
-    assert "has a temporary change" in store.start_canary(key, True).warning
+    with pytest.raises(Conflict, match="has a temporary change"):
+        store.start_canary(key, True)
+    with pytest.raises(Conflict, match="has a temporary change"):
+        store.call(
+            Txn([Put(f"{prefix}/a", encode_value(1)), Put(key, encode_value(True))], canary=CanaryOptions())
+        )
+
+    store.end_temporary(key)
+    store.start_canary(key, True)
+    store.end_canary(key)
+
+
+def test_a_proposed_rollout_does_not_start_over_a_later_temporary_inclusion(store, prefix, key):
+    reviewer = Client(store.urls, store.create_token(prefix, approve=[prefix])).acting(Acting("bob"))
+    store.put(key, rules(share(5)))
+    id = store.propose(PutKey(key=key, edit=FlagEdit("percent", 60), canary=CanaryOptions()))
+    store.edit_flag(key, naming("include"), ttl=600)
+
+    with pytest.raises(Conflict):
+        reviewer.approve(id)
+
+    assert list(store.canaries(key)) == []
+
+
+def test_a_temporary_inclusion_does_not_end_a_rollout(store, key):
+    store.start_canary(key, True)
+
+    with pytest.raises(Invalid, match="is being rolled out"):
+        store.edit_flag(key, naming("include"), ttl=600)
+
+    assert store.canary(key).state == "running"
     store.end_canary(key)
 
 

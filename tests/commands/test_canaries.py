@@ -2,6 +2,7 @@ import io
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from django.core.management import CommandError
 
 from raftstore.client import Client
 from raftstore.model.api.canaries import CanaryOptions
@@ -63,9 +64,10 @@ def test_an_unchanged_value_is_not_rolled_out(config, store, prefix):
     config("set @/for_now 2 --ttl 1h")
 
     assert "nothing to roll out" in config("set @/a 2 --canary 10 --wait").out
-    config("set @/for_now 2 --canary 10")
+    with pytest.raises(CommandError, match="has a temporary change"):
+        config("set @/for_now 2 --canary 10")
 
-    assert [item.key for item in store.canaries(prefix)] == [f"{prefix}/for_now"]
+    assert list(store.canaries(prefix)) == []
 
 
 def test_no_secret_of_a_rollout_is_listed(config, store, prefix):

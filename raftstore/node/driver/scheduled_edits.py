@@ -37,8 +37,8 @@ class ScheduledEdits:
             if (temporary := state[TEMPORARIES].get(key)) and not temporary.way_back.is_encrypted:
                 record, marks = state.keys.records.get(key), marks_of(state[SCHEMAS].get(key))
                 values = record.value if record else None, temporary.way_back.value
-                way_back = edited_way_back(key, *values, marks, change.edit, bool(change.ttl_ms))
-                entry = replace(entry, way_back=way_back)
+                delay_ms = time_ms + change.ttl_ms - temporary.due_ms if change.ttl_ms else None
+                entry = replace(entry, way_back=edited_way_back(key, *values, marks, change.edit, delay_ms))
         except Invalid as error:
             return replace(entry, refusal=error.detail)
         if self._checked and self._checked[0] == entry:
