@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Generator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 from typing import Any, Self
 
 from raftstore.client.base import BaseClient
@@ -57,13 +57,12 @@ class AsyncWatch(Subscription, AsyncIterator[Event]):
     aclose = close
 
 
-class AsyncClient(BaseClient[AsyncTransport, AsyncWatch], AsyncStore):
+class AsyncClient(
+    BaseClient[AsyncTransport, AsyncWatch], AsyncStore, AbstractAsyncContextManager["AsyncClient"]
+):
     """`Client` for asyncio, with the same arguments and methods. Safe across tasks and event loops."""
 
     _transport_type, _watch_type = AsyncTransport, AsyncWatch
-
-    async def __aenter__(self) -> Self:
-        return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()

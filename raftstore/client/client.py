@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, Self
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 from raftstore.client.base import BaseClient
 from raftstore.client.leases import LockTerms, Seconds
@@ -17,7 +17,7 @@ from raftstore.store.calling import run_blocking
 from raftstore.store.interface import Store
 
 
-class Watch(Subscription, Iterator[Event]):
+class Watch(Subscription, Iterator[Event], AbstractContextManager["Watch"]):
     """Yields one `Event` for each revision, in order. It is connected from the moment it is made.
 
     Raises `Compacted` when the changes since `revision` are lost to a compaction or a restore: list the keys
@@ -36,9 +36,6 @@ class Watch(Subscription, Iterator[Event]):
             raise StopIteration
         return event
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self.close()
 
@@ -53,16 +50,13 @@ class Watch(Subscription, Iterator[Event]):
             self._pid, self._inherited, self._stream = os.getpid(), self._stream, None
 
 
-class Client(BaseClient[SyncTransport, Watch], Store):
+class Client(BaseClient[SyncTransport, Watch], Store, AbstractContextManager["Client"]):
     """Finds a live node, and repeats a request on others until `timeout` seconds have passed.
 
     Every write carries an idempotency key, so it takes effect once. Safe across threads and forks.
     """
 
     _transport_type, _watch_type = SyncTransport, Watch
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -9,7 +9,7 @@ import secrets
 import socket
 import ssl
 from base64 import b64decode, b64encode
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from typing import TYPE_CHECKING, Self
 
 import httpcore
@@ -60,14 +60,11 @@ class Destination(Struct, frozen=True):
         return vault.encrypt(_label(name), msgspec.json.encode(self))
 
 
-class Poster:
+class Poster(AbstractAsyncContextManager["Poster"]):
     """Use it on one event loop, as a context manager."""
 
     def __init__(self) -> None:
         self._pool: httpcore.AsyncConnectionPool | None = None
-
-    async def __aenter__(self) -> Self:
-        return self
 
     async def __aexit__(self, *_: object) -> None:
         if self._pool:
