@@ -10,7 +10,7 @@ import socket
 import ssl
 from base64 import b64decode, b64encode
 from contextlib import AbstractAsyncContextManager, suppress
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import httpcore
 import msgspec
@@ -25,9 +25,6 @@ from raftstore.model.names import check_text
 from raftstore.node.secrets.vault import Vault
 from raftstore.state.webhooks import DeliveryRecord
 from raftstore.webhooks.delivery import Posted
-
-if TYPE_CHECKING:
-    import httpx
 
 SECRET_PREFIX = "whsec_"
 # Only a reply's status counts. A short body is read and dropped, so that the connection can be used again.
@@ -106,27 +103,22 @@ def _label(name: str) -> str:
     return f"/webhook/{name}"
 
 
-def _parsed(text: str) -> "httpx.URL":
+def _is_usable(text: str) -> bool:
     import httpx  # it takes megabytes, which a node without webhooks need not spend
 
     try:
-        return httpx.URL(text)
-    except httpx.InvalidURL:
-        raise ValueError from None
-
-
-def _is_usable(text: str) -> bool:
-    try:
-        url = _parsed(text)
+        url = httpx.URL(text)
         url.raw_host.decode().encode("idna")  # the resolver refuses an empty or overlong label
-    except ValueError:
+    except (ValueError, httpx.InvalidURL):
         return False
     has_port = url.port is None or 0 < url.port < 2**16
     return url.scheme in ("http", "https") and bool(url.raw_host) and has_port and len(text.split()) == 1
 
 
 def _request(to: Destination, id: str, time_s: int, body: bytes, timeout_s: float) -> httpcore.Request:
-    url, key = _parsed(to.url), b64decode(to.secret.removeprefix(SECRET_PREFIX))
+    import httpx
+
+    url, key = httpx.URL(to.url), b64decode(to.secret.removeprefix(SECRET_PREFIX))
     signature = hmac.digest(key, f"{id}.{time_s}.".encode() + body, "sha256")
     headers = {
         "Host": url.netloc.decode(),
