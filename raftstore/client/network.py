@@ -1,6 +1,6 @@
 """The clock and the I/O that the client's policy needs. `transport` provides them."""
 
-from collections.abc import Collection, Coroutine, Mapping
+from collections.abc import Callable, Collection, Coroutine, Mapping
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 T = TypeVar("T", covariant=True)
@@ -17,15 +17,13 @@ class HttpCall(NamedTuple):
     wait_s: float
 
 
-class HttpResponse(Protocol):
+class HttpResponse(NamedTuple):
     status: int
     # By their names in lower case.
     headers: dict[str, str]
-
-    async def read(self) -> bytes:
-        """The next part of the body, or nothing at its end. Raises `OutcomeUnknown` if it breaks off."""
-
-    async def aclose(self) -> None: ...
+    # The next part of the body, or nothing at its end. Raises `OutcomeUnknown` if it breaks off.
+    read: Callable[[], Coroutine[Any, Any, bytes]]
+    aclose: Callable[[], Coroutine[Any, Any, None]]
 
 
 class Job(Protocol[T]):

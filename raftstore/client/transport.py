@@ -18,7 +18,7 @@ import httpcore
 
 from raftstore import __version__
 from raftstore.client.messages import NoReply, NotSent, Untrusted
-from raftstore.client.network import HttpCall
+from raftstore.client.network import HttpCall, HttpResponse
 from raftstore.model.errors import Invalid
 from raftstore.store.calling import run_blocking
 
@@ -124,9 +124,18 @@ class SyncTransport(Transport):
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
-    async def send(self, call: HttpCall) -> "_SyncResponse":
+    async def send(self, call: HttpCall) -> HttpResponse:
+        async def read() -> bytes:
+            with self.failures():
+                return next(parts, b"")
+
+        async def close() -> None:
+            response.close()
+
         with self.failures():
-            return _SyncResponse(self, self._pool().handle_request(self._request(call)))
+            response = self._pool().handle_request(self._request(call))
+        parts = response.iter_stream()
+        return HttpResponse(response.status, _headers_of(response), read, close)
 
     def start(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         return _in_thread(lambda: run_blocking(work))
@@ -138,19 +147,6 @@ class SyncTransport(Transport):
         return self._pools.get(os.getpid()) or self._pools.setdefault(
             os.getpid(), httpcore.ConnectionPool(network_backend=_SyncBackend(), **self._pool_options)
         )
-
-
-class _SyncResponse:
-    def __init__(self, transport: Transport, response: httpcore.Response) -> None:
-        self.status, self.headers = response.status, _headers_of(response)
-        self._transport, self._response, self._parts = transport, response, response.iter_stream()
-
-    async def read(self) -> bytes:
-        with self._transport.failures():
-            return next(self._parts, b"")
-
-    async def aclose(self) -> None:
-        self._response.close()
 
 
 class _SyncBackend(httpcore.SyncBackend):
@@ -210,31 +206,23 @@ class AsyncTransport(Transport):
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
-    async def send(self, call: HttpCall) -> "_AsyncResponse":
+    async def send(self, call: HttpCall) -> HttpResponse:
+        async def read() -> bytes:
+            with self.failures():
+                return await anext(parts, b"")
+
         async with AsyncExitStack() as held:
             with self.failures():
                 response = await self.connections.borrow(held).handle_async_request(self._request(call))
             held.push_async_callback(response.aclose)
-            return _AsyncResponse(self, response, held.pop_all())
+            parts = response.aiter_stream()
+            return HttpResponse(response.status, _headers_of(response), read, held.pop_all().aclose)
 
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         return asyncio.create_task(work)
 
     async def wait(self, jobs: Collection[Any], timeout_s: float) -> None:
         await asyncio.wait(jobs, timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)
-
-
-class _AsyncResponse:
-    def __init__(self, transport: Transport, response: httpcore.Response, held: AsyncExitStack) -> None:
-        self.status, self.headers = response.status, _headers_of(response)
-        self._transport, self._held, self._parts = transport, held, response.aiter_stream()
-
-    async def read(self) -> bytes:
-        with self._transport.failures():
-            return await anext(self._parts, b"")
-
-    async def aclose(self) -> None:
-        await self._held.aclose()
 
 
 class AsyncBackend(httpcore.AnyIOBackend):
