@@ -15,6 +15,7 @@ import msgspec
 from msgspec import Raw
 
 from raftstore.config.types import patterns
+from raftstore.config.types.type_schemas import JSON_TYPES
 from raftstore.model.scalars import InvalidValue, Scalar
 from raftstore.model.schemas import FORMAT, PYTHON_PATTERN, JsonSchema, named_types
 
@@ -27,15 +28,7 @@ _BOUNDS: dict[str, tuple[Callable[[Any, Any], bool], str]] = {
 }
 # A number with a fraction or an exponent stays `Raw` until a schema says what it is.
 _decode = msgspec.json.Decoder(float_hook=Raw).decode
-_JSON_TYPES = {
-    str: "string",
-    int: "integer",
-    Raw: "number",
-    bool: "boolean",
-    type(None): "null",
-    list: "array",
-    dict: "object",
-}
+_JSON_TYPES = JSON_TYPES | {Raw: "number", list: "array", dict: "object"}
 _PYTHON_NAMES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}
 _SIZES: dict[type, tuple[str, str]] = {
     str: ("Length", "characters"),
