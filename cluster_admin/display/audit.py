@@ -1,7 +1,5 @@
 """The entries of the audit log as sentences."""
 
-from typing import NamedTuple
-
 from django.utils.html import format_html
 
 from raftstore.model.api.history import AuditItem
@@ -85,15 +83,9 @@ KINDS = {
 }
 
 
-class AuditEntry(NamedTuple):
-    item: AuditItem
-    sentence: str
-    kind: str
-
-
-def audit_entry(item: AuditItem) -> AuditEntry:
-    """An action that has no sentence yet is still shown, under its own name."""
+def audit_entry(item: AuditItem) -> tuple[AuditItem, str, str]:
+    """The item, its sentence and its kind. An action without a sentence is shown under its own name."""
     subject = format_html("<strong>{}</strong>", item.subject or "every key")
     kind = item.action.partition(".")[0]
     sentence = format_html(SENTENCES.get(item.action, "did {action} to {}"), subject, action=item.action)
-    return AuditEntry(item, sentence, KINDS.get(kind, kind))
+    return item, sentence, KINDS.get(kind, kind)
