@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from heapq import merge
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
 from cluster_admin.core.page import PAGE_ROWS, PageRequest
 from cluster_admin.display.changes import ShownChange, show_change
@@ -35,20 +35,12 @@ class Upcoming:
     earlier: "ScheduledItem | TemporaryItem | None" = None
 
     @property
-    def is_temporary(self) -> bool:
-        return isinstance(self.item, TemporaryItem)
+    def status(self) -> Literal["temporary", "pending", "paused", "failed"]:
+        return "temporary" if isinstance(self.item, TemporaryItem) else self.item.status
 
     @property
     def at(self) -> datetime:
         return _time_of(self.item)
-
-    @property
-    def has_failed(self) -> bool:
-        return isinstance(self.item, ScheduledItem) and self.item.status == "failed"
-
-    @property
-    def is_paused(self) -> bool:
-        return isinstance(self.item, ScheduledItem) and self.item.status == "paused"
 
     @property
     def trouble(self) -> str:
@@ -119,8 +111,8 @@ def upcoming_changes(
     found = [Upcoming(page, item, schemas, is_excerpt, known.get(item.key)) for item in items]
     latest: dict[str, ScheduledItem | TemporaryItem] = {}
     for each in found:
-        if not (each.has_failed or getattr(each.item, "edit", None)):
+        if not (each.status == "failed" or getattr(each.item, "edit", None)):
             each.earlier = latest.get(each.item.key)
-        if not (each.trouble or each.lasts or each.is_paused):
+        if not (each.trouble or each.lasts or each.status == "paused"):
             latest[each.item.key] = each.item
     return found

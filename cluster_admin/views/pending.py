@@ -25,7 +25,7 @@ def cancel(page: PageRequest) -> HttpResponse:
             f"{who(found.item)} scheduled it for {when(found.at)}.",
             "The scheduled value is not kept anywhere else. Copy it first if you may need it again.",
         ]
-        verb = "Dismiss" if found.has_failed else "Cancel"
+        verb = "Dismiss" if found.status == "failed" else "Cancel"
         title, changes = f"{verb} this scheduled change?", [found.change]
         return Plan(title, request, f"{verb} change", notes, changes, is_dangerous=True)
 
