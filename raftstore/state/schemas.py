@@ -2,7 +2,7 @@
 
 from hashlib import sha256
 from itertools import chain
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from raftstore.model.errors import NotFound
 from raftstore.model.keys import prefixes_of, spans
@@ -18,7 +18,6 @@ DECLARED_BY_FOLDER = Index[tuple[str, ...]]()
 DECLARED_BY_NAME = Index[tuple[str, ...]]()
 # The published flags and targeted values, each with whether it is a flag.
 TARGETED_KEYS = Index[bool]()
-# The published settings that have validators.
 # For each key with validators, whether they also run when it is deleted.
 VALIDATED_KEYS = Index[bool]()
 
@@ -29,10 +28,9 @@ def _index(state: State, prefix: str, old: bytes | None, schema: bytes | None) -
         state.described.add(prefix)
     elif schema is None:
         state.described.discard(prefix)
-    if marks.is_secret:
-        state[secrets.WRITE_ONLY][prefix] = True
-    else:
-        state[secrets.WRITE_ONLY].pop(prefix, None)
+    _set_or_remove(state[secrets.WRITE_ONLY], prefix, marks.is_secret or None)
+    _set_or_remove(state[TARGETED_KEYS], prefix, marks.is_flag if marks.is_targeted else None)
+    _set_or_remove(state[VALIDATED_KEYS], prefix, marks.validates_deletion if marks.has_validators else None)
     folder, _, name = prefix.rpartition("/")
     for index, part in ((DECLARED_BY_FOLDER, folder), (DECLARED_BY_NAME, name)):
         keys = state[index].get(part, ())
@@ -40,18 +38,14 @@ def _index(state: State, prefix: str, old: bytes | None, schema: bytes | None) -
             keys = tuple(key for key in keys if key != prefix)
         elif marks.is_declared and not was_declared:
             keys += (prefix,)
-        if keys:
-            state[index][part] = keys
-        else:
-            state[index].pop(part, None)
-    if marks.is_targeted:
-        state[TARGETED_KEYS][prefix] = marks.is_flag
+        _set_or_remove(state[index], part, keys or None)
+
+
+def _set_or_remove(index: dict[str, Any], name: str, value: object | None) -> None:
+    if value is None:
+        index.pop(name, None)
     else:
-        state[TARGETED_KEYS].pop(prefix, None)
-    if marks.has_validators:
-        state[VALIDATED_KEYS][prefix] = marks.validates_deletion
-    else:
-        state[VALIDATED_KEYS].pop(prefix, None)
+        index[name] = value
 
 
 SCHEMAS = Table("schema", bytes, _index)
