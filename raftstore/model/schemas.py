@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import date
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 from urllib.parse import unquote
 
 import msgspec
@@ -77,6 +77,10 @@ _TRUE = Raw(b"true")
 _OLD_DURATION_PATTERN = "^-?P("
 
 
+def _mark(keyword: str) -> Any:
+    return property(lambda marks: marks._keywords.get(keyword) == _TRUE)
+
+
 class Marks(Struct, frozen=True):
     """What the top level of one schema says about its key. Only a literal `true` sets a mark.
 
@@ -86,22 +90,14 @@ class Marks(Struct, frozen=True):
 
     _keywords: Mapping[str, Raw] = {}
 
-    @property
-    def is_secret(self) -> bool:
-        return self._keywords.get(WRITE_ONLY) == _TRUE
-
-    @property
-    def is_declared(self) -> bool:
-        return self._keywords.get(DECLARED) == _TRUE
-
-    @property
-    def is_flag(self) -> bool:
-        return self._keywords.get(FLAG) == _TRUE
-
-    @property
-    def allows_rules(self) -> bool:
-        """False for a flag that release 0.1.0 published, whose readers know only the short form."""
-        return self._keywords.get(TARGETED) == _TRUE
+    is_secret: ClassVar[bool] = _mark(WRITE_ONLY)
+    is_declared: ClassVar[bool] = _mark(DECLARED)
+    is_flag: ClassVar[bool] = _mark(FLAG)
+    # False for a flag that release 0.1.0 published, whose readers know only the short form.
+    allows_rules: ClassVar[bool] = _mark(TARGETED)
+    is_public: ClassVar[bool] = _mark(PUBLIC)
+    is_permanent: ClassVar[bool] = _mark(PERMANENT)
+    validates_deletion: ClassVar[bool] = _mark(VALIDATED)
 
     @property
     def is_targeted(self) -> bool:
@@ -124,10 +120,6 @@ class Marks(Struct, frozen=True):
         return self._text(BY) or "id"
 
     @property
-    def is_public(self) -> bool:
-        return self._keywords.get(PUBLIC) == _TRUE
-
-    @property
     def owner(self) -> str | None:
         return self._text(OWNER)
 
@@ -142,16 +134,8 @@ class Marks(Struct, frozen=True):
         return None
 
     @property
-    def is_permanent(self) -> bool:
-        return self._keywords.get(PERMANENT) == _TRUE
-
-    @property
     def has_validators(self) -> bool:
         return self.validates_deletion or self._text(VALIDATED) == "values"
-
-    @property
-    def validates_deletion(self) -> bool:
-        return self._keywords.get(VALIDATED) == _TRUE
 
     def _text(self, keyword: str) -> str | None:
         found = decode_value(self._keywords.get(keyword, b"null"))
