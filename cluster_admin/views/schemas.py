@@ -28,7 +28,7 @@ def edit(page: PageRequest) -> HttpResponse:
     is_new, is_admin = "prefix" not in page.request.GET, page.rights.admin
     page.require(lambda rights: rights.admin or not is_new, "add schemas")
     prefix, back = check_prefix(page.param("prefix")), page.url("schema_changelist")
-    form, conflict = page.form(SchemaForm, prefix=prefix), list[ShownChange]()
+    form, conflicts = page.form(SchemaForm, prefix=prefix), list[ShownChange]()
     form.fields["prefix"].disabled = not is_new
     if not (is_new or page.is_post):
         present = page.call(requests.GetSchema(prefix))
@@ -43,21 +43,17 @@ def edit(page: PageRequest) -> HttpResponse:
         except errors.Conflict as error:
             if "version" not in error.facts:
                 raise errors.Conflict(error.detail, field="schema") from None
-            conflict.append(_rebase(page, target, schema))
-            raise errors.Conflict(_why_stale(conflict[0], is_new), field="schema") from None
+            if (conflict := _rebase(page, target, schema)).kind == "changed":
+                conflicts.append(conflict)
+            raise errors.Conflict(_why_stale(conflict, is_new), field="schema") from None
         except (errors.Invalid, errors.TooLarge) as error:
             raise type(error)(error.detail, field="schema") from None
         return f"The schema of “{target or 'every key'}” is saved."
 
-    return page.submit(form, act, back) or page.render(
-        "form",
-        "Add schema" if is_new else "Change schema" if is_admin else "View schema",
-        form=form,
-        conflicts=[change for change in conflict if change.kind == "changed"],
-        button=is_admin and "Save",
-        back=back,
-        delete_url=is_admin and not is_new and page.url("schema_delete", prefix=prefix or "/"),
-    )
+    title = "Add schema" if is_new else "Change schema" if is_admin else "View schema"
+    button = is_admin and "Save"
+    delete_url = is_admin and not is_new and page.url("schema_delete", prefix=prefix or "/")
+    return page.form_page(title, form, act, back, conflicts=conflicts, button=button, delete_url=delete_url)
 
 
 def delete(page: PageRequest) -> HttpResponse:
