@@ -74,7 +74,7 @@ def test_a_backup_that_reads_back_differently_is_not_kept(tmp_path):
     with pytest.raises(Unavailable, match="returned other bytes"):
         asyncio.run(location.upload(bad, file, sha256(b"other").digest()))
 
-    assert asyncio.run(location.backups(A)) == [good]
+    assert asyncio.run(location.paths(A)) == [good.path]
 
 
 def test_a_missing_directory_is_unreachable_and_a_new_volume_is_empty(tmp_path):

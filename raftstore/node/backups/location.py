@@ -78,14 +78,11 @@ class Location:
         names = [*top["common_prefixes"], *(item["path"] for item in top["objects"])]
         # A new volume has `lost+found`, and a folder made in a bucket's console lists itself without a name.
         names = sorted(name for name in names if name not in ("", "lost+found") and not name.startswith("."))
-        clusters = [
-            ClusterFolder(name, await self.heartbeat(name) or Heartbeat(), await self.backups(name))
-            for name in filter(CLUSTER_FOLDER.fullmatch, names)
-        ]
+        clusters = []
+        for name in filter(CLUSTER_FOLDER.fullmatch, names):
+            backups = sorted(filter(None, map(Backup.at, await self.paths(name))))
+            clusters.append(ClusterFolder(name, await self.heartbeat(name) or Heartbeat(), backups))
         return Catalog(clusters, [name for name in names if not CLUSTER_FOLDER.fullmatch(name)])
-
-    async def backups(self, cluster_id: str) -> list[Backup]:
-        return sorted(filter(None, map(Backup.at, await self.paths(cluster_id))))
 
     async def paths(self, folder: str) -> list[str]:
         async with self._store() as store:
