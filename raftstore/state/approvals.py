@@ -258,13 +258,6 @@ def forget_before(state: State, revision: int) -> None:
             state.set(PROPOSALS, name, None)
 
 
-def outdate_all(state: State, reason: Fact) -> None:
-    """Unlike `outdate`, it drops no closed ones to make room, so that each can be proposed again."""
-    for name, proposal in list(state[PROPOSALS].items()):
-        if proposal.state == "open":
-            state.set(PROPOSALS, name, replace(proposal, state="outdated", reason=reason))
-
-
 def no_such_proposal(name: str) -> NotFound:
     return NotFound(f"There is no proposal {name[:40]!r}.")
 

@@ -3,11 +3,13 @@
 from typing import ClassVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from raftstore.model.errors import Conflict
 from raftstore.model.facts import fact
-from raftstore.state import approvals, canaries, schedules
+from raftstore.state import canaries, schedules
 from raftstore.state.actions import Action
+from raftstore.state.approvals import PROPOSALS
 from raftstore.state.documents import Signature
 from raftstore.state.state import State, Table
 
@@ -43,9 +45,11 @@ class StopWaitingChanges(Action, frozen=True, tag="StopWaitingChanges"):
         reason = fact("cluster.restored")
         for _, canary in sorted(state[canaries.RUNNING].items()):
             canaries.end(state, canary, "inconclusive", reason, by)
-        for name in sorted(state[schedules.SCHEDULED], key=int):
-            schedules.pause(state, name, by, reason)
-        approvals.outdate_all(state, reason)
+        schedules.pause(state, state[schedules.SCHEDULED].keys(), by, reason)
+        # `approvals.outdate` would drop closed ones to make room, and each must be there to propose again.
+        for name, proposal in list(state[PROPOSALS].items()):
+            if proposal.state == "open":
+                state.set(PROPOSALS, name, replace(proposal, state="outdated", reason=reason))
 
 
 class AcceptRestores(Action, frozen=True, tag="AcceptRestores"):

@@ -148,7 +148,7 @@ def _stop_unauthorised(state: State, by: Signature) -> None:
             and not change.by.is_emergency
             and given < approvals_for(state, [change.op], edit=change.edit)
         ):
-            schedules.pause(state, name, by)
+            schedules.pause(state, {name}, by)
 
 
 def _await_expiries(state: State) -> None:

@@ -56,7 +56,7 @@ class SetProtection(Action, frozen=True, tag="SetProtection"):
             change = state[SCHEDULED][name]
             needed = approvals_for(state, [change.op], edit=change.edit)
             if is_under(change.op.key, prefix) and len(change.by.approved_by) < needed:
-                pause(state, name, by)
+                pause(state, {name}, by)
 
 
 def needed_for(state: State, ops: Iterable[KeyOp]) -> Protection:

@@ -1,6 +1,6 @@
 """Changes that wait for their time. Each is named by the log index of its command."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Set
 from typing import Annotated, ClassVar
 
 from msgspec.structs import replace
@@ -63,7 +63,7 @@ class Scheduled(Timer, frozen=True):
         state.set(SCHEDULED, name, replace(self, failure=failure))
         if state.summary.version >= versions.FAILED_SCHEDULES_ARE_AUDITED:
             state.audit(self.by, "schedule.fail", self.op.key, fact("schedule.failed", failure, id=int(name)))
-        _pause_dependents(state, self.op.key, self.by, self.due_ms)
+        pause(state, dependents(state, self.op.key, self.due_ms), self.by, _UNVALIDATED)
 
     def obstacle(self, state: State, time_ms: int) -> Fact | None:
         """Why it would fail at that time, as things stand."""
@@ -77,6 +77,7 @@ SCHEDULED_FOR = Index[frozenset[str]]()
 DEPENDENTS = Index[frozenset[str]]()
 # The audit actions that change what a key will hold, without writing it.
 _PLANNING = ("schedule.create", "schedule.resume", "temporary.keep")
+_UNVALIDATED = fact("schedule.unvalidated")
 
 
 def _index(state: State, name: str, old: Scheduled | None, new: Scheduled | None) -> None:
@@ -144,7 +145,7 @@ class FireEdit(Action, frozen=True, tag="FireEdit"):
             raise Stale
         change = due[1]
         if self.refusal:
-            pause(state, self.id, by, self.refusal)
+            pause(state, {self.id}, by, self.refusal)
             return
         temporary = state[TEMPORARIES].get(self.key)
         replace(change, op=KeyOp(self.key, self.value)).fire(state, self.id, {})
@@ -162,7 +163,7 @@ class PauseScheduled(Action, frozen=True, tag="PauseScheduled"):
             raise no_such_scheduled(self.id)
         if change.failure:
             raise Conflict(f"Scheduled change {self.id} has failed, so there is nothing to pause.")
-        pause(state, self.id, by)
+        pause(state, {self.id}, by)
 
 
 class Unschedule(Action, frozen=True, tag="Unschedule"):
@@ -174,7 +175,7 @@ class Unschedule(Action, frozen=True, tag="Unschedule"):
         state.set(SCHEDULED, self.id, None)
         state.audit(by, "schedule.cancel", change.op.key, fact("id", id=int(self.id)))
         if change.is_waiting:
-            _pause_dependents(state, change.op.key, by, change.due_ms)
+            pause(state, dependents(state, change.op.key, change.due_ms), by, _UNVALIDATED)
 
 
 class ResumeScheduled(Action, frozen=True, tag="ResumeScheduled"):
@@ -230,35 +231,29 @@ def switches_flag_off(state: State, op: KeyOp) -> bool:
     )
 
 
-def pause(state: State, name: str, by: Signature, refusal: Text = "") -> None:
-    if (change := state[SCHEDULED][name]).is_waiting:
-        _hold(state, name, by, refusal)
-        _pause_dependents(state, change.op.key, by, change.due_ms)
+def dependents(state: State, key: str, from_ms: int = 0) -> set[str]:
+    """The waiting changes, due at that time or later, whose validators have read it. Any thread may ask."""
+    changes = ((name, state[SCHEDULED].get(name)) for name in state[DEPENDENTS].get(key, ()))
+    return {name for name, change in changes if change and change.is_waiting and change.due_ms >= from_ms}
+
+
+def pause(state: State, names: Set[str], by: Signature, refusal: Text = "") -> None:
+    """It also pauses the later changes that were validated with these."""
+    while names:
+        later: set[str] = set()
+        for name in sorted(names, key=int):
+            if (change := state[SCHEDULED][name]).is_waiting:
+                state.set(SCHEDULED, name, replace(change, is_paused=True, refusal=refusal))
+                state.audit(by, "schedule.pause", change.op.key, fact("id", id=int(name)))
+                later |= dependents(state, change.op.key, change.due_ms)
+        names, refusal = later, _UNVALIDATED
 
 
 def pause_unvalidated(state: State, rows: list[Row], validated: Collection[str], by: Signature) -> None:
     """After an entry that wrote these rows. Only an application can tell if the other changes stay valid."""
     planned = [event.entry[1] for event in state.audit_events if event.entry[0] in _PLANNING]
     for key in (*(key for _, key, *_ in rows), *planned):
-        _pause_dependents(state, key, by, 0, validated)
-
-
-def _pause_dependents(
-    state: State, key: str, by: Signature, from_ms: int, kept: Collection[str] = ()
-) -> None:
-    """Later changes may in turn have been validated with those that this pauses."""
-    causes = [(key, from_ms, kept)]
-    for key, from_ms, kept in causes:
-        for name in sorted(state[DEPENDENTS].get(key, frozenset()).difference(kept), key=int):
-            if (change := state[SCHEDULED][name]).is_waiting and change.due_ms >= from_ms:
-                _hold(state, name, by, fact("schedule.unvalidated"))
-                causes.append((change.op.key, change.due_ms, ()))
-
-
-def _hold(state: State, name: str, by: Signature, refusal: Text) -> None:
-    change = state[SCHEDULED][name]
-    state.set(SCHEDULED, name, replace(change, is_paused=True, refusal=refusal))
-    state.audit(by, "schedule.pause", change.op.key, fact("id", id=int(name)))
+        pause(state, dependents(state, key).difference(validated), by, _UNVALIDATED)
 
 
 def pause_switched_off(state: State, ops: list[KeyOp], by: Signature) -> None:
@@ -266,8 +261,7 @@ def pause_switched_off(state: State, ops: list[KeyOp], by: Signature) -> None:
     scheduled_for = state[SCHEDULED_FOR]
     for op in ops:
         if op.key in scheduled_for and switches_flag_off(state, op):
-            for name in sorted(scheduled_for[op.key], key=int):
-                pause(state, name, by)
+            pause(state, scheduled_for[op.key], by)
 
 
 def _timing(due_ms: int, ttl_ms: int | None) -> Fact:

@@ -262,7 +262,9 @@ MUTANTS = {
     "one person's approval counts twice": Mutant(
         approvals._approvals_with, " if not is_same_person(state, each, by)", ""
     ),
-    "an earlier schedule passes a protection": Mutant(SetProtection.apply, "pause(state, name, by)", "pass"),
+    "an earlier schedule passes a protection": Mutant(
+        SetProtection.apply, "pause(state, {name}, by)", "pass"
+    ),
     "drift goes unnoticed": Mutant(DriftCheck.compare, "theirs != self._own[index]", "False"),
     "applying reads the node's clock": Mutant(
         Driver._apply, "index += 1", "index += 1; summary.time_ms = self._host.wall_ms()"

@@ -4,6 +4,7 @@ from random import Random
 
 from raftstore.node.lifecycle.origin import Origin
 from raftstore.raft.membership import Member, Membership
+from raftstore.state.schedules import SCHEDULED
 from raftstore.storage.wal import Wal
 from tests.simulation.cluster import Cluster
 from tests.simulation.disk import Killed, SimulatedCheckpoint, SimulatedFolder
@@ -32,6 +33,8 @@ def outlive(lost, faults):
     check(state.summary.revision > old.revision, "a rescued cluster uses no revision again")
     check(state.summary.position.index > old.position.index, "a rescued cluster uses no id again")
     check(state.summary.cluster_id != old.cluster_id, "a rescued cluster has a new id")
+    is_waiting = any(change.is_waiting for change in state[SCHEDULED].values())
+    check(not is_waiting, "a rescued cluster pauses its scheduled changes")
     cluster = Cluster(world, state=state)
     [machine] = cluster.machines.values()
     machine.folder, machine.checkpoint = folder, checkpoint

@@ -92,3 +92,13 @@ def test_an_open_proposal_cannot_be_approved():
 
     assert isinstance(approve(log, name), Conflict)
     assert (log.state[PROPOSALS][name].reason.code, log.values) == ("cluster.restored", {})
+
+
+def test_a_change_that_depends_on_another_also_says_that_the_restore_paused_it():
+    log = Applying()
+    log.do(Schedule(KeyOp("high", b"20"), 0, 2000))
+    log.do(Schedule(KeyOp("low", b"15"), 0, 3000, seen=("high",)))
+
+    restore(log)
+
+    assert [each.refusal.code for each in log.state[SCHEDULED].values()] == ["cluster.restored"] * 2
