@@ -33,19 +33,16 @@ def validate(project: Store, write: Step, revision: int) -> Validated:
         detail = " ".join(each.describe(is_unchanged=each.key not in changed) for each in refusals)
         raise SchemaViolation(detail, key=refusals[0].key, place="", rule="validator")
     seen = {*write.values, *own}
-    for step, trial in steps[place + 1 :]:
-        refusals = trial.refusals()
-        if not refusals:
+    # Switching a flag off runs no check, and must not wait for one. The cluster pauses what depends on it.
+    for step, trial in steps[place + 1 :] if own or write.at else ():
+        if not (refusals := trial.refusals()):
             accepted.append(step)
         if any(field in write.values and field not in step.values for field in trial):
             seen.update(trial)
-            # Switching a flag off runs no check, and nothing holds it up. The cluster pauses the change.
             if refusals and own:
-                detail = f"Scheduled change {step.id} would become invalid. Cancel or pause it first."
-                key = refusals[0].key
-                raise SchemaViolation(
-                    f"{detail} {refusals[0].describe()}", key=key, place="", rule="validator"
-                )
+                why = refusals[0].describe()
+                detail = f"Scheduled change {step.id} would become invalid. Cancel or pause it first. {why}"
+                raise SchemaViolation(detail, key=refusals[0].key, place="", rule="validator")
     return Validated(
         [field.key for field in write.values if field.has_validators],
         sorted({field.key for field in seen}),
@@ -56,10 +53,8 @@ def validate(project: Store, write: Step, revision: int) -> Validated:
 
 def _trials(project: Store, write: Step, revision: int) -> Iterator[tuple[Step, Trial]]:
     """In the order of their times, each against the values that the settings will have by then."""
-    fields, stored = (
-        project_fields(),
-        cache(lambda field: load(project, [field], revision=revision).values[field]),
-    )
+    fields = project_fields()
+    stored = cache(lambda field: load(project, [field], revision=revision).values[field])
 
     def parsed(item: Valued) -> dict[Field, ParsedValue]:
         return {field: field.parse_item(item) for field in fields if field.key == item.key}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 
 from raftstore.config import timeline
 from raftstore.config.discovery import project_fields
-from raftstore.config.fields import Field, ParsedValue
+from raftstore.config.fields import Field
 from raftstore.model import requests
 from raftstore.model.api.base import R, Validatable, Validated, Valued
 from raftstore.model.errors import Conflict, Forbidden, NotFound
@@ -53,38 +54,31 @@ class ValidatedStore(Store):
         return send(replace(request, validated=validated))
 
     def _validate(self, request: Validatable[Any], fields: list[Field]) -> str:
-        revision, changes, timed = self._changes(self._store, request, fields)
-        values = _parsed(request, changes, fields)
-        if any(parsed is field.masked for field, parsed in values.items()):
+        revision, write = _foresee(self._store, request, fields)
+        if any(parsed is field.masked for field, parsed in write.values.items()):
             with suppress(Forbidden):
-                revision, changes, timed = self._changes(self._project, request, fields)
-                values = _parsed(request, changes, fields)
-        if not values:
-            return ""
-        write = timeline.Step(values, getattr(timed, "apply_at", None), getattr(timed, "ttl", None))
-        return timeline.validate(self._project, write, revision).encode()
+                revision, write = _foresee(self._project, request, fields)
+        return timeline.validate(self._project, write, revision).encode() if write.values else ""
 
-    def _changes(
-        self, store: Store, request: Validatable[Any], fields: list[Field]
-    ) -> tuple[int, Sequence[Valued], object]:
-        """A revision, what the write would change then that needs validating, and what has its timing."""
-        if isinstance(request, requests.KeyWrite):
-            validated = Validated([field.key for field in fields if field.has_validators])
-            preview = store.preview(replace(request, validated=validated.encode()))
-            is_latest_undo = isinstance(request, requests.Revert) and request.revision == preview.revision
-            return preview.revision, [] if is_latest_undo else preview.changes, request
-        revision = store.call(requests.LookUpKeys([])).revision
-        if isinstance(request, requests.EndCanary):
-            return revision, store.canary(request.key).changes, request
-        if isinstance(request, requests.ResumeScheduled):
-            found = [
-                each for each in store.scheduled() if str(each.id) == request.id and each.status == "paused"
-            ]
-            return revision, found, found[0] if found else request
-        assert isinstance(request, requests.Approve)
-        proposal = store.proposal(request.id)
-        is_checked = proposal.state == "open" and not proposal.skip_validators
-        return revision, proposal.changes if is_checked else [], proposal
+
+def _foresee(store: Store, request: Validatable[Any], fields: list[Field]) -> tuple[int, timeline.Step]:
+    """A revision, and what the write would change then that needs validating."""
+    step = partial(_step, request, fields)
+    if isinstance(request, requests.KeyWrite):
+        validated = Validated([field.key for field in fields if field.has_validators])
+        preview = store.preview(replace(request, validated=validated.encode()))
+        is_latest_undo = isinstance(request, requests.Revert) and request.revision == preview.revision
+        return preview.revision, step([] if is_latest_undo else preview.changes, request)
+    revision = store.call(requests.LookUpKeys([])).revision
+    if isinstance(request, requests.EndCanary):
+        return revision, step(store.canary(request.key).changes, None)
+    if isinstance(request, requests.ResumeScheduled):
+        found = [each for each in store.scheduled() if (str(each.id), each.status) == (request.id, "paused")]
+        return revision, step(found, found[0] if found else None)
+    assert isinstance(request, requests.Approve)
+    proposal = store.proposal(request.id)
+    is_checked = proposal.state == "open" and not proposal.skip_validators
+    return revision, step(proposal.changes if is_checked else [], proposal)
 
 
 def _fields_to_check(request: Validatable[Any]) -> list[Field]:
@@ -109,9 +103,11 @@ def _fields_to_check(request: Validatable[Any]) -> list[Field]:
     ]
 
 
-def _parsed(request: Any, changes: Sequence[Valued], fields: list[Field]) -> dict[Field, ParsedValue]:
+def _step(request: Any, fields: list[Field], changes: Sequence[Valued], timed: object) -> timeline.Step:
     """A preview masks a secret even from the person who has just typed it."""
     ops = request.ops if isinstance(request, requests.Txn) else [request]
     given = {op.key: op.value for op in ops if isinstance(op, requests.Put | requests.PutKey)}
     by_key = {each.key: replace(each, raw=each.raw or given.get(each.key, each.raw)) for each in changes}
-    return {field: field.parse_item(by_key[field.key]) for field in fields if field.key in by_key}
+    values = {field: field.parse_item(by_key[field.key]) for field in fields if field.key in by_key}
+    at, ttl = getattr(timed, "apply_at", None), getattr(timed, "ttl", None)
+    return timeline.Step(values, at and max(at, datetime.now(UTC)), ttl)

@@ -8,14 +8,14 @@ from raftstore.model.api.keys import WILL_BE_PAUSED, WILL_BE_REPLACED, WILL_END_
 from raftstore.model.clock import wall_ms
 from raftstore.model.keys import is_under_any
 from raftstore.model.times import show_duration
-from raftstore.model.wording import joined
+from raftstore.model.wording import joined, some_of
 from raftstore.operations.core.attempt import Plan
 from raftstore.state.accounts import present_rights
 from raftstore.state.canaries import RUNNING
 from raftstore.state.canary_actions import StartCanary
 from raftstore.state.documents import KeyOp
 from raftstore.state.keys import WriteKeys
-from raftstore.state.schedules import SCHEDULED, SCHEDULED_FOR, Scheduled, switches_flag_off
+from raftstore.state.schedules import SCHEDULED, SCHEDULED_FOR, Scheduled, dependents, switches_flag_off
 from raftstore.state.state import State
 
 MAX_LISTED = 5
@@ -43,6 +43,14 @@ def warn_of_canaries(state: State, plan: Plan) -> Plan:
     if keys := ", ".join(map(repr, sorted(filter(None, found)))):
         return replace(plan, warning=joined(plan.warning, f"{WILL_END_CANARY} {keys}."))
     return plan
+
+
+def warn_of_dependents(state: State, plan: Plan, validated_with: tuple[str, ...]) -> Plan:
+    """Call it before the write. It names no key, since the writer may not be allowed to see those."""
+    names = {name for op in plan.action.carried() for name in dependents(state, op.key)} - {*validated_with}
+    ids = some_of([f"id {name}" for name in sorted(names, key=int)], MAX_LISTED)
+    warning = f"This pauses the scheduled changes whose validators have read it: {ids}."
+    return replace(plan, warning=joined(plan.warning, warning)) if names else plan
 
 
 def _with_schedules(state: State, write: WriteKeys, warning: str | None) -> str | None:
@@ -74,9 +82,8 @@ def _with_schedules(state: State, write: WriteKeys, warning: str | None) -> str 
 
 
 def _listed(changes: list[tuple[str, Scheduled]]) -> str:
-    first = sorted(changes, key=lambda pair: (pair[1].due_ms, int(pair[0])))[:MAX_LISTED]
-    more = f", and {len(changes) - len(first):,} more" if len(changes) > len(first) else ""
-    return ", ".join(f"id {name} ({change.op.key!r} {_due_in(change)})" for name, change in first) + more
+    ordered = sorted(changes, key=lambda pair: (pair[1].due_ms, int(pair[0])))
+    return some_of([f"id {name} ({each.op.key!r} {_due_in(each)})" for name, each in ordered], MAX_LISTED)
 
 
 def _due_in(change: Scheduled) -> str:

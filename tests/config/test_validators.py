@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 from django.core.exceptions import ValidationError
+from msgspec.structs import replace
 
 from raftstore.client import Conflict, Invalid, SchemaViolation, ValidationRequired
 from raftstore.config import Config, ConfigError, Flag, Setting, Targeted, pinned, status
@@ -223,7 +224,7 @@ class TestAScheduledChange:
     @pytest.fixture
     def schedule(self, seats, project, prefix):
         def schedule(name, value, days, **options):
-            return project.schedule(f"{prefix}/{name}", value, self.after(days), **options)
+            return project.schedule(f"{prefix}/{name}", value, self.after(days), **options).id
 
         return schedule
 
@@ -244,7 +245,7 @@ class TestAScheduledChange:
             schedule("high", 5, days=3)
         project.put(f"{prefix}/high", 12)
         project.put(f"{prefix}/high", 5, ttl=600)
-        project.edit_flag(f"{prefix}/sale", FlagEdit("off"))
+        project.edit_flag(f"{prefix}/sale", FlagEdit("on"))
         project.delete(f"{prefix}/high")
 
         assert statuses() == ["pending"]
@@ -280,21 +281,34 @@ class TestAScheduledChange:
         run(f"scheduled resume {paused.id}")
         assert statuses() == ["pending"]
 
-    def test_does_not_hold_up_switching_a_flag_off(self, run, project, store, prefix):
-        class Shop(Config, prefix=prefix):
-            sale = Flag(True)
-            discount: int = 0
-
-            def clean(self):
-                if self.discount and not self.sale:
-                    raise ValidationError("A discount needs the sale.")
-
-        run("check --publish")
-        project.schedule(f"{prefix}/discount", 5, self.after(1))
+    def test_runs_no_validator_when_a_flag_is_switched_off(
+        self, schedule, statuses, project, during_clean, prefix
+    ):
+        schedule("low", 8, days=1)
+        during_clean.append(lambda: None)
 
         project.edit_flag(f"{prefix}/sale", FlagEdit("off"))
 
-        assert next(store.scheduled(prefix)).status == "paused"
+        assert during_clean.pop() and statuses() == ["paused"]
+
+    def test_is_named_to_whoever_pauses_it_by_a_write(self, schedule, statuses, run, store, prefix):
+        warning = (
+            f"pauses the scheduled changes whose validators have read it: id {schedule('low', 8, days=1)}."
+        )
+        assert "pauses" not in run("set @/high 12")
+
+        assert warning in run("set @/high 5 --skip-validators --comment Agreed --dry-run")
+        assert warning in run(f"revert {store.get(f'{prefix}/high').revision}")
+        assert statuses() == ["paused"]
+
+    def test_lasts_its_whole_time_if_it_is_resumed_late(self, schedule, project, store, monkeypatch):
+        store.pause_scheduled(late := schedule("high", 5, days=1, ttl=86_400))
+        schedule("low", 8, days=0.5)
+        listed = [replace(it, apply_at=self.after(-2)) if it.id == late else it for it in store.scheduled()]
+        monkeypatch.setattr(store, "scheduled", lambda: listed)
+
+        with pytest.raises(SchemaViolation, match="would become invalid"):
+            project.resume_scheduled(late)
 
     def test_is_paused_by_a_write_whose_validators_missed_it(
         self, schedule, statuses, project, during_clean, prefix

@@ -195,10 +195,8 @@ class Reporter:
             earlier = [each for id_, each in self._canaries.items() if id_ < canary.log.id]
 
         def refusals(beside: dict[Field, ParsedValue]) -> list[str]:
-            trial = Trial(
-                _readable(canary, offered),
-                lambda field: beside.get(field) or stored.get(field) or field.default,
-            )
+            values = stored | beside
+            trial = Trial(_readable(canary, offered), lambda field: values.get(field) or field.default)
             where = f"Beside the running rollout of {next(iter(beside)).key!r}: " if beside else ""
             return [where + each.describe() for each in trial.refusals()]
 

@@ -14,15 +14,17 @@ from raftstore.node.node import awaitable
 from raftstore.node.secrets.masking import Foreseen, Side, differences
 from raftstore.operations.core.attempt import Attempt, Lookup, Plan
 from raftstore.operations.core.validators import require_validation
-from raftstore.operations.schedule_warnings import warn_of_canaries, warning_of
+from raftstore.operations.schedule_warnings import warn_of_canaries, warn_of_dependents, warning_of
 from raftstore.state import approvals, protections, secrets
 from raftstore.state.actions import Action, Stale
 from raftstore.state.canaries import RUNNING
 from raftstore.state.commands import Command
 from raftstore.state.documents import Signature
+from raftstore.state.keys import WriteKeys
 from raftstore.state.machine import is_stale, recall
 from raftstore.state.people import identified, known_names, name_of, other_names
 from raftstore.state.protections import PROTECTIONS
+from raftstore.state.schedules import DEPENDENTS
 from raftstore.state.schemas import VALIDATED_KEYS
 from raftstore.state.state import State
 
@@ -53,6 +55,8 @@ def commit(attempt: Attempt, plan: Plan, done: Finish) -> None:
         node.state[VALIDATED_KEYS] or request.validated or request.skip_validators
     ):
         command = require_validation(attempt, request, command)
+    if node.state[DEPENDENTS] and isinstance(plan.action, WriteKeys) and not is_proposal:
+        plan = warn_of_dependents(node.state, plan, command.validated_with)
     if isinstance(request, requests.KeyWrite) and request.dry_run:
         node.encode(command)
         look_up(attempt, Lookup(partial(_foresee, command), partial(_preview, attempt, plan)), done)

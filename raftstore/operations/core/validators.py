@@ -36,9 +36,8 @@ def require_validation(attempt: Attempt, request: Validatable[object], command: 
         if isinstance(action := command.action, Schedule):
             action = replace(action, seen=tuple(sorted({*validated.seen} - {action.op.key})))
         # The application does not know of the deadlines that an undo brings back.
-        beside = (
-            () if isinstance(action, WriteKeys) and action.expiries else tuple(map(str, validated.scheduled))
-        )
+        has_deadlines = isinstance(action, WriteKeys) and action.expiries
+        beside = () if has_deadlines else tuple(map(str, validated.scheduled))
         unchanged = tuple(validated.seen), validated.revision
         command = replace(command, action=action, unchanged=unchanged, validated_with=beside)
         if command.has_lost_guard(state):
