@@ -245,6 +245,18 @@ def test_what_is_cached_lasts_until_a_flag_changes(shop, store, write, request_o
 
 
 @pytest.mark.parametrize("cached", CACHES.values(), ids=CACHES)
+def test_a_plain_setting_is_also_tried_on_what_was_cached(shop, store, prefix, write, request_of, cached):
+    cache.clear()
+    page = cached(lambda request: HttpResponse(shop.banner))
+    write(banner="Old")
+    assert page(request_of(BOB)).text == "Old"
+
+    store.start_canary(f"{prefix}/banner", "New", percent=50, seconds=30)
+
+    wait_until(lambda: {page(request_of(User(pk=pk))).text for pk in range(1, 40)} == {"Old", "New"})
+
+
+@pytest.mark.parametrize("cached", CACHES.values(), ids=CACHES)
 def test_what_was_rendered_while_a_flag_changed_is_not_served_again(shop, store, write, request_of, cached):
     def view(request):
         if is_on := shop.new.enabled_for(request):

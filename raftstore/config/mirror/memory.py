@@ -326,7 +326,7 @@ class Memory:
         return False
 
     def flags_stamp(self, pin: Pin) -> str | None:
-        """The same in every process whose flags and their canaries are. None if the pin may see others."""
+        """The same in every process whose flags and canaries are. None if the pin may see others."""
         with self._mutex:
             held = (field for field, parsed in pin.values.items() if parsed is not UNDECIDED)
             if any(isinstance(field, TargetedField) for field in held):
@@ -337,8 +337,7 @@ class Memory:
                 listed = sorted({(key, parsed.raw) for key, parsed in values if parsed})
                 self._flags_hash = sha256(repr(listed).encode()).hexdigest()[:16]
             live = (field for field, each in self.canaries.items() if each.log.is_leased(time.monotonic()))
-            tried = sorted({field.key for field in live if isinstance(field, TargetedField)})
-            return " ".join([self._flags_hash, *tried])
+            return " ".join([self._flags_hash, *sorted({field.key for field in live})])
 
     def copy_pin(self, pin: Pin) -> Pin:
         """A pin at the same revision, to be released by itself."""
