@@ -18,7 +18,7 @@ from cluster_admin.forms.rules import PersonForm
 from cluster_admin.views.editing import already_scheduled
 from cluster_admin.views.review import Plan, confirm, refusal_of, review_page, save_reviewed
 from raftstore.editing.flags import FlagState
-from raftstore.editing.plans import find_key, required_review
+from raftstore.editing.plans import find_key
 from raftstore.editing.stale import staleness
 from raftstore.model import errors, requests
 from raftstore.model.flags.context import BUILT_IN
@@ -159,9 +159,9 @@ def _tried(state: FlagState, rules: StoredRules, person_form: PersonForm) -> str
 def _request(page: PageRequest, state: FlagState, value: Raw, timing: TimingForm) -> requests.PutKey:
     """An edit if there is one, since a change that waits must not undo what others change meanwhile.
 
-    An edit that names people also leaves a rollout running.
+    An edit also leaves a temporary listing temporary, and one that names people leaves a rollout running.
     """
     edit = edit_between(state.key, state.raw, state.schema.marks, value)
-    whole = requests.PutKey(value, state.key, state.revision)
-    is_waiting = timing.cleaned_data["apply_at"] or required_review(page, whole, [state.key]).approvals
-    return timing.timed(state.request(page, edit) if edit and (is_waiting or edit.names_people) else whole)
+    return timing.timed(
+        state.request(page, edit) if edit else requests.PutKey(value, state.key, state.revision)
+    )

@@ -21,7 +21,9 @@ from cluster_admin.forms.common import CommentForm
 from cluster_admin.forms.rollouts import USUAL_ROLLOUT, RolloutForm
 from raftstore.editing import plans
 from raftstore.model import errors, requests
+from raftstore.model.api.base import Difference
 from raftstore.model.api.keys import WILL_BE_PAUSED, WILL_BE_REPLACED, WILL_END_CANARY
+from raftstore.model.flags.edits import keeps_timer
 from raftstore.model.flags.rules import is_switched_off
 from raftstore.model.limits import KIB, MAX_BODY_BYTES, MAX_CANARY_KEYS
 from raftstore.model.protections import Protection
@@ -145,7 +147,6 @@ def dry_run(page: PageRequest, plan: Plan) -> None:
     preview, plan.lacks_rollout = plans.dry_run(page, plan.request)
     plan.warning = (preview.warning or "").partition(WILL_BE_REPLACED)[0]
     if preview.changes:
-        scope = commonpath([change.key for change in preview.changes])
         schemas = schemas_of(page, [change.key for change in preview.changes])
         shown = {change.key: show_change(change, schemas.of(change.key)) for change in preview.changes}
         paused = set()
@@ -159,7 +160,7 @@ def dry_run(page: PageRequest, plan: Plan) -> None:
                 and is_switched_off(bytes(change.raw or b""))
             ):
                 paused.add(change.key)
-        _remark_on_pending(page, plan.request, scope, shown, schemas, paused)
+        _remark_on_pending(page, plan.request, preview.changes, shown, schemas, paused)
         plan.changes = list(shown.values())
 
 
@@ -257,12 +258,13 @@ def _ask_for_approval(page: PageRequest, plan: Plan) -> None:
 def _remark_on_pending(
     page: PageRequest,
     request: Any,
-    scope: str,
+    changes: list[Difference],
     shown: dict[str, ShownChange],
     schemas: SchemaSet,
     paused: set[str],
 ) -> None:
     """`paused` are the flags whose scheduled changes the request pauses, which its warning says."""
+    scope = commonpath(list(shown))
     starts_at, ttl = getattr(request, "apply_at", None), getattr(request, "ttl", None)
     for item in page.each(requests.ListScheduled(scope, soonest=True)):
         has_room = item.key in shown and len(shown[item.key].remarks) < PAGE_ROWS
@@ -286,6 +288,8 @@ def _remark_on_pending(
                 if ttl
                 else "Your change is permanent, so the earlier value will not be restored."
             )
-            effect = "Your change also holds after that." if amends else effect
+            now, later = (bytes(raw) if raw else None for raw in (changes[0].raw_previous, back.raw))
+            if edit and not ttl and keeps_timer(now, later, schemas.of(back.key).marks, edit):
+                effect = "Your change also holds after that."
             text = f"The current value is temporary, until {when(back.expires_at)}. {effect}"
             shown[back.key].remarks.append(Remark(text, page.url("pending_changelist", prefix=back.key)))

@@ -11,6 +11,7 @@ from raftstore.config.fields import Spec, TargetedField, schema_of
 from raftstore.config.types.rule_schemas import FLAG_WITHOUT_RULES
 from raftstore.editing.flags import FlagState
 from raftstore.editing.stale import staleness
+from raftstore.model.flags.edits import FlagEdit
 from raftstore.model.schemas import KeySchema
 
 ROLLOUT = {
@@ -291,3 +292,22 @@ def test_excluding_someone_in_the_editor_leaves_a_rollout_running_and_the_review
     assert canary.state == "running"
     assert canary.value["rules"] == store.get(key).value["rules"]
     assert canary.value["rules"][0]["when"] == {"tenant": ["acme", "globex"]}
+
+
+def test_the_review_says_that_a_new_percentage_leaves_an_inclusion_temporary(admin, store, key):
+    store.put(key, {"rules": [{"percent": 5}]})
+    store.edit_flag(key, FlagEdit("include", attribute="tenant", values=("trial",)), ttl=600)
+
+    review = admin.open("flag/change/", key=key).press("Review", r1_percent="20")
+    assert "also holds after that" in review
+    review.press("Save")
+
+    assert store.get(key).expires_at
+
+
+def test_giving_a_flag_rules_is_no_change_of_type(admin, store, key):
+    store.put(key, False)
+
+    review = admin.open("flag/change/", key=key).press("Add rule").press("Review", r0_percent="20")
+
+    assert "Adds a rule" in review and "The type changes" not in review
