@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Raw
 
 from raftstore.formats.refusals import naming_key
-from raftstore.formats.syntax.json_text import parse_json
+from raftstore.formats.syntax.json_text import is_same, parse_json
 from raftstore.model.api.keys import Item
 from raftstore.model.errors import Invalid
 from raftstore.model.flags.edits import FlagEdit, edited, is_share
@@ -92,6 +92,17 @@ def is_flag_edit(value: Raw, schema: KeySchema) -> bool:
 def other_rules(flag: bytes | Raw) -> list[StoredRule]:
     """A flag's rules apart from its percentage."""
     return [rule for rule in as_rules(parse_stored(flag, is_flag=True)).rules if not is_share(rule)]
+
+
+def as_flag_edit(item: Item, marks: Marks) -> Raw | None:
+    """What a file would say of the flag as it is stored, such as "70%". None if no such edit leaves it so."""
+    with suppress(Invalid):
+        current = bytes(item.raw or b"")
+        shares = filter(is_share, as_rules(parse_stored(current, is_flag=True)).rules)
+        for text in ("off", "on", *(f"{rule.percent}%" for rule in shares if rule.percent is not None)):
+            if is_same(Raw(current), Raw(_edited(item.key, text, marks, current))):
+                return encode_value(text)
+    return None
 
 
 def _edited(key: str, text: str, marks: Marks, current: bytes) -> bytes:

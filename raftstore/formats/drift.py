@@ -38,8 +38,8 @@ class LastImport:
         self._revision = revision
         self._first_revision = min((base.since for base in self.bases.values()), default=revision)
 
-    def who_changed(self, key: str, in_file: str, item: Item | None) -> Changed:
-        """`in_file` is the fingerprint of the file's value."""
+    def who_changed(self, key: str, in_file: str, item: Item | None, as_edit: Raw | None) -> Changed:
+        """`in_file` is the fingerprint of the file's value. `as_edit` is the part of a flag that it edits."""
         if (base := self.bases.get(key)) is None:
             was_added = in_file == NOT_IN_FILE and item and item.revision > self._first_revision
             return "store" if was_added else "file"
@@ -51,11 +51,10 @@ class LastImport:
             return "store"  # another file has added it
         if base.fingerprint is None:
             return "file" if item and item.revision == base.revision else "unknown"
-        if in_store == (value := base.fingerprint[:HASH_CHARS]):
+        value, written = base.fingerprint[:HASH_CHARS], base.fingerprint[-HASH_CHARS:]
+        if in_store == value or (as_edit and fingerprint(as_edit) == written):
             return "file"
-        is_file_same = (
-            value == in_file[:HASH_CHARS] or base.fingerprint[-HASH_CHARS:] == in_file[-HASH_CHARS:]
-        )
+        is_file_same = value == in_file[:HASH_CHARS] or written == in_file[-HASH_CHARS:]
         return "store" if is_file_same else "both"
 
     def knows(self, item: Item, in_file: str) -> bool:

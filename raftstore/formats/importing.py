@@ -10,10 +10,10 @@ from operator import attrgetter
 import msgspec
 from msgspec import Raw
 
-from raftstore.formats.conversion import is_flag_edit, other_rules
+from raftstore.formats.conversion import as_flag_edit, is_flag_edit, other_rules
 from raftstore.formats.drift import Changed, LastImport, fingerprint
 from raftstore.formats.mapping import converted, find_keys, scope_of
-from raftstore.formats.reading import Contents, parse_file
+from raftstore.formats.reading import Contents, parse_layers
 from raftstore.formats.refusals import listed, naming_file
 from raftstore.formats.stored import StoredKeys
 from raftstore.model.api.base import Accepted, Difference
@@ -107,18 +107,20 @@ def plan_import(
     profiles: Sequence[str] = (),
     revision: int | None = None,
     declared: SchemaSet | None = None,
+    base_files: Sequence[tuple[str, bytes]] = (),
 ) -> ImportPlan:
     """Writes nothing. With the `revision` of an earlier plan, it makes that plan again.
 
     `secret_keys` are stored as secrets if the file has them. Each of `secret_globs` must match a key.
     `declared` has the schemas of a project's settings, which stand in for those that are not published.
+    `base_files` are the names and contents of files that this one overrides.
     """
     prefix = check_prefix(prefix)
-    with naming_file(name):
-        parsed = parse_file(data, name, format, profiles)
+    parsed = parse_layers(files := [*base_files, (name, data)], format, profiles)
+    with naming_file(label := " + ".join(each for each, _ in files)):
         if prune and not prefix:
             raise Invalid("Pruning needs a prefix, so that it cannot empty the whole store.", option="prefix")
-        if prune and not parsed.tree:
+        if prune and not parsed.layers[0]:
             raise Invalid(f"The file holds no keys, so pruning would delete all of {prefix!r}.")
         scope = prefix if prune else scope_of(parsed, prefix, lowercase)
         current = StoredKeys(store, scope, revision)
@@ -136,7 +138,7 @@ def plan_import(
             key: Put(key, current.as_stored(key, value), key in secret or None)
             for key, value in values.items()
         }
-        plan = ImportPlan(name, current.revision, notes=list(parsed.notes), file_id=last.file_id)
+        plan = ImportPlan(label, current.revision, notes=list(parsed.notes), file_id=last.file_id)
         _note_left_alone(plan, contents, values, current)
         if prune:
             plan.pruned_prefix = prefix
@@ -179,7 +181,13 @@ def _merge(
             if not (is_temporary or last.knows(item, in_file)):
                 plan.fingerprints[key] = in_file
             continue
-        changed[who := last.who_changed(key, in_file, item)].append(key)
+        schema = current.schemas.of(key)
+        as_edit = (
+            as_flag_edit(item, schema.marks)
+            if item and value and is_flag_edit(written[key], schema)
+            else None
+        )
+        changed[who := last.who_changed(key, in_file, item, as_edit)].append(key)
         if force or who in ("file", "both"):
             plan.add(op, current)
             if in_file or key in last.bases:  # so pruning needs no room

@@ -1,7 +1,7 @@
 """The one place where a file becomes keys and values."""
 
 import io
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
@@ -44,12 +44,16 @@ class Contents:
 
 @dataclass(frozen=True, slots=True)
 class ParsedFile:
-    """A top-level name that starts with `/` is a whole key. `notes` say what was left out."""
+    """A top-level name that starts with `/` is a whole key. `notes` say what was left out.
+
+    If it stands for several files, `layers` has the tree of each, and a later one's keys win.
+    """
 
     format: str
     tree: dict[str, Any]
     notes: list[str] = field(default_factory=list)
     secrets: list[str] = field(default_factory=list)
+    layers: list[dict[str, Any]] = field(default_factory=list)
 
     def secret_keys(self, prefix: str, lowercase: bool) -> list[str]:
         return [_key(prefix, name, lowercase) for name in self.secrets]
@@ -69,11 +73,14 @@ class ParsedFile:
             else:
                 yield key, value
 
-        found = _unique(
-            pair
-            for key, (name, value) in zip(self.top_keys(prefix, lowercase), self.tree.items(), strict=True)
-            for pair in ([(key, value)] if name.startswith("/") else split(key, value))
-        )
+        found: dict[str, Any] = {}
+        for tree in self.layers or [self.tree]:
+            found |= _unique(
+                pair
+                for name, value in tree.items()
+                for key in [_key(prefix, name, lowercase)]
+                for pair in ([(key, value)] if name.startswith("/") else split(key, value))
+            )
         values = {key: _encode(key, value) for key, value in found.items() if value != MASKED}
         return Contents(values, sorted(found.keys() - values.keys()), self.format not in _TYPED_FORMATS)
 
@@ -84,6 +91,26 @@ def read_file(
     """The file's keys as it names them."""
     with naming_file(name):
         return parse_file(data, name, format, ()).contents(prefix="", lowercase=False, is_whole=is_whole)
+
+
+def parse_layers(
+    files: Sequence[tuple[str, bytes]], format: str | None, profiles: Collection[str]
+) -> ParsedFile:
+    whole = ParsedFile("", {})
+    for name, data in files:
+        with naming_file(name):
+            top = parse_file(data, name, format, profiles)
+            if whole.format not in ("", top.format):
+                raise Invalid(
+                    f"Files that are read together need one format, and the first is {whole.format}."
+                )
+        notes, secrets, layers = (
+            whole.notes + top.notes,
+            whole.secrets + top.secrets,
+            [*whole.layers, top.tree],
+        )
+        whole = ParsedFile(top.format, whole.tree | top.tree, notes, secrets, layers)
+    return whole
 
 
 def parse_file(data: bytes, name: str, format: str | None, profiles: Collection[str]) -> ParsedFile:

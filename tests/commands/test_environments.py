@@ -211,3 +211,13 @@ def test_an_export_of_a_misspelt_folder_fails_but_one_with_only_defaults_is_empt
 
     assert "Check its spelling" in refused("export @/bd")
     assert config("export @/db").out == "{}\n"
+
+
+def test_a_later_file_overrides_an_earlier_one(config, store, prefix, tmp_path):
+    (base := tmp_path / "base.yaml").write_text("a: 1\nb: 1")
+    (production := tmp_path / "production.yaml").write_text("b: 2")
+
+    config(f"import {base} {production} --prefix @")
+    config(f"import {base} {production} --prefix @ --check")
+
+    assert [item.value for item in store.list(prefix).items] == [1, 2]

@@ -10,7 +10,7 @@ from raftstore.formats import apply_import, importing, plan_import, preview_impo
 from raftstore.formats.drift import fingerprint
 from raftstore.model import requests
 from raftstore.model.api.canaries import CanaryOptions
-from raftstore.model.errors import ApprovalRequired, Conflict
+from raftstore.model.errors import ApprovalRequired, Conflict, Invalid
 from raftstore.model.flags.edits import FlagEdit
 from raftstore.model.rights import Acting
 from raftstore.model.values import encode_value
@@ -461,3 +461,41 @@ def test_a_conflict_names_the_other_changes_that_forcing_would_undo(store, prefi
 
     with pytest.raises(Conflict, match=f"would also undo the changes to '{prefix}/billing'"):
         deploy({"billing": True, "size": 3})
+
+
+@pytest.mark.parametrize(("first", "second"), [("70%", "80%"), ("0.5%", "on"), ("off", "5%"), ("on", "off")])
+def test_an_exclusion_does_not_conflict_with_a_files_next_step(store, prefix, deploy, first, second):
+    store.set_schema(key := f"{prefix}/nav", schema_of(BY_TENANT))
+    deploy({"nav": first})
+    store.edit_flag(key, FlagEdit("exclude", attribute="tenant", values=("globex",)))
+
+    with pytest.raises(Conflict, match="both in the file and by other means"):
+        deploy({"nav": {"rules": [{"percent": 90}]}})
+    assert names(each.key for each in deploy({"nav": second}).differences) == ["nav"]
+
+    assert store.get(key).value["rules"][0] == {"when": {"tenant": ["globex"]}, "value": False}
+
+
+def test_a_file_overrides_its_base_and_both_keep_an_incidents_fix(store, prefix, deploy, stored):
+    def both(base, production):
+        files = [("base.json", json.dumps(base).encode())]
+        return deploy(production, name="production.json", base_files=files, prune=True)
+
+    deploy({"db": {"host": "local", "port": 1}, "billing": True}, name="base.json")
+    deploy({"db": {"host": "live"}}, name="production.json")
+    store.put(f"{prefix}/billing", False)
+    base = {"db": {"host": "other", "port": 2}, "billing": True}
+
+    assert names(both(base, {"db": {"host": "live"}}).kept) == ["billing"]
+    assert stored() == {"db/host": "live", "db/port": 2, "billing": False}
+
+    both(base, {})
+    assert stored()["db/host"] == "other"
+
+    with pytest.raises(Invalid, match="holds no keys"):
+        both({}, {"billing": False})
+
+
+def test_files_of_two_formats_are_not_imported_together(plan):
+    with pytest.raises(Invalid, match=r"^app\.json: .* need one format"):
+        plan({"a": 1}, base_files=[(".env", b"a=2")])

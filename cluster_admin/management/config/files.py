@@ -54,7 +54,12 @@ def add_to(subcommands: Subcommands) -> None:
 
 
 def add_file_options(parser: ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="the file to read, or - for standard input")
+    parser.add_argument(
+        "files",
+        metavar="FILE",
+        nargs="+",
+        help="a file, or - for standard input; later files override earlier ones",
+    )
     parser.add_argument("--prefix", default="", help="put the file's keys under this prefix")
     parser.add_argument(
         "--format", choices=formats.FORMATS, help="the file's format (default: chosen by the file's name)"
@@ -63,15 +68,21 @@ def add_file_options(parser: ArgumentParser) -> None:
     arguments.add_repeatable(parser, "--profile", "NAME", "include this Spring profile (repeatable)")
 
 
+def files_of(args: Namespace) -> list[tuple[str, bytes]]:
+    return [(arguments.file_name(path), arguments.read_bytes(path)) for path in args.files]
+
+
 def profiles_of(args: Namespace) -> list[str]:
     return [name for names in args.profile for name in names.split(",")]
 
 
 def import_file(store: Store, args: Namespace, out: Output) -> None:
+    *base_files, (name, data) = files_of(args)
     plan = formats.plan_import(
         store,
-        arguments.read_bytes(args.file),
-        name=arguments.file_name(args.file),
+        data,
+        name=name,
+        base_files=base_files,
         format=args.format,
         prefix=args.prefix,
         prune=args.prune,

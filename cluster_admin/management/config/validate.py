@@ -6,16 +6,15 @@ from difflib import get_close_matches
 
 from django.core.management.base import CommandError
 
-from cluster_admin.management import arguments
 from cluster_admin.management.config.check import refusals, required_fields
-from cluster_admin.management.config.files import add_file_options, profiles_of
+from cluster_admin.management.config.files import add_file_options, files_of, profiles_of
 from cluster_admin.management.config.publishing import Problem
 from cluster_admin.management.output import Output
 from cluster_admin.management.subcommands import Subcommands
 from raftstore.config.fields import Field, ParsedValue, TargetedField
 from raftstore.config.files import DeclaredValues, declared_schemas, read_declared
 from raftstore.config.options import attribute_names
-from raftstore.formats.reading import parse_file
+from raftstore.formats.reading import parse_layers
 from raftstore.formats.refusals import naming_file
 from raftstore.model.errors import Invalid
 from raftstore.model.flags.context import BUILT_IN
@@ -37,9 +36,9 @@ def add_to(subcommands: Subcommands) -> None:
 
 
 def validate(_: None, args: Namespace, out: Output) -> None:
-    fields, prefix, data = required_fields(), check_prefix(args.prefix), arguments.read_bytes(args.file)
-    with naming_file(name := arguments.file_name(args.file)):
-        parsed = parse_file(data, name, args.format, profiles_of(args))
+    fields, prefix, files = required_fields(), check_prefix(args.prefix), files_of(args)
+    parsed = parse_layers(files, args.format, profiles_of(args))
+    with naming_file(name := " + ".join(each for each, _ in files)):
         found = read_declared(parsed, fields, declared_schemas(fields), prefix, args.lowercase)
     problems = [*_undeclared(found, fields), *(Problem(*error) for error in found.errors)]
     problems += refusals("", found.values, {field: field.default for field in fields} | found.values)
