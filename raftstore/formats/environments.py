@@ -109,6 +109,7 @@ def _read_both(
     if our_id == their_id:
         raise Invalid(f"{name} is this very cluster. Check the URLs of both.")
     here.secrets.update(secret_keys, their_secrets)
+    here.look_up_secrecy(there.items)
     return here, there
 
 

@@ -12,6 +12,8 @@ PAST_EVERY_KEY = "\U0010ffff" * MAX_KEY_BYTES
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _EDGE_SPACE = re.compile(r"(?<![^/])[\s\u200b\ufeff]+|[\s\u200b\ufeff]+(?![^/])")
 _BAD_SEGMENTS = frozenset(("", ".", ".."))
+# Shorter names that differ in one letter are often different words. Longer keys have too many spellings.
+MIN_MISSPELT_CHARS, MAX_MISSPELT_CHARS = 5, 100
 
 
 def check_key(key: str) -> str:
@@ -70,6 +72,19 @@ def prefixes_of(key: str) -> Iterator[str]:
         yield key
         key = key.rpartition("/")[0]
     yield ""
+
+
+def loose_spellings(key: str) -> set[str]:
+    """Two keys share one of these if they differ only in case, in punctuation and in one letter.
+
+    A digit or a short word sets keys apart on purpose, as in `db_host2` and `stripe_pk`.
+    """
+    words = re.findall(r"[^\W_]+", key.casefold())
+    text = "".join(words)
+    if len(key.rpartition("/")[2]) < MIN_MISSPELT_CHARS or len(key) > MAX_MISSPELT_CHARS:
+        return {text}
+    may_slip = (len(word) > 2 and letter.isalpha() for word in words for letter in word)
+    return {text, *(text[:place] + text[place + 1 :] for place, may in enumerate(may_slip) if may)}
 
 
 def covered_by(prefixes: Iterable[str]) -> Callable[[str], bool]:

@@ -74,7 +74,7 @@ def put_key(attempt: Attempt, request: requests.PutKey) -> Plan:
     hint = _warning(attempt, write)
     is_later = request.apply_at is not None or request.canary is not None
     check_room(attempt, ops, is_kept_aside=is_later, is_temporary=ttl_ms is not None)
-    warning = (_secrecy_warning(attempt, ops) if op.secret else None) or hint
+    warning = joined(_secrecy_warning(attempt, ops), hint) if op.secret else hint
     if request.canary:
         if request.ttl or request.apply_at:
             raise Invalid(
@@ -178,7 +178,7 @@ def txn(attempt: Attempt, request: requests.Txn) -> Plan | Awaitable[Plan | Acce
         write = replace(write, ops=changed_ops(attempt, write))
     check_room(attempt, write.ops, is_kept_aside=request.canary is not None)
     hint = _warning(attempt, write)
-    warning = _secrecy_warning(attempt, write.ops) or hint
+    warning = joined(_secrecy_warning(attempt, write.ops), hint)
     plan = plan_canary(attempt, write, request.canary, warning) if request.canary else Plan(write, warning)
     is_proposed_import = request.propose and request.imported and not request.dry_run
     if is_proposed_import and (earlier := earlier_proposal(attempt, plan)):

@@ -1,14 +1,19 @@
 """Names that are valid, but probably not what the writer meant. Existing keys are never questioned."""
 
-import re
 from difflib import get_close_matches
 
 from raftstore.model.errors import Invalid
-from raftstore.model.keys import check_new_key, check_prefix, has_edge_space, is_under, spans
+from raftstore.model.keys import check_new_key, check_prefix, has_edge_space, loose_spellings, spans
+from raftstore.model.wording import some_of
 from raftstore.operations.core.attempt import Attempt
 from raftstore.state.documents import KeyOp
-from raftstore.state.schemas import DECLARED_BY_FOLDER, DECLARED_BY_NAME, SCHEMAS, is_declared
-from raftstore.state.secrets import WRITE_ONLY
+from raftstore.state.schemas import (
+    DECLARED_BY_FOLDER,
+    DECLARED_BY_NAME,
+    SCHEMAS,
+    SECRETS_BY_SLIP,
+    is_declared,
+)
 from raftstore.state.state import State
 
 # These bound the time that the search for a hint takes.
@@ -16,40 +21,45 @@ MAX_HINTED_KEYS = 10
 MAX_CANDIDATES = 200
 MAX_COMPARED_CHARS = 60
 SIMILARITY = 0.75
-# Shorter names that differ in one letter are often different words.
-MIN_MISSPELT_CHARS = 5
 
 
 def check_new_keys(attempt: Attempt, ops: list[KeyOp]) -> str | None:
     """Refuses a twin of another key. Returns a warning if a new key is nearly the name of a setting."""
-    state, hints, searches = attempt.node.state, [], 0
+    state, hints, slips, searches = attempt.node.state, [], [], 0
     for op in ops:
         if op.value is None or op.key in state.keys.records:
             continue
         if has_edge_space(op.key):
             attempt.require_fresh()
             check_new_key(op.key)
-        if not state[DECLARED_BY_NAME]:
+        if not state[DECLARED_BY_NAME] or op.key in state[SCHEMAS]:
             continue
-        folder, name, siblings, namesakes = _neighbours(state, op.key)
-        if (siblings or namesakes) and searches < MAX_HINTED_KEYS and op.key not in siblings:
+        if secret := misspelt_secret(state, op.key) if op.secret else None:
+            slips.append(repr(op.key))
+        folder, _, name = op.key.rpartition("/")
+        if not folder and "." in name:  # code reads the key shop/page_size as shop.page_size
+            folder, _, name = name.rpartition(".")
+        siblings, namesakes = state[DECLARED_BY_FOLDER].get(folder, ()), state[DECLARED_BY_NAME].get(name, ())
+        if (secret or siblings or namesakes) and searches < MAX_HINTED_KEYS:
             searches += 1
-            secret = misspelt_secret(state, op.key) if op.secret else None
             meant = secret or _nearest(attempt, name, siblings, 2) or _nearest(attempt, folder, namesakes, 0)
             if meant and attempt.principal.rights.may_read(meant):
                 hints.append(f"No application declares {op.key!r}. Did you mean {meant!r}?")
-            if secret:
-                hints.append(f"{op.key!r} is stored as a secret, because it is nearly the name of one.")
+    if slips:
+        named = some_of(slips, MAX_HINTED_KEYS)
+        hints.append(f"A key with nearly the name of a secret is stored as a secret: {named}.")
     return " ".join(hints) or None
 
 
 def misspelt_secret(state: State, key: str) -> str | None:
-    """The published secret that a new key was probably meant to be. Its value must not be stored in clear."""
-    if not state[WRITE_ONLY] or key in state.keys.records or key in state[SCHEMAS]:
+    """The published secret that a new key was probably meant to be. Its value must not be stored in clear.
+
+    It is stricter than a hint, which would take `database_port` for `database_pass`.
+    """
+    if not (by_slip := state[SECRETS_BY_SLIP]) or key in state.keys.records or key in state[SCHEMAS]:
         return None
-    *_, siblings, namesakes = _neighbours(state, key)
-    near = (each for each in siblings + namesakes if each in state[WRITE_ONLY] and _is_slip(key, each))
-    return meant if (meant := next(near, None)) and not is_declared(state, key) else None
+    near = [found[0] for slip in (f"/{key}", *loose_spellings(key)) if (found := by_slip.get(slip))]
+    return min(near) if near and not is_declared(state, key) else None
 
 
 async def check_granted(attempt: Attempt, prefix: str) -> None:
@@ -68,34 +78,6 @@ async def check_granted(attempt: Attempt, prefix: str) -> None:
 
 async def has_keys(attempt: Attempt, prefix: str) -> bool:
     return await attempt.read(lambda state: any(state.keys.within(spans([prefix]))))
-
-
-def _neighbours(state: State, key: str) -> tuple[str, str, tuple[str, ...], tuple[str, ...]]:
-    """The key's folder and name, and the published settings that share each."""
-    folder, _, name = key.rpartition("/")
-    if not folder and "." in name:  # code reads the key shop/page_size as shop.page_size
-        folder, _, name = name.rpartition(".")
-    return folder, name, state[DECLARED_BY_FOLDER].get(folder, ()), state[DECLARED_BY_NAME].get(name, ())
-
-
-def _is_slip(typed: str, meant: str) -> bool:
-    """Whether the prefix is missing or doubled, or one letter is wrong, ignoring case and punctuation.
-
-    It is stricter than a hint, which would take `database_port` for `database_pass`.
-    """
-    is_doubled = typed.endswith(f"/{meant}") and is_under(meant, typed.removesuffix(f"/{meant}"))
-    if is_doubled or meant.endswith(f"/{typed}"):
-        return True
-    one, other = (re.sub(r"[\W_]", "", each.casefold()) for each in (typed, meant))
-    if abs(len(one) - len(other)) > 1 or len(meant.rpartition("/")[2]) < MIN_MISSPELT_CHARS:
-        return one == other
-    is_numbered = re.findall(r"\d", one) != re.findall(r"\d", other)
-    return not (is_numbered or _with_a_gap(one).isdisjoint(_with_a_gap(other)))
-
-
-def _with_a_gap(text: str) -> set[str]:
-    """The text itself, and each way to leave out one character."""
-    return {text[:place] + text[place + 1 :] for place in range(len(text) + 1)}
 
 
 def _nearest(attempt: Attempt, typed: str, settings: tuple[str, ...], part: int) -> str | None:

@@ -5,8 +5,8 @@ from itertools import chain
 from typing import Annotated, Any, ClassVar
 
 from raftstore.model.errors import NotFound
-from raftstore.model.keys import prefixes_of, spans
-from raftstore.model.schemas import marks_of
+from raftstore.model.keys import loose_spellings, prefixes_of, spans
+from raftstore.model.schemas import Marks, marks_of
 from raftstore.model.since import Since
 from raftstore.state import secrets
 from raftstore.state.actions import ABSENT, Action, Stale, check_if_version
@@ -16,6 +16,8 @@ from raftstore.state.state import Index, State, Table
 # The keys of the settings that applications have published, by their folder and by their last segment.
 DECLARED_BY_FOLDER = Index[tuple[str, ...]]()
 DECLARED_BY_NAME = Index[tuple[str, ...]]()
+# The secret ones by their loose spellings, and by a slash and their key with a prefix missing or doubled.
+SECRETS_BY_SLIP = Index[tuple[str, ...]]()
 # The published flags and targeted values, each with whether it is a flag.
 TARGETED_KEYS = Index[bool]()
 # For each key with validators, whether they also run when it is deleted.
@@ -23,7 +25,7 @@ VALIDATED_KEYS = Index[bool]()
 
 
 def _index(state: State, prefix: str, old: bytes | None, schema: bytes | None) -> None:
-    marks, was_declared = marks_of(schema), marks_of(old).is_declared
+    marks = marks_of(schema)
     if old is None and schema is not None:
         state.described.add(prefix)
     elif schema is None:
@@ -31,14 +33,22 @@ def _index(state: State, prefix: str, old: bytes | None, schema: bytes | None) -
     _set_or_remove(state[secrets.WRITE_ONLY], prefix, marks.is_secret or None)
     _set_or_remove(state[TARGETED_KEYS], prefix, marks.is_flag if marks.is_targeted else None)
     _set_or_remove(state[VALIDATED_KEYS], prefix, marks.validates_deletion if marks.has_validators else None)
-    folder, _, name = prefix.rpartition("/")
-    for index, part in ((DECLARED_BY_FOLDER, folder), (DECLARED_BY_NAME, name)):
-        keys = state[index].get(part, ())
-        if was_declared and not marks.is_declared:
-            keys = tuple(key for key in keys if key != prefix)
-        elif marks.is_declared and not was_declared:
-            keys += (prefix,)
-        _set_or_remove(state[index], part, keys or None)
+    before, after = _listings(prefix, marks_of(old)), _listings(prefix, marks)
+    for index, part in after - before:
+        state[index][part] = (*state[index].get(part, ()), prefix)
+    for index, part in before - after:
+        _set_or_remove(state[index], part, tuple(key for key in state[index][part] if key != prefix) or None)
+
+
+def _listings(key: str, marks: Marks) -> set[tuple[Index[tuple[str, ...]], str]]:
+    """The indexes that list a setting, and under what."""
+    folder, _, name = key.rpartition("/")
+    found = {(DECLARED_BY_FOLDER, folder), (DECLARED_BY_NAME, name)}
+    if marks.is_secret:
+        top = key.partition("/")[0]
+        slips = *loose_spellings(key), f"/{name}", key.removeprefix(top), f"/{top}/{key}", f"/{folder}/{key}"
+        found |= {(SECRETS_BY_SLIP, slip) for slip in slips if slip}
+    return found if marks.is_declared else set()
 
 
 def _set_or_remove(index: dict[str, Any], name: str, value: object | None) -> None:

@@ -88,12 +88,13 @@ def test_a_key_that_is_nearly_a_setting_gets_its_name_as_a_warning(fast, prefix)
 
 def test_a_slip_in_a_published_secrets_name_is_stored_as_a_secret(fast, prefix):
     secret = {"schema": {"x-raftstore-declared": True, "writeOnly": True}}
-    for name in ("api_key", "database_pass", "pin"):
+    for name in ("api_key", "database_pass", "pin", "stripe_sk"):
         fast.ok("PUT", f"schemas/{prefix}/{name}", secret)
     fast.ok("PUT", f"schemas/{prefix}/api_keys", {"schema": {"x-raftstore-declared": True}})
     slips = [f"{prefix}/{name}" for name in ("api_kye", "API-KEY", "apikey", "api_ke", f"{prefix}/api_key")]
     slips += [f"{prefix}s/api_key", f"{prefix}.api_key", f"{prefix}/PIN"]
     others = [f"{prefix}/{name}" for name in ("api_keys", "api_key_id", "api_key2", "database_port", "min")]
+    others.append(f"{prefix}/stripe_pk")
 
     found = fast.ok("POST", "lookup", {"keys": [*slips, "database_pass", *others]})
     warning = fast.ok("PUT", f"keys/{slips[0]}", {"value": "hunter2"})["warning"]
@@ -105,6 +106,17 @@ def test_a_slip_in_a_published_secrets_name_is_stored_as_a_secret(fast, prefix):
     assert f"Did you mean '{prefix}/api_key'?" in warning and "is stored as a secret" in warning
     items = fast.ok("POST", "lookup", {"keys": [*slips, *others, public]})["items"]
     assert [item["key"] for item in items if item.get("secret")] == slips
+
+
+def test_a_slip_is_named_among_many_new_keys_while_its_secret_is_published(fast, prefix):
+    fast.ok("PUT", f"schemas/{prefix}/api_key", {"schema": {"x-raftstore-declared": True, "writeOnly": True}})
+    keys = [f"{prefix}/{name}" for name in (*range(20), "api_kye")]
+
+    warning = fast.ok("POST", "txn", {"ops": [put(key, 1) for key in keys]})["warning"]
+    fast.ok("DELETE", f"schemas/{prefix}/api_key")
+
+    assert f"is stored as a secret: '{prefix}/api_kye'." in warning
+    assert not fast.ok("POST", "lookup", {"keys": [f"{prefix}/apikey"]}).get("unset_secrets")
 
 
 def test_a_password_may_not_be_the_user_name(fast, prefix):
