@@ -75,9 +75,7 @@ def show_change(
         return shown
     if comparison.kind != "changed" and schema.default:
         shown.default = label(schema.default, schema)
-    if (
-        comparison.type_change and not schema.allows_rules
-    ):  # rules and plain values are one type to its readers
+    if comparison.type_change and not schema.allows_rules:  # its readers take both rules and values
         shown.remarks.append(Remark(f"The type changes {comparison.type_change}."))
     sides = change.raw_previous, change.raw
     if not is_excerpt and any(raw and rules_in(raw, schema) is not None for raw in sides):

@@ -162,6 +162,5 @@ def _request(page: PageRequest, state: FlagState, value: Raw, timing: TimingForm
     An edit also leaves a temporary listing temporary, and one that names people leaves a rollout running.
     """
     edit = edit_between(state.key, state.raw, state.schema.marks, value)
-    return timing.timed(
-        state.request(page, edit) if edit else requests.PutKey(value, state.key, state.revision)
-    )
+    whole = requests.PutKey(value, state.key, state.revision)
+    return timing.timed(state.request(page, edit) if edit else whole)

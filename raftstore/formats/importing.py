@@ -181,12 +181,8 @@ def _merge(
             if not (is_temporary or last.knows(item, in_file)):
                 plan.fingerprints[key] = in_file
             continue
-        schema = current.schemas.of(key)
-        as_edit = (
-            as_flag_edit(item, schema.marks)
-            if item and value and is_flag_edit(written[key], schema)
-            else None
-        )
+        is_edit = key in written and is_flag_edit(written[key], current.schemas.of(key))
+        as_edit = as_flag_edit(item, current.schemas.of(key).marks) if item and is_edit else None
         changed[who := last.who_changed(key, in_file, item, as_edit)].append(key)
         if force or who in ("file", "both"):
             plan.add(op, current)

@@ -1,7 +1,7 @@
 """The one place where a file becomes keys and values."""
 
 import io
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
@@ -93,23 +93,15 @@ def read_file(
         return parse_file(data, name, format, ()).contents(prefix="", lowercase=False, is_whole=is_whole)
 
 
-def parse_layers(
-    files: Sequence[tuple[str, bytes]], format: str | None, profiles: Collection[str]
-) -> ParsedFile:
+def parse_layers(files: list[tuple[str, bytes]], format: str | None, profiles: Collection[str]) -> ParsedFile:
     whole = ParsedFile("", {})
     for name, data in files:
         with naming_file(name):
             top = parse_file(data, name, format, profiles)
             if whole.format not in ("", top.format):
-                raise Invalid(
-                    f"Files that are read together need one format, and the first is {whole.format}."
-                )
-        notes, secrets, layers = (
-            whole.notes + top.notes,
-            whole.secrets + top.secrets,
-            [*whole.layers, top.tree],
-        )
-        whole = ParsedFile(top.format, whole.tree | top.tree, notes, secrets, layers)
+                raise Invalid(f"The files need one format, and the first is {whole.format}.")
+        notes, secrets = whole.notes + top.notes, whole.secrets + top.secrets
+        whole = ParsedFile(top.format, whole.tree | top.tree, notes, secrets, [*whole.layers, top.tree])
     return whole
 
 

@@ -185,7 +185,7 @@ def _planned(attempt: Attempt, template: Action, ops: list[KeyOp]) -> Action:
     if edit := template.flag_edit(state):
         result_of(state, ops[0].key, edit)  # refuses a key that has become secret
         ttl_ms, is_later = getattr(template, "ttl_ms", None), not isinstance(template, WriteKeys)
-        write = plan_edit(attempt, ops[0].key, edit, ttl_ms=ttl_ms, is_later=is_later)
+        write = plan_edit(attempt, ops[0].key, edit, None, ttl_ms=ttl_ms, is_later=is_later)
         if isinstance(template, WriteKeys):
             template = replace(
                 template, planned_at=write.planned_at, expiries=write.expiries, tried=write.tried

@@ -92,13 +92,7 @@ def put_key(attempt: Attempt, request: requests.PutKey) -> Plan:
 
 
 def plan_edit(
-    attempt: Attempt,
-    key: str,
-    edit: FlagEdit,
-    secret: bool | None = None,
-    *,
-    ttl_ms: int | None,
-    is_later: bool,
+    attempt: Attempt, key: str, edit: FlagEdit, secret: bool | None, *, ttl_ms: int | None, is_later: bool
 ) -> WriteKeys:
     """Applies an edit to a flag as it is now. If the flag changes first, the write is planned again."""
     attempt.require_fresh()

@@ -54,12 +54,7 @@ def add_to(subcommands: Subcommands) -> None:
 
 
 def add_file_options(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "files",
-        metavar="FILE",
-        nargs="+",
-        help="a file, or - for standard input; later files override earlier ones",
-    )
+    parser.add_argument("files", metavar="FILE", nargs="+", help="- is standard input; later files win")
     parser.add_argument("--prefix", default="", help="put the file's keys under this prefix")
     parser.add_argument(
         "--format", choices=formats.FORMATS, help="the file's format (default: chosen by the file's name)"

@@ -125,19 +125,14 @@ def keeps_timer(current: bytes | None, way_back: bytes | None, marks: Marks, edi
 
 
 def edited_way_back(
-    key: str,
-    current: bytes | None,
-    way_back: bytes | None,
-    marks: Marks,
-    edit: FlagEdit,
-    delay_ms: int | None,
+    key: str, current: bytes | None, way_back: bytes | None, marks: Marks, edit: FlagEdit, by_ms: int | None
 ) -> bytes:
     """What a temporary value returns to, so that a lasting edit still holds then. Empty if its timer goes.
 
-    A key has one timer, which a temporary edit moves by `delay_ms`. That is refused if it would move the end
+    A key has one timer, which a temporary edit moves `by_ms`. That is refused if it would move the end
     of a different change. While a flag is off, it makes no difference that a listing ends late.
     """
-    has_ttl, stays_off = delay_ms is not None, edit.op == "off" and delay_ms is not None and delay_ms >= 0
+    has_ttl, stays_off = by_ms is not None, edit.op == "off" and by_ms is not None and by_ms >= 0
     if stays_off or not keeps_timer(current, way_back, marks, edit):
         return b""
     after = edited(key, way_back, marks, edit)
