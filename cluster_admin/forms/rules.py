@@ -47,10 +47,8 @@ class ValueForm(forms.Form):
         return [self[name] for name in self._controls]
 
     def value(self) -> Raw:
-        try:
+        with as_field_error("value"):
             return Raw(self._editor.parse(self.cleaned_data))
-        except Invalid as error:
-            raise forms.ValidationError({"value": error.detail}) from None
 
 
 class RuleForm(ValueForm):
