@@ -10,7 +10,7 @@ from raftstore.model import requests
 from raftstore.model.api.base import Accepted
 from raftstore.model.clock import to_ms, wall_ms
 from raftstore.model.errors import Invalid, Refusals, SchemaViolation, TooLarge
-from raftstore.model.flags.edits import FlagEdit, edited, edited_way_back
+from raftstore.model.flags.edits import FlagEdit, edited, edited_way_back, keeps_timer
 from raftstore.model.flags.rules import is_switched_off
 from raftstore.model.keys import outermost, prefixes_of
 from raftstore.model.limits import KIB, MAX_KEYS_PER_REVISION, MAX_PREFIXES, MAX_TTL_S, MAX_VALUE_BYTES
@@ -72,6 +72,8 @@ def put_key(attempt: Attempt, request: requests.PutKey) -> Plan:
         write = replace(write, planned_at=planned_at)
     [op] = ops = write.ops
     hint = _warning(attempt, write)
+    if ttl_ms and write.expiries:
+        hint = joined(hint, f"{key!r} stays off for longer, until its other temporary change ends.")
     is_later = request.apply_at is not None or request.canary is not None
     check_room(attempt, ops, is_kept_aside=is_later, is_temporary=ttl_ms is not None)
     warning = joined(_secrecy_warning(attempt, ops), hint) if op.secret else hint
@@ -112,7 +114,10 @@ def plan_edit(
     expiries: tuple[Expiry, ...] = ()
     if not is_later and (temporary := state[TEMPORARIES].get(key)):
         way_back, delay_ms = temporary.way_back, wall_ms() + ttl_ms - temporary.due_ms if ttl_ms else None
-        if value := edited_way_back(key, current, plain(way_back.value), marks, edit, delay_ms):
+        before, is_short_off = plain(way_back.value), edit.op == "off" and (delay_ms or 0) < 0
+        if is_short_off and keeps_timer(current, before, marks, edit):  # a kill switch is never refused
+            expiries = (Expiry(temporary.due_ms, way_back),)
+        elif value := edited_way_back(key, current, before, marks, edit, delay_ms):
             expiries = (Expiry(temporary.due_ms, put(value, way_back.is_encrypted or secret)),)
     # Naming someone holds on both sides of a canary. If it cannot, the write ends it, as any other does.
     tried = None

@@ -229,15 +229,19 @@ def test_a_temporary_edit_does_not_move_the_end_of_a_different_one(store, key, f
 def test_a_short_switch_off_does_not_end_a_longer_listing(store, key, apply_at):
     store.put(key, rules(share(5)))
     excluded = store.edit_flag(key, naming("exclude"), ttl=600).revision
+    ends_at = store.get(key).expires_at
 
     if apply_at:
         store.edit_flag(key, FlagEdit("off"), ttl=60, apply_at=apply_at)
         wait_until(lambda: [each.status for each in store.scheduled(key)] == ["paused"])
+        assert store.get(key).revision == excluded
     else:
-        with pytest.raises(Invalid, match="without a time limit"):
-            store.edit_flag(key, FlagEdit("off"), ttl=60)
+        assert "stays off for longer" in store.edit_flag(key, FlagEdit("off"), ttl=60).warning
+        assert store.get(key).value["enabled"] is False
 
-    assert store.get(key).revision == excluded
+    assert store.get(key).expires_at == ends_at
+    store.end_temporary(key)
+    assert store.get(key).value == rules(share(5))
 
 
 def test_a_rollout_cannot_make_a_temporary_value_permanent(store, prefix, key):
