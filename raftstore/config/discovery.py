@@ -1,6 +1,6 @@
 """Finds all that a project declares."""
 
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from django.apps import apps
@@ -9,7 +9,7 @@ from django.conf import settings
 from raftstore.config.fields import Field, TargetedField
 from raftstore.config.flags import Targeted
 from raftstore.config.mirror.memory import memory
-from raftstore.config.project_modules import import_declarations
+from raftstore.config.project_modules import import_declarations, import_declarations_once
 
 
 def declared_fields() -> list[Field]:
@@ -26,23 +26,17 @@ def project_fields() -> list[Field]:
 def find_targeted(key: str) -> Targeted[Any] | None:
     """The flag or targeted value that the project declares under this key."""
     if key not in memory.by_key:
-        _discover_once(tuple(settings.INSTALLED_APPS))
+        import_declarations_once(*settings.INSTALLED_APPS)
     fields = (field for field in memory.by_key.get(key, ()) if isinstance(field, TargetedField))
     return next((getattr(field.owner, field.name) for field in fields), None)
 
 
 def public_flags() -> dict[str, Targeted[Any]]:
     """The flags and targeted values that browsers may see, by key."""
-    _discover_once(tuple(settings.INSTALLED_APPS))
+    import_declarations_once(*settings.INSTALLED_APPS)
     return _public_among(tuple(memory.fields))
 
 
 @lru_cache(1)
 def _public_among(fields: tuple[Field, ...]) -> dict[str, Targeted[Any]]:
     return {field.key: getattr(field.owner, field.name) for field in fields if field.spec.public}
-
-
-@cache
-def _discover_once(installed: tuple[str, ...]) -> None:
-    """Code may ask for an unknown flag in every request, and a search for modules reads the disk."""
-    declared_fields()

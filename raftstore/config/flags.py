@@ -9,10 +9,11 @@ from typing import Any, Generic, Self, TypeVar, Unpack, cast, get_args
 from asgiref.sync import iscoroutinefunction, sync_to_async
 from django.dispatch import Signal
 
+from raftstore.config.caches import guard_caches
 from raftstore.config.contexts import ForgivingContext, RequestContext, context_of, request_context
 from raftstore.config.fields import UNSHARED, Lifecycle, ParsedValue, Spec, TargetedField, Validators
 from raftstore.config.mirror.memory import current_pin, memory
-from raftstore.config.privacy import guard_page_cache, mark_personal
+from raftstore.config.privacy import mark_personal
 from raftstore.config.types.frozen import freeze
 from raftstore.config.types.rule_schemas import Rules
 from raftstore.config.worker import reader, worker
@@ -115,7 +116,7 @@ class Targeted(Generic[T]):
             if type(context) is RequestContext:
                 context.personal_reads += 1
                 if (asked := context.request) is not request:  # the project may have no ConfigMiddleware
-                    guard_page_cache()
+                    guard_caches()
             # A user, an id or a context may well have come from the current request.
             if request is not None and request is not asked and who is not None:
                 mark_personal(request)

@@ -15,7 +15,7 @@ from raftstore.config.caches import guard_caches
 from raftstore.config.contexts import request_context
 from raftstore.config.mirror.canaries import Sender
 from raftstore.config.mirror.memory import Pin, current_pin, memory
-from raftstore.config.privacy import guard_page_cache, keep_private, mark_personal
+from raftstore.config.privacy import keep_private, mark_personal
 from raftstore.config.visitors import Visitor
 from raftstore.config.worker import worker
 
@@ -81,7 +81,6 @@ class ConfigMiddleware:
 
     def __init__(self, get_response: Callable[[Any], Any]) -> None:
         self._get_response, memory.serves_requests = get_response, True
-        guard_page_cache()
         guard_caches()
         got_request_exception.connect(_note_request_exception)
         self._is_async = iscoroutinefunction(get_response)

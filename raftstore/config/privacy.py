@@ -1,6 +1,5 @@
 """Keeps a response that depended on the person out of shared caches."""
 
-from functools import cache, wraps
 from typing import Any
 
 from raftstore.config.contexts import request_context
@@ -35,21 +34,3 @@ def keep_private(request: Any, response: Any) -> Any:
         for name in _CDN_HEADERS:
             del response[name]
     return response
-
-
-@cache
-def guard_page_cache() -> None:
-    """Makes the response private before Django's page cache decides whether to store it.
-
-    `cache_page` runs inside every middleware, and Django has no hook there. Its own switch on the request is
-    no use: the cache sets it again when it looks for the page, and on whichever wrapper it was given.
-    """
-    from django.middleware.cache import UpdateCacheMiddleware
-
-    store = UpdateCacheMiddleware.process_response
-
-    @wraps(store)
-    def process_response(self: Any, request: Any, response: Any) -> Any:
-        return store(self, request, keep_private(request, response))
-
-    UpdateCacheMiddleware.process_response = process_response  # type: ignore[method-assign]

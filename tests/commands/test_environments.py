@@ -108,6 +108,15 @@ def test_secrets_and_temporary_values_are_never_copied(config, store, staging, p
     assert all(f"'{key}'" in ran.err for key in ran.json["kept"]) and "hunter2" not in ran.out + ran.err
 
 
+def test_a_promotion_leaves_out_what_would_become_a_secret(config, store, staging, prefix, fill):
+    store.set_schema(f"{prefix}/api_key", {"x-raftstore-declared": True, "writeOnly": True})
+    fill(staging, plain=1, api_keys="hunter2")
+
+    ran = config("promote @ --from staging --json")
+
+    assert (ran.json["kept"], values(store, prefix)) == (["@/api_keys"], {"plain": 1})
+
+
 def test_a_promotion_changes_no_list_of_ids_unless_it_is_told_to(config, store, staging, prefix, fill):
     exclusion = {"when": {"tenant": ["globex"]}, "value": False}
     conditions = {"user": {"id": [7]}, "tenant": {"tenant": "acme"}, "team": {"team": {"not_in": [3]}}}

@@ -1,6 +1,8 @@
 """A person gets the same answer as a request, as a user and in a task, and no cache shares it."""
 
 import asyncio
+from copy import copy
+from importlib import import_module
 from itertools import count
 from types import SimpleNamespace
 
@@ -33,7 +35,9 @@ from raftstore.config.fields import schema_of
 from raftstore.config.mirror.memory import memory
 from raftstore.config.worker import worker
 from raftstore.contrib.rest_framework import FlagRequired
+from raftstore.model.canary_log import CanaryLog
 from tests.cluster.harness import wait_until
+from tests.config.declaring import declare
 
 ANN, BOB = User(pk=1, username="ann", is_staff=True), User(pk=2, username="bob")
 STAFF, ACME = ({"rules": [{"when": when}]} for when in ({"staff": True}, {"tenant": "acme"}))
@@ -268,6 +272,78 @@ def test_what_was_rendered_while_a_flag_changed_is_not_served_again(shop, store,
     write(new=True)
 
     assert [cached(view)(request_of(BOB)).text for _ in range(2)] == ["True", "False"]
+
+
+@pytest.mark.parametrize("cached", CACHES.values(), ids=CACHES)
+def test_a_build_with_a_new_flag_shares_what_is_cached(shop, write, prefix, request_of, cached):
+    cache.clear()
+    renderings = count(1)
+    page = cached(lambda request: HttpResponse(f"{shop.new.enabled_for(request)} {next(renderings)}"))
+    write(new=True)
+    assert page(request_of(BOB)).text == "True 1"
+
+    class Later(Config, prefix=prefix):
+        added = Flag()
+
+    assert not Later().added
+    assert page(request_of(BOB)).text == "True 1"
+    write(added=True)
+    assert page(request_of(BOB)).text == "True 2"
+
+
+@pytest.mark.parametrize("cached", CACHES.values(), ids=CACHES)
+def test_pages_are_cached_while_an_outage_suspends_a_canary(shop, store, request_of, monkeypatch, cached):
+    cache.clear()
+    renderings = count(1)
+    page = cached(lambda request: HttpResponse(f"{shop.new.enabled_for(request)} {next(renderings)}"))
+    assert not shop.new
+    store.start_canary(shop.new.key, True, percent=50, seconds=30)
+    wait_until(lambda: memory.canaries)
+    monkeypatch.setattr(CanaryLog, "is_leased", lambda *_: False)
+
+    assert page(request_of(BOB)).text == page(request_of(BOB)).text == "False 1"
+
+
+def test_a_new_process_finds_its_flags_before_it_judges_a_cached_page(
+    write, prefix, request_of, settings, monkeypatch, tmp_path
+):
+    (tmp_path / prefix).mkdir()
+    (tmp_path / prefix / "config.py").write_text(
+        f"from raftstore.config import *\nclass Shop(Config, prefix={prefix!r}): new = Flag()"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    settings.ALLOWED_HOSTS, settings.INSTALLED_APPS = ["testserver"], [*settings.INSTALLED_APPS, prefix]
+    cache.clear()
+    renderings = count(1)
+    page = CACHES["site"](
+        lambda request: HttpResponse(
+            f"{bool(import_module(f'{prefix}.config').Shop().new)} {next(renderings)}"
+        )
+    )
+    write(new=True)
+
+    assert page(request_of(BOB)).text == page(request_of(BOB)).text == "True 1"
+
+
+@pytest.mark.parametrize("cached", CACHES.values(), ids=CACHES)
+def test_a_cache_does_not_wait_for_the_cluster_if_there_are_no_flags(
+    store, prefix, request_of, settings, cached
+):
+    settings.ALLOWED_HOSTS, settings.INSTALLED_APPS = ["testserver"], []
+    declare(prefix, "size")
+
+    cached(lambda request: HttpResponse())(request_of(BOB))
+
+    assert not (worker.feed and worker.feed.awaited_at)
+
+
+def test_a_copy_of_a_request_is_as_personal_as_the_original(shop, request_of):
+    cache.clear()
+    view = cache_page(60)(lambda request: HttpResponse(shop.new.enabled_for(request.user)))
+    page = ConfigMiddleware(lambda request: view(copy(request)))
+
+    with shop.override(new=STAFF):
+        assert [page(request_of(user)).text for user in (ANN, BOB)] == ["True", "False"]
 
 
 def test_a_fragment_can_still_be_deleted_by_its_key(shop, request_of):

@@ -328,15 +328,17 @@ class Memory:
     def flags_stamp(self, pin: Pin) -> str | None:
         """The same in every process whose flags and canaries are. None if the pin may see others."""
         with self._mutex:
-            held = (field for field, parsed in pin.values.items() if parsed is not UNDECIDED)
-            if any(isinstance(field, TargetedField) for field in held):
-                return None
+            live = {field for field, each in self.canaries.items() if each.log.is_leased(time.monotonic())}
+            for field, parsed in pin.values.items():
+                is_past = isinstance(field, TargetedField) and parsed is not field.current
+                if parsed is not UNDECIDED and (is_past or field in live):
+                    return None
             if not self._flags_hash:
                 flags = (field for field in self.fields if isinstance(field, TargetedField))
                 values = ((flag.key, [flag.current, *flag.test_overrides][-1]) for flag in flags)
-                listed = sorted({(key, parsed.raw) for key, parsed in values if parsed})
+                # Without those that are off, so that a build with a new flag shares the old build's pages.
+                listed = sorted({(key, each.raw) for key, each in values if each and each.raw != b"false"})
                 self._flags_hash = sha256(repr(listed).encode()).hexdigest()[:16]
-            live = (field for field, each in self.canaries.items() if each.log.is_leased(time.monotonic()))
             return " ".join([self._flags_hash, *sorted({field.key for field in live})])
 
     def copy_pin(self, pin: Pin) -> Pin:
