@@ -49,6 +49,8 @@ def test_the_transcripts_are_what_the_commands_print(config, start_revision, tmp
 def test_the_recipes_of_import_and_export_run(config, store):
     Path("shop.yaml").write_text(blocks("import-export.md", "yaml")[0])
     Path("config").mkdir()
+    Path("config/base.yaml").write_text("page_size: 1")
+    Path("config/production.yaml").write_text(Path("shop.yaml").read_text())
     exec(examples("import-export.md", "python"), {"store": store})
 
     for line in re.findall(r"manage.py raft_config (.*)", examples("import-export.md", "sh")):
