@@ -195,7 +195,8 @@ class Worker:
     def _notice_freeze(self) -> None:
         if (now := time.monotonic()) - self._awake_at > FROZEN_S and self._was_following:
             with memory.lock:
-                is_stale = memory.contact_at and now - memory.contact_at > STALE_S
+                # The feed may have woken first, and be only part of the way through what was queued.
+                is_stale = memory.contact_at and now - min(memory.contact_at, self._awake_at) > STALE_S
                 if is_stale and self.feed and now - self._awake_at > FROZEN_S:
                     self._thawing_until = now + THAW_S
                     self.start(anew=True)

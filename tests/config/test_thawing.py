@@ -1,0 +1,17 @@
+"""A process that runs again after it was frozen, as on AWS Lambda."""
+
+import pytest
+
+from raftstore.config import pinned
+from raftstore.config.worker import Worker, worker
+
+
+@pytest.mark.parametrize("frozen_s", [4, 600])
+def test_a_request_after_a_freeze_loads_anew_although_the_feed_has_woken_first(shop, frozen_s, monkeypatch):
+    monkeypatch.setattr(Worker, "_keep_time", lambda *_: None)
+    assert shop.a == 0
+    before = worker.feed
+    worker._awake_at -= frozen_s
+
+    with pinned():
+        assert worker.feed is not before
