@@ -6,6 +6,7 @@ from raftstore.config import pinned
 from raftstore.config.worker import Worker, worker
 
 
+@pytest.mark.usefixtures("store")
 @pytest.mark.parametrize("frozen_s", [4, 600])
 def test_a_request_after_a_freeze_loads_anew_although_the_feed_has_woken_first(shop, frozen_s, monkeypatch):
     monkeypatch.setattr(Worker, "_keep_time", lambda *_: None)
