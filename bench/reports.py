@@ -77,10 +77,10 @@ def _set_and_wait(cluster, value):
 
 
 @contextmanager
-def forked_workers(cluster, count, mode="changes"):
+def forked_workers(cluster, count, mode="changes", **variables):
     from tests.cluster.harness import ROOT, environment
 
-    env = environment(**cluster.env, RAFTSTORE_CACHE_DIR=str(cluster.root / "cache"))
+    env = environment(**cluster.env | variables, RAFTSTORE_CACHE_DIR=str(cluster.root / "cache"))
     command, pipes = [sys.executable, "-m", "bench.reports", str(count), mode], subprocess.PIPE
     with subprocess.Popen(command, env=env, cwd=ROOT, text=True, stdin=pipes, stdout=pipes) as parent:
         for _ in range(count):

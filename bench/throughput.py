@@ -23,7 +23,7 @@ IDLE_S = 30
 
 
 def throughput(options):
-    """Median of the rounds, with the least and the most. raftstore makes backups, and ten workers report."""
+    """Median of the rounds, with the least and the most. raftstore's leader has backups and ten workers."""
     ours, etcd, secured = _in_turn((Ours, Etcd, SecuredEtcd), _one_round, options)
 
     def row(title, our_label, their_label):
@@ -60,7 +60,9 @@ def _in_use(system, launcher):
     with (
         tempfile.TemporaryDirectory() as backups,
         running(system, options=("--backup-to", backups) if is_ours else (), launcher=launcher) as cluster,
-        forked_workers(cluster, WORKERS, "quiet") if is_ours else nullcontext(),
+        forked_workers(cluster, WORKERS, "quiet", RAFTSTORE_URL=cluster.leader().url)
+        if is_ours
+        else nullcontext(),
     ):
         yield cluster
 
@@ -90,6 +92,10 @@ def _one_round(cluster, seconds):
     yield "reads/s, 64 clients, follower", reads.run(follower, 64, seconds // 2).rate
 
     if isinstance(cluster, Ours):
+        followers = ",".join(node.url for node in cluster.followers())
+        with forked_workers(cluster, WORKERS, "quiet", RAFTSTORE_URL=followers):
+            results.append(found := writes.run(leader, 64, seconds))
+        yield "writes/s, 64 clients, with workers on the followers too", found.rate
         for label, query, headers in (
             ("with Idempotency-Key", "", {"Idempotency-Key": MARK}),
             ("through DRF", "?format=json", {}),

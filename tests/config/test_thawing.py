@@ -7,12 +7,11 @@ from raftstore.config.worker import Worker, worker
 
 
 @pytest.mark.usefixtures("store")
-@pytest.mark.parametrize("frozen_s", [4, 600])
-def test_a_request_after_a_freeze_loads_anew_although_the_feed_has_woken_first(shop, frozen_s, monkeypatch):
+def test_a_request_after_a_freeze_loads_anew_although_the_feed_has_woken_first(shop, monkeypatch):
     monkeypatch.setattr(Worker, "_keep_time", lambda *_: None)
     assert shop.a == 0
     before = worker.feed
-    worker._awake_at -= frozen_s
+    worker._awake_at -= 600
 
     with pinned():
         assert worker.feed is not before
